@@ -138,8 +138,8 @@ def _draw(results: Results, path: Path) -> None:
     for axes, (title, losses) in zip(drawn, results.items(), strict=True):
         for place, (loss, rows) in enumerate(losses.items()):
             errors = [100 * (1 - row["test"]["accuracy"]) for row in rows]
-            colour = figures.COLOURS[2 if loss == "cross_entropy" else 0]
-            axes.plot(errors, [place] * len(errors), "o", c=colour, alpha=0.6)
+            color = figures.COLORS[2 if loss == "cross_entropy" else 0]
+            axes.plot(errors, [place] * len(errors), "o", c=color, alpha=0.6)
             axes.plot(mean(errors), place, "|", c="black", markersize=14)
         axes.set_yticks(range(len(losses)), list(losses))
         axes.invert_yaxis()

@@ -97,8 +97,8 @@ def _draw(means: list[torch.Tensor], scores: torch.Tensor, classes: np.ndarray, 
             axes.imshow(matrix.numpy(), cmap="RdBu_r", vmin=-limit, vmax=limit), shrink=0.8
         )
         axes.set(title=title, xticks=[], yticks=[])
-    for name, colour in zip(names, figures.COLOURS[::2], strict=False):
-        scatter.plot(*scores[classes == name].T, ".", c=colour, label=f"class {name}")
+    for name, color in zip(names, figures.COLORS[::2], strict=False):
+        scatter.plot(*scores[classes == name].T, ".", c=color, label=f"class {name}")
     scatter.set(title="Tangent PCA", xlabel="first component", ylabel="second")
     scatter.legend(fontsize=8)
     figures.save(figure, path)

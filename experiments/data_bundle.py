@@ -48,10 +48,10 @@ def run(
         for place, (title, distances) in enumerate(_distance_tables(images, rank).items()):
             curve = closed_curve(distances)
             found = poses[shortened(torch.from_numpy(np.arctan2(*curve.T)).argsort(), distances)]
-            row[title] = f"{right_neighbours(found)} of {views}"
+            row[title] = f"{right_neighbors(found)} of {views}"
             if rows:
                 continue
-            order_axes.plot(found, ".", c=figures.COLOURS[place], ms=4, label=title, zorder=-place)
+            order_axes.plot(found, ".", c=figures.COLORS[place], ms=4, label=title, zorder=-place)
             if place == 0:
                 in_order = poses.argsort()
                 matrix_axes.imshow(distances[in_order][:, in_order].numpy(), cmap="Blues_r")
@@ -66,9 +66,9 @@ def run(
     figures.write_table(out / "table.md", rows)
 
 
-def closed_curve(distances: Tensor, neighbours: int = 4) -> np.ndarray:
+def closed_curve(distances: Tensor, n_neighbors: int = 4) -> np.ndarray:
     """The Laplacian eigenmap (N, 2) of the graph of near neighbours, which for a loop is a loop."""
-    near, index = distances.topk(neighbours + 1, largest=False)
+    near, index = distances.topk(n_neighbors + 1, largest=False)
     # The faint links between all pairs keep the graph connected.
     links = torch.full_like(distances, 1e-6).scatter_(
         1, index, (-((near / near[:, 1:2]) ** 2)).exp()
@@ -88,7 +88,7 @@ def shortened(tour: Tensor, distances: Tensor) -> Tensor:
         tour = torch.cat([tour[: i + 1], tour[i + 1 : j + 1].flip(0), tour[j + 1 :]])
 
 
-def right_neighbours(order: Tensor) -> int:
+def right_neighbors(order: Tensor) -> int:
     """How many poses in a cyclic order are followed by one next to them on the turntable."""
     steps = (order.roll(1) - order) % len(order)
     return int(((steps == 1) | (steps == len(order) - 1)).sum())
@@ -106,8 +106,8 @@ def _photograph(
     lamps = mn.Sphere(3).project(lamps.index_fill(-1, torch.tensor(2), 1))  # up to 45° to each side
     mesh = _stone(chance) if name == "stone" else toy_mesh(name)
     images = render_mesh(mesh, (tilt @ turns)[:, None], size, light=lamps)
-    colours = 0.5 + 0.5 * torch.rand(len(angles), lights, 3, 1, 1, generator=chance)
-    return colours * images + noise * torch.randn(images.shape, generator=chance)
+    colors = 0.5 + 0.5 * torch.rand(len(angles), lights, 3, 1, 1, generator=chance)
+    return colors * images + noise * torch.randn(images.shape, generator=chance)
 
 
 def _stone(chance: torch.Generator) -> Mesh:
@@ -125,10 +125,10 @@ def _distance_tables(images: Tensor, rank: int) -> dict[str, Tensor]:
         frames = torch.stack([illumination_subspace(stack, k) for stack in stacks])
         return mn.Grassmann(*frames.shape[1:]).cdist(frames)
 
-    grey, first = images.mean(2), images[:, 0]
+    gray, first = images.mean(2), images[:, 0]
     return {
-        "Illumination subspace": between_spans(grey, rank),
+        "Illumination subspace": between_spans(gray, rank),
         "One image, its pixels": mn.Euclidean(*first.shape[1:]).cdist(first),
         "One image, its RGB subspace": between_spans(first, 3),
-        "Mean image, its pixels": mn.Euclidean(*grey.shape[2:]).cdist(grey.mean(1)),
+        "Mean image, its pixels": mn.Euclidean(*gray.shape[2:]).cdist(gray.mean(1)),
     }

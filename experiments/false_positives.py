@@ -56,8 +56,8 @@ def run(
 
         levels = torch.arange(0, 41, dtype=torch.float64) / 200
         axes.plot(levels, levels, c="k", lw=0.6)
-        for (name, p), colour in zip(pvalues.items(), figures.COLOURS, strict=False):
-            axes.plot(levels, (p <= levels[:, None]).double().mean(1), c=colour, label=name)
+        for (name, p), color in zip(pvalues.items(), figures.COLORS, strict=False):
+            axes.plot(levels, (p <= levels[:, None]).double().mean(1), c=color, label=name)
         axes.set(title=str(M), xlabel="nominal level", yticks=[0, 0.1, 0.2], xticks=[0, 0.1, 0.2])
     drawn[0].set(ylabel="rate of false positives")
     figure.legend(

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from manifoldnet.report.charts import COLOURS, panels
+from manifoldnet.report.charts import COLORS, panels
 from manifoldnet.training.files import write_atomically
 
-__all__ = ["COLOURS", "data_path", "panels", "save", "write_table"]
+__all__ = ["COLORS", "data_path", "panels", "save", "write_table"]
 
 Table = Iterable[Mapping[str, str]]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import manifoldnet as mn
-from experiments.figures import COLOURS, panels, save, write_table
+from experiments.figures import COLORS, panels, save, write_table
 from manifoldnet.report.flow import show_rows
 
 Row = dict[str, str]
@@ -22,7 +22,7 @@ def run(
     out: Path,
     size: int,
     count: int,
-    neighbours: list[int],
+    n_neighbors: list[int],
     cube_views: int,
     measurements: list[int],
     seed: int = 0,
@@ -33,7 +33,7 @@ def run(
         out: The folder for results.
         size: Pixels along a side.
         count: Images of each ensemble, at random parameters.
-        neighbours: Sizes of neighbourhood. Flows and pixels each get their best one.
+        n_neighbors: Sizes of neighbourhood. Flows and pixels each get their best one.
         cube_views: Views in a full turn of the cube.
         measurements: Numbers of random projections.
         seed: For parameters, the texture and projections.
@@ -53,17 +53,18 @@ def run(
     }
     figure, (pictures, places, curves) = panels(3)
     rows, distortions, examples = [], [], list[Tensor]()
-    for (name, (dim, render)), colour in zip(ensembles.items(), COLOURS, strict=False):
+    for (name, (dim, render)), color in zip(ensembles.items(), COLORS, strict=False):
         truth = 2 * torch.rand(count, dim, generator=generator) - 1
         images = render(truth)
         flows, pixels = (
-            _best(embed, images, dim, neighbours) for embed in (mn.flow.embed, mn.flow.embed_pixels)
+            _best(embed, images, dim, n_neighbors)
+            for embed in (mn.flow.embed, mn.flow.embed_pixels)
         )
         rows.append({"Ensemble": name} | _isomaps(flows, pixels) | _parameters(render, truth))
         errors = mn.flow.projection_distortion(images, measurements, generator=generator)
         cells = zip(measurements, errors.amax(1).tolist(), strict=True)
         distortions.append({"Measurements": name} | {str(m): f"{e:.2f}" for m, e in cells})
-        curves.loglog(measurements, errors.amax(1), ".-", c=colour, label=name)
+        curves.loglog(measurements, errors.amax(1), ".-", c=color, label=name)
         if flows and not examples:
             places.scatter(flows.points[:, 0], flows.points[:, 1], c=truth[:, 0], s=14)
         examples.append(images[:5])
@@ -81,12 +82,12 @@ def run(
 
 
 def _best(
-    embed: Callable[..., mn.flow.Embedding], images: Tensor, dim: int, neighbours: list[int]
+    embed: Callable[..., mn.flow.Embedding], images: Tensor, dim: int, n_neighbors: list[int]
 ) -> mn.flow.Embedding | None:
     found = []
-    for count in neighbours:
+    for count in n_neighbors:
         with suppress(mn.flow.DisconnectedError):
-            found.append(embed(images, dim, neighbours=count))
+            found.append(embed(images, dim, n_neighbors=count))
     return min(found, key=lambda each: float(each.residual_variance[-1]), default=None)
 
 

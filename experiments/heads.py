@@ -117,13 +117,13 @@ def _prepare(head: Any, name: str | None, targets: Tensor) -> Callable[[Tensor, 
 def _draw(results: dict[str, dict[str, dict[str, float]]], path: Path) -> None:
     figure, drawn = figures.panels(len(results))
     for axes, (problem, rows) in zip(drawn, results.items(), strict=True):
-        for name, marker, colour in [
+        for name, marker, color in [
             ("Mean", "o", 0),
             ("99%", "|", 2),
             ("Constant's mean", "x", 1),
         ]:
             if values := {title: row[name] for title, row in rows.items() if name in row}:
-                style = {"c": figures.COLOURS[colour], "label": name.lower(), "mew": 2}
+                style = {"c": figures.COLORS[color], "label": name.lower(), "mew": 2}
                 axes.semilogx(list(values.values()), list(values), marker, **style)
         axes.invert_yaxis()
         axes.tick_params(labelsize=8)

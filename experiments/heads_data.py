@@ -63,15 +63,15 @@ def _noisy(
     return make
 
 
-def _fisher(centre: Tensor, scale: Tensor) -> Law:
-    return MatrixFisher(centre * torch.tensor([4, 0.5, 0.25]) / scale[:, None, None] ** 2)
+def _fisher(center: Tensor, scale: Tensor) -> Law:
+    return MatrixFisher(center * torch.tensor([4, 0.5, 0.25]) / scale[:, None, None] ** 2)
 
 
 PROBLEMS = {
     "All of SO(3)": rotations,
     "All of Grassmann(4, 2)": planes,
     "Modes of random wells": wells,
-    "Noisy directions": _noisy(Sphere(3), lambda centre, scale: VonMisesFisher(centre, scale**-2)),
+    "Noisy directions": _noisy(Sphere(3), lambda center, scale: VonMisesFisher(center, scale**-2)),
     "Noisy rotations": _noisy(SO(3), _fisher),
-    "Noisy tensors": _noisy(SPD(3), lambda centre, scale: TangentNormal(SPD(3), centre, scale)),
+    "Noisy tensors": _noisy(SPD(3), lambda center, scale: TangentNormal(SPD(3), center, scale)),
 }

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 import manifoldnet as mn
-from experiments.figures import COLOURS, data_path, panels, save, write_table
+from experiments.figures import COLORS, data_path, panels, save, write_table
 
 
 def read_poses(files: list[Path], count: int) -> tuple[mn.BoneLengths, Tensor]:
@@ -25,7 +25,7 @@ def draw(panel: Axes, skeleton: mn.BoneLengths, poses: Tensor, view: Tensor) -> 
     right = right + 0.75 * (up.max() - up.min()) * torch.arange(len(poses)).unsqueeze(1)
     for j in skeleton.moving_joints:
         bone = [skeleton.parents[j], j]
-        panel.plot(right[:, bone].T, up[:, bone].T, color=COLOURS[0], solid_capstyle="round")
+        panel.plot(right[:, bone].T, up[:, bone].T, color=COLORS[0], solid_capstyle="round")
     panel.set_aspect("equal")
     panel.set_axis_off()
 

@@ -38,10 +38,10 @@ def run(out: Path, studies: list[Study], images: int = 10, draws: int = 10, seed
     """
     figure, (decay, spread, shrinking) = figures.panels(3)
     energies, separations = [], []
-    for study, colour in zip(studies, figures.COLOURS, strict=False):
+    for study, color in zip(studies, figures.COLORS, strict=False):
         people, title = study.faces.read(), study.faces.title
         spectrum = _mean_spectrum(people)
-        decay.semilogy(range(1, len(spectrum) + 1), spectrum.sqrt(), ".-", c=colour, label=title)
+        decay.semilogy(range(1, len(spectrum) + 1), spectrum.sqrt(), ".-", c=color, label=title)
         shares = {
             f"{k} dimension{'s' * (k > 1)}": f"{spectrum[:k].sum():.1%}" for k in (1, 3, 5, 10)
         }
@@ -51,11 +51,11 @@ def run(out: Path, studies: list[Study], images: int = 10, draws: int = 10, seed
         separations += [{"Data": title, "Pixels": v} | _separation(a) for v, a in angles.items()]
         ladder = [_split(each) for each in list(angles.values())[: 1 + len(study.sizes)]]
         pixels = [people[0][0].numel(), *(height * width for height, width in study.sizes)]
-        shrinking.loglog(pixels, [other.min() for _, other in ladder], ".-", c=colour)
-        shrinking.loglog(pixels, [same.max() for same, _ in ladder], ".:", c=colour)
+        shrinking.loglog(pixels, [other.min() for _, other in ladder], ".-", c=color)
+        shrinking.loglog(pixels, [same.max() for same, _ in ladder], ".:", c=color)
         matches, others = (values.log10() for values in ladder[0])
-        spread.hist(matches, 40, density=True, color=colour, histtype="step")
-        spread.hist(others, 40, density=True, color=colour, histtype="stepfilled", alpha=0.5)
+        spread.hist(matches, 40, density=True, color=color, histtype="step")
+        spread.hist(others, 40, density=True, color=color, histtype="stepfilled", alpha=0.5)
 
     decay.set(title="Singular values, relative", xlabel="index", xticks=[1, 5, 10, 15, 20])
     decay.legend(frameon=False)

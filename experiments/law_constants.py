@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from experiments.figures import COLOURS, panels, save, write_table
+from experiments.figures import COLORS, panels, save, write_table
 from manifoldnet.distributions import Law, MatrixBingham, MatrixFisher
 
 
@@ -37,14 +37,14 @@ def run(
     }
     figure, both = panels(2)
     for axes, (title, laws) in zip(both, families.items(), strict=True):
-        for (make, equal), colour in zip(laws, COLOURS, strict=False):
+        for (make, equal), color in zip(laws, COLORS, strict=False):
             manifold = make(equal.diag()).manifold
             row = {"Law": title, "Manifold": str(manifold), "dim": str(manifold.dim)}
             spectra = [("Equal", equal, "-"), ("Graded", torch.linspace(1, 0.1, len(equal)), "--")]
             for name, spectrum, style in spectra:
                 errors, noise = _errors(make, spectrum.double(), scales, samples)
                 row[name] = f"{errors.abs().max():.2f} ± {noise:.2f}"
-                axes.semilogx(scales, errors, style, c=colour, label=f"{manifold}, {name.lower()}")
+                axes.semilogx(scales, errors, style, c=color, label=f"{manifold}, {name.lower()}")
             rows.append(row)
         axes.set(title=title, xlabel="largest entry of A", ylabel="error of log_prob")
         axes.legend(frameon=False, fontsize="x-small")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from experiments.figures import COLOURS, data_path, panels, save, write_table
+from experiments.figures import COLORS, data_path, panels, save, write_table
 from experiments.oca_baselines import Array, Baselines, error
 from manifoldnet.data import read_image_matrix, read_subject_folders, render_faces
 from manifoldnet.oca import OCA
@@ -110,8 +110,8 @@ def _summary(errors: Array) -> list[dict[str, str]]:
 def _plot(names: list[str], dimensions: Sequence[int], errors: Array, path: Path) -> None:
     figure, charts = panels(len(names))
     for axes, name, table in zip(charts, names, errors.mean(-1), strict=True):
-        for method, column, colour in zip(METHODS, table.T, COLOURS, strict=False):
-            axes.plot(dimensions, 100 - column, ".-", c=colour, label=method)
+        for method, column, color in zip(METHODS, table.T, COLORS, strict=False):
+            axes.plot(dimensions, 100 - column, ".-", c=color, label=method)
         axes.set(title=f"{name}: held-out accuracy, %", xlabel="d", xticks=dimensions)
     charts[0].legend(frameon=False, loc="lower right")
     save(figure, path)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from experiments.figures import COLOURS, data_path, panels, save, write_table
+from experiments.figures import COLORS, data_path, panels, save, write_table
 from experiments.oca import Split, faces, split
 from experiments.oca_baselines import Array, error
 from manifoldnet.oca import OCA, Projection, Recognition, Sparseness
@@ -49,12 +49,12 @@ def run(
 def _starts(data: Split, d: int, steps: int, out: Path) -> Iterator[Row]:
     X, y, X_test, y_test = data
     figure, charts = panels(3)
-    for start, colour in zip(STARTS, COLOURS, strict=False):
+    for start, color in zip(STARTS, COLORS, strict=False):
         oca = OCA(d, init=start, regularize=False, search="stochastic", max_iter=steps)
         history = oca.set_params(random_state=0).fit(X, y, X_val=X_test, y_val=y_test).history_
         for axes, key in zip(charts, ["criterion", "accuracy", "val_accuracy"], strict=True):
             curve = np.array([(record["iteration"], record[key]) for record in history])
-            axes.plot(*curve.T, c=colour, label=start)
+            axes.plot(*curve.T, c=color, label=start)
         first, last = history[0], history[-1]
         yield {
             "Start": start,
@@ -94,7 +94,7 @@ def _sparseness(
 
 def _trade(weights: Sequence[float], points: list[Any], bases: list[Array]) -> Figure:
     figure, (chart, gallery) = panels(2)
-    chart.plot(*zip(*points, strict=True), ".-", c=COLOURS[0])
+    chart.plot(*zip(*points, strict=True), ".-", c=COLORS[0])
     for weight, point in zip(weights, points, strict=True):
         chart.annotate(f"{weight:g}", point, xytext=(3, 4), textcoords="offset points")
     chart.set(title="Held-out accuracy, %, by weight of sparseness", xlabel="sparseness")

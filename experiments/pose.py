@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 import manifoldnet as mn
-from experiments.figures import COLOURS, panels, save, write_table
+from experiments.figures import COLORS, panels, save, write_table
 from manifoldnet.data import render_mesh, toy_mesh
 from manifoldnet.pose import PoseEstimator
 
@@ -44,7 +44,7 @@ def run(
         seed: For poses, noise and quadrature.
     """
     generator = torch.Generator().manual_seed(seed)
-    renders = [functools.partial(render_mesh, toy_mesh(m, grey=True), size=size) for m in models]
+    renders = [functools.partial(render_mesh, toy_mesh(m, gray=True), size=size) for m in models]
     objects = [PoseEstimator(render, templates=templates, starts=starts) for render in renders]
     scores = [_score(objects, noise, trials, generator) for noise in tqdm(noises, unit="level")]
     write_table(
@@ -108,10 +108,10 @@ def _figure(
         (errors, ERRORS, ["--", ".-", ".-"]),
         (rates, RATES, [".-", ".-", "--"]),
     ]:
-        colours = iter([COLOURS[0], COLOURS[2]])
+        colors = iter([COLORS[0], COLORS[2]])
         for name, style in zip(names, styles, strict=True):
-            colour = "black" if style == "--" else next(colours)
-            axes.plot(noises, [s[name].mean() for s in scores], style, c=colour, label=name)
+            color = "black" if style == "--" else next(colors)
+            axes.plot(noises, [s[name].mean() for s in scores], style, c=color, label=name)
         axes.set(xscale="log", xlabel="noise")
         axes.legend(frameon=False, fontsize="small")
     errors.set(title="Mean squared pose error", yscale="log")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import manifoldnet as mn
-from experiments.figures import COLOURS, panels, save, write_table
+from experiments.figures import COLORS, panels, save, write_table
 
 POLE = torch.tensor([0, 0, 1], dtype=torch.float64)
 
@@ -60,7 +60,7 @@ def run(out: Path, shapes: Sequence[float], sphere_points: int = 50, n_init: int
     for panel, measure in zip(axes, results[0], strict=True):
         for i, method in enumerate(methods):
             values = [float(result[measure][i]) for result in results]
-            panel.plot(shapes, values, marker="os^"[i], color=COLOURS[i], label=method)
+            panel.plot(shapes, values, marker="os^"[i], color=COLORS[i], label=method)
         panel.set(xlabel="c, the curvature at the mean", title=f"{measure} of the first component")
     axes[0].legend()
     save(figure, out / "quadric_pga.png")

@@ -75,8 +75,8 @@ def run(
     for place, (name, average) in enumerate(AVERAGES.items()):
         found = torch.cat([average(G, some).point for some in mixed.split(4, 1)], 1)
         means = G.dist(found, truth).mean(1).tolist()
-        colour, line = figures.COLOURS[[0, 2, 3][place % 3]], "--" if place < 3 else "-"
-        error_axes.plot(shares, means, marker=".", label=name, c=colour, ls=line)
+        color, line = figures.COLORS[[0, 2, 3][place % 3]], "--" if place < 3 else "-"
+        error_axes.plot(shares, means, marker=".", label=name, c=color, ls=line)
         errors.append(
             {"Outliers": name} | {s: f"{e:.3f}" for s, e in zip(shares, means, strict=True)}
         )

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 import manifoldnet as mn
-from experiments.figures import COLOURS, data_path, panels, save, write_table
+from experiments.figures import COLORS, data_path, panels, save, write_table
 from manifoldnet.distributions import TangentNormal
 from manifoldnet.stats import ParticleFilter
 
@@ -114,9 +114,9 @@ def _camera_study(setting: Camera, axes: Any) -> list[dict[str, str]]:
 
     times, truth = times[test] - times[0], truth[test]
     shown, (observed, *_, filtered) = times < times[0] + 5, tracks.values()
-    axes.plot(times[shown], observed[shown, 1, 3], ".", ms=2, c=COLOURS[1], label="observed")
+    axes.plot(times[shown], observed[shown, 1, 3], ".", ms=2, c=COLORS[1], label="observed")
     axes.plot(times[shown], truth[shown, 1, 3], c="black", lw=1, label="true")
-    axes.plot(times[shown], filtered[shown, 1, 3], c=COLOURS[0], lw=1, label="particle filter")
+    axes.plot(times[shown], filtered[shown, 1, 3], c=COLORS[0], lw=1, label="particle filter")
     axes.set(title="A real camera path", xlabel="seconds", ylabel="y, in metres")
     axes.legend(frameon=False, fontsize="small")
     rows = [_pose_errors(name, track, truth) for name, track in tracks.items()]
@@ -173,14 +173,14 @@ def _subspace_study(setting: Subspace, axes: Any) -> list[dict[str, str]]:
         ),
     ]
     rows = []
-    for (name, track, choices), colour in zip(methods, [COLOURS[2], COLOURS[0]], strict=True):
+    for (name, track, choices), color in zip(methods, [COLORS[2], COLORS[0]], strict=True):
         best = _tuned(partial(track, *trial), choices, partial(frames.dist, trial_truth))
         errors = frames.dist(track(*test, **best), truth).rad2deg()
         spread = errors.mean(0).std() / math.sqrt(setting.runs)
         rows.append(
             {"Method": _titled(name, best), "Distance": f"{errors.mean():.1f} ± {spread:.1f}°"}
         )
-        axes.plot(errors.mean(1), c=colour, lw=1, label=name.lower())
+        axes.plot(errors.mean(1), c=color, lw=1, label=name.lower())
     axes.set(
         title=f"A drifting point of {frames}", xlabel="step", ylabel="error, in degrees", ylim=0
     )

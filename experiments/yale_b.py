@@ -113,18 +113,18 @@ def _report(people: dict[str, Person], ranks: list[int], swept: set[str], out: P
         ),
     )
     figure, (left, middle, right) = figures.panels(3)
-    for rank, colour in zip(ranks, figures.COLOURS[::2], strict=False):
+    for rank, color in zip(ranks, figures.COLORS[::2], strict=False):
         means = torch.stack([each.mean(0) for each in errors[rank].values()])
-        left.plot(means[:, 1], means[:, 0], ".", c=colour, label=f"d = {rank}")
+        left.plot(means[:, 1], means[:, 0], ".", c=color, label=f"d = {rank}")
         pooled = torch.cat(list(errors[rank].values()))
         sums = yale_b_uses.by_subset(pooled[:, :2], pooled[:, 2])
-        middle.plot(yale_b_uses.SUBSETS, sums[:, 0] / sums[:, 1], ".-", c=colour)
-    left.axline((0.5, 0.5), slope=1, c=figures.COLOURS[1], linestyle=":")
+        middle.plot(yale_b_uses.SUBSETS, sums[:, 0] / sums[:, 1], ".-", c=color)
+    left.axline((0.5, 0.5), slope=1, c=figures.COLORS[1], linestyle=":")
     left.set(title="Each person's error", xlabel="constant", ylabel="model")
     left.legend(frameon=False)
     middle.set(title="Error over the constant's", xlabel="angle of the input's light")
-    for (title, rates), colour in zip(recognition.items(), figures.COLOURS, strict=False):
-        right.plot(yale_b_uses.SUBSETS, rates[:-1], ".-", c=colour, label=title)
+    for (title, rates), color in zip(recognition.items(), figures.COLORS, strict=False):
+        right.plot(yale_b_uses.SUBSETS, rates[:-1], ".-", c=color, label=title)
     right.set(title="Recognised from one image, %", xlabel="angle of the probe's light")
     right.legend(frameon=False, fontsize=7, loc="lower left")
     figures.save(figure, out / "yale-b.png")

@@ -53,11 +53,11 @@ def jacobi_field(
     x, v, value, slope = prepare(manifold, ["x", "v", "value", "slope"], [x, v, value, slope])
     time = manifold.per_point(t.to(x.real)) if isinstance(t, Tensor) else t
 
-    def neighbour(s: Tensor) -> Tensor:
+    def neighbor(s: Tensor) -> Tensor:
         start = manifold.exp(x, s * value)
         return manifold.exp(start, time * manifold.transport(x, start, v + s * slope))
 
-    return _velocity(manifold, neighbour, x)[1]
+    return _velocity(manifold, neighbor, x)[1]
 
 
 def sectional_curvature(manifold: Manifold, x: Tensor, u: Tensor, w: Tensor) -> Tensor:

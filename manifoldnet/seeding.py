@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.types import Device
 
 
 def noise(
@@ -13,7 +14,7 @@ def noise(
     generator: torch.Generator | None,
 ) -> Tensor:
     """`torch.rand` or `torch.randn` for the device of `like`, wherever the generator lives."""
-    source = like.device if generator is None else generator.device
+    source = device_of(generator, like.device)
     return draw(shape, generator=generator, dtype=like.real.dtype, device=source).to(like.device)
 
 
@@ -21,5 +22,10 @@ def normal(shape: Sequence[int], like: Tensor, generator: torch.Generator | None
     """Standard normal noise. For float64 on a CPU, inverting the CDF is twice as fast as randn."""
     if not (like.is_cpu and like.dtype == torch.float64):
         return noise(torch.randn, shape, like, generator)
-    centred = noise(torch.rand, shape, like, generator).mul_(2).sub_(1 - 2**-53)
-    return centred.erfinv_().mul_(2**0.5)
+    centered = noise(torch.rand, shape, like, generator).mul_(2).sub_(1 - 2**-53)
+    return centered.erfinv_().mul_(2**0.5)
+
+
+def device_of(generator: torch.Generator | None, default: Device = None) -> Device:
+    """Where to draw: a generator makes numbers on its own device only."""
+    return default if generator is None else generator.device

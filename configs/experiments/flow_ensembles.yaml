@@ -2,7 +2,7 @@
 study: flow_ensembles
 size: 64
 count: 60
-neighbours: [4, 6, 20]
+n_neighbors: [4, 6, 20]
 cube_views: 72
 measurements: [8, 16, 32, 64, 128, 256, 512]
 seed: 3

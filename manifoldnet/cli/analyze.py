@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("flow").add_argument
     add("--size", type=int, default=128, help="shrink images to this longer side (default: 128)")
-    add("--neighbours", type=int, default=6, help="flows tried from each image (default: 6)")
+    add("--neighbors", type=int, default=6, help="flows tried from each image (default: 6)")
     add("--pattern", default="*", help="read only files named like this, such as 'obj1__*'")
 
     add = parser.add_argument_group("arrays and tables").add_argument
@@ -76,7 +76,7 @@ def _analyze_flow(options: Namespace) -> None:
     views = read_views(
         options.path, options.size, pattern=options.pattern, skip_bad=options.skip_bad
     )
-    graph = FlowGraph(views.images.to(options.device), options.neighbours)
+    graph = FlowGraph(views.images.to(options.device), options.neighbors)
     analysis = analyze(graph, options.clusters)
     report = write_flow_analysis(analysis, options.out, views.names, views.skipped)
     print(f"{len(graph):,} images, {len(analysis.main):,} in the largest connected part")

@@ -15,12 +15,12 @@ from manifoldnet.manifolds import arguments
 _WAVES = 24
 
 
-def translating_disc(centres: Tensor, size: int = 64, radius: float | None = None) -> Tensor:
-    """A white disc on black at `centres` (..., 2); its radius is size / 6 by default."""
-    if centres.shape[-1:] != (2,):
-        raise ValueError(f"centres has shape {tuple(centres.shape)}, but needs (..., 2)")
-    x, y = _places(size, centres)
-    across, down = centres[..., None, None].split(1, -3)
+def translating_disc(centers: Tensor, size: int = 64, radius: float | None = None) -> Tensor:
+    """A white disc on black at `centers` (..., 2); its radius is size / 6 by default."""
+    if centers.shape[-1:] != (2,):
+        raise ValueError(f"centers has shape {tuple(centers.shape)}, but needs (..., 2)")
+    x, y = _places(size, centers)
+    across, down = centers[..., None, None].split(1, -3)
     return _edge((size / 6 if radius is None else radius) - torch.hypot(x - across, y - down))
 
 

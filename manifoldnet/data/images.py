@@ -17,7 +17,7 @@ _INSPECTED = 64
 def read_image(file: Path, channels: int, height: int, width: int) -> np.ndarray:
     """The image, upright, in grey (one channel) or RGB (three), and averaged to the size."""
     with opened(file) as image:
-        bands = image.convert("RGB").split() if channels == 3 and not _is_grey(image) else [image]
+        bands = image.convert("RGB").split() if channels == 3 and not _is_gray(image) else [image]
         small = [band.convert("F").resize((width, height), Image.Resampling.BOX) for band in bands]
         pixels = np.array(small) / np.float32(_WHITE.get(image.mode, 255))
     if not np.isfinite(pixels).all():
@@ -32,13 +32,13 @@ def image_shape(files: Sequence[Path], size: Sequence[int] | None) -> tuple[int,
     channels = 1
     for file in reversed(files[:: 1 + len(files) // _INSPECTED]):
         with opened(file) as image:
-            channels = channels if _is_grey(image) else 3
+            channels = channels if _is_gray(image) else 3
     shrink = min(1, LONGEST_SIDE / max(image.size))
     height, width = size or [max(1, round(shrink * side)) for side in (image.height, image.width)]
     return channels, height, width
 
 
-def _is_grey(image: Image.Image) -> bool:
+def _is_gray(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L"
 
 

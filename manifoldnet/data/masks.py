@@ -15,10 +15,10 @@ def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray,
     from scipy import ndimage  # slow to import
     from skimage import filters, measure
 
-    grey = _read_grey(file)
-    if not grey.min() < grey.max():
+    gray = _read_gray(file)
+    if not gray.min() < gray.max():
         raise ValueError(f"{file} is blank: repair or remove it")
-    mask = grey > filters.threshold_otsu(grey)
+    mask = gray > filters.threshold_otsu(gray)
     if foreground == "dark" or (foreground == "auto" and _is_background(mask)):
         mask = ~mask
     parts, _ = ndimage.label(mask, np.ones((3, 3)))
@@ -28,10 +28,10 @@ def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray,
     outer = min(contours, key=lambda contour: contour[:, 0].min())[:-1]
     # The steps between pixels would make a slanted edge 8% longer than a level one.
     rows, columns = ndimage.gaussian_filter1d(outer, 1.5, axis=0, mode="wrap").T - 1
-    return np.stack([columns, len(grey) - 1 - rows], -1), areas.max() / areas.sum()
+    return np.stack([columns, len(gray) - 1 - rows], -1), areas.max() / areas.sum()
 
 
-def _read_grey(file: Path) -> np.ndarray:
+def _read_gray(file: Path) -> np.ndarray:
     with opened(file) as image:
         if image.has_transparency_data:
             opacity = np.asarray(image.convert("RGBA"))[..., 3]

@@ -36,21 +36,21 @@ _TOYS: dict[str, list[tuple[Any, Any, Any]]] = {
 class Mesh:
     """A surface of flat convex faces, each visible from the side where it runs anticlockwise.
 
-    `vertices` is (V, 3) and each of `faces` lists the indices of its corners. `colours` is
+    `vertices` is (V, 3) and each of `faces` lists the indices of its corners. `colors` is
     (channels,), or (faces, channels) for one colour each. Faces may cut through one another.
     """
 
-    def __init__(self, vertices: Any, faces: Sequence[Sequence[int]], colours: Any = (1,)) -> None:
+    def __init__(self, vertices: Any, faces: Sequence[Sequence[int]], colors: Any = (1,)) -> None:
         vertices = torch.as_tensor(vertices, dtype=torch.float64).detach().cpu()
-        colours = torch.as_tensor(colours, dtype=torch.float64).detach().cpu()
+        colors = torch.as_tensor(colors, dtype=torch.float64).detach().cpu()
         if vertices.ndim != 2 or vertices.shape[1] != 3 or not vertices.isfinite().all():
             raise ValueError(
                 f"vertices must be finite, of shape (V, 3): got {tuple(vertices.shape)}"
             )
         _check_count(len(faces), "faces")
-        if colours.ndim == 0 or colours.shape[:-1] not in [(), (len(faces),)]:
+        if colors.ndim == 0 or colors.shape[:-1] not in [(), (len(faces),)]:
             raise ValueError(
-                f"colours has shape {tuple(colours.shape)}: "
+                f"colors has shape {tuple(colors.shape)}: "
                 f"give (channels,) or ({len(faces)}, channels)"
             )
         flat = _FLAT * float(vertices.abs().max())
@@ -59,7 +59,7 @@ class Mesh:
         pieces, owners = _untangle(polygons, planes, flat)
 
         self.normals = planes[owners, :3]
-        self.colours = colours.expand(len(faces), -1)[owners]
+        self.colors = colors.expand(len(faces), -1)[owners]
         self.edges, self.incidence = _shared_edges(pieces)
         # Among faces that the camera sees from the front, who may hide whom is the same in every
         # view: entry (i, j) says that j lies before the plane of i, and i behind that of j.
@@ -75,19 +75,19 @@ class Mesh:
         corners = torch.cartesian_prod(*[torch.tensor([-0.5, 0.5], dtype=torch.float64)] * 3)
         parts = [[torch.as_tensor(x, dtype=torch.float64) for x in box] for box in boxes]
         return cls(
-            torch.cat([centre + size.abs() * corners for centre, size, _ in parts]),
+            torch.cat([center + size.abs() * corners for center, size, _ in parts]),
             [[8 * k + i for i in face] for k in range(len(parts)) for face in _BOX_FACES],
-            torch.cat([colour.expand(6, -1) for _, _, colour in parts]),
+            torch.cat([color.expand(6, -1) for _, _, color in parts]),
         )
 
 
-def toy_mesh(name: str, grey: bool = False) -> Mesh:
+def toy_mesh(name: str, gray: bool = False) -> Mesh:
     """A "cube" with six colours, or a "chair", "plane" or "truck" of three coloured boxes."""
     if name not in _TOYS:
         raise ValueError(f"there is no toy {name!r}: choose from {', '.join(_TOYS)}")
     mesh = Mesh.of_boxes(_TOYS[name])
-    if grey:
-        mesh.colours = mesh.colours @ mesh.colours.new_tensor([[0.299], [0.587], [0.114]])
+    if gray:
+        mesh.colors = mesh.colors @ mesh.colors.new_tensor([[0.299], [0.587], [0.114]])
     return mesh
 
 

@@ -49,9 +49,9 @@ def render_mesh(
         )
     light, shift = _vector("light", light, 3, rotation), _vector("shift", shift, 2, rotation)
     batch = torch.broadcast_tensors(rotation[..., 0, 0], light[..., 0], shift[..., 0])[0].shape
-    edges, incidence, occluders, normals, colours = (
+    edges, incidence, occluders, normals, colors = (
         part.to(rotation)
-        for part in (mesh.edges, mesh.incidence, mesh.occluders, mesh.normals, mesh.colours)
+        for part in (mesh.edges, mesh.incidence, mesh.occluders, mesh.normals, mesh.colors)
     )
 
     def draw(rotation: Tensor, light: Tensor, shift: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def render_mesh(
         covered = (incidence @ strips.flatten(-2)).relu()
         seen = covered * (1 - occluders @ covered).relu()
         facing = ((light[:, None] @ rotation) @ normals.mT).relu()
-        shades = colours.mT * (ambient + (1 - ambient) * facing)
+        shades = colors.mT * (ambient + (1 - ambient) * facing)
         # Where edges of several layers share a pixel, their shares are scaled to fill it once.
         opacity = covered.sum(1, keepdim=True).clamp_max(1)
         return shades @ seen * ((opacity + 1e-3) / (seen.sum(1, keepdim=True) + 1e-3))
@@ -72,7 +72,7 @@ def render_mesh(
         for part, item in [(rotation, (3, 3)), (light, (3,)), (shift, (2,))]
     ]
     with full_precision(rotation):
-        return torch.cat(list(map(draw, *blocks))).reshape(*batch, colours.shape[1], size, size)
+        return torch.cat(list(map(draw, *blocks))).reshape(*batch, colors.shape[1], size, size)
 
 
 def _vector(name: str, value: Vector, length: int, like: Tensor) -> Tensor:

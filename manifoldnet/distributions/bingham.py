@@ -79,17 +79,17 @@ def square_matrix(matrix: Tensor) -> Tensor:
 def log_density(matrix: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     x = widen(x).unsqueeze(-1)
     exponent = matmul(x.mT, matmul(matrix, x)) / matmul(x.mT, x)
-    return (exponent[..., 0, 0] - log_normaliser(matrix, dtype)).to(dtype)
+    return (exponent[..., 0, 0] - log_normalizer(matrix, dtype)).to(dtype)
 
 
-def log_normaliser(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+def log_normalizer(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     """log ∫ exp(xᵀAx) over the sphere, to the precision of `dtype`."""
     top, gaps, vectors = _spectrum(matrix)
     contour = Contour(gaps, dtype)
     value = top + contour.log_integral
     if not differentiating(matrix):
         return value
-    return _LogNormaliser.apply(None, matrix, gaps, vectors, _squares(contour), value)
+    return _LogNormalizer.apply(None, matrix, gaps, vectors, _squares(contour), value)
 
 
 def scatter(matrix: Tensor, dtype: torch.dtype) -> Tensor:
@@ -98,7 +98,7 @@ def scatter(matrix: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def entropy(matrix: Tensor) -> Tensor:
-    return log_normaliser(matrix, matrix.dtype) - dot(matrix, scatter(matrix, matrix.dtype), 2)
+    return log_normalizer(matrix, matrix.dtype) - dot(matrix, scatter(matrix, matrix.dtype), 2)
 
 
 def draw(
@@ -162,7 +162,7 @@ def _squares(contour: Contour) -> Tensor:
     return squares / squares.sum(-1, keepdim=True)
 
 
-class _LogNormaliser(Rule):
+class _LogNormalizer(Rule):
     """Its gradient is the scatter matrix, so no eigenvector is differentiated and ties are safe."""
 
     @staticmethod

@@ -13,7 +13,7 @@ from manifoldnet.linalg import full_precision
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.stats.sample import checked_sample, normalised
+from manifoldnet.stats.sample import checked_sample, normalized
 
 
 class Law(Distribution):
@@ -160,7 +160,7 @@ def fitting_sample(
 ) -> tuple[Tensor, Tensor]:
     """Finite points (..., N, *shape) and weights (..., N) that sum to 1, without gradients."""
     points = checked_sample(manifold, points).detach()
-    shares = normalised(weights, points.shape[-len(manifold.shape) - 1], points).detach()
+    shares = normalized(weights, points.shape[-len(manifold.shape) - 1], points).detach()
     if weights is not None:
         refuse(shares.isnan().any(-1), "weights", "must be finite")
     return points, shares

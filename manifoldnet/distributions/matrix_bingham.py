@@ -42,7 +42,7 @@ class MatrixBingham(Law):
         a, frames = sym(widen(self.matrix)), orthonormal_in_double(value)
         vectors = eigh(a).vectors
         values = (vectors * matmul(a, vectors)).sum(-2)  # with their first derivative
-        log_prob = dot(frames, matmul(a, frames), 2) - _log_normaliser(values, self.p)
+        log_prob = dot(frames, matmul(a, frames), 2) - _log_normalizer(values, self.p)
         return log_prob.to(torch.promote_types(self.matrix.dtype, value.dtype))
 
     def _draw(self, batch: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
@@ -59,7 +59,7 @@ class MatrixBingham(Law):
         return matmul(vectors, torch.where(sides < 0.5, frames, -frames)).to(self.matrix.dtype)
 
 
-def _log_normaliser(values: Tensor, p: int) -> Tensor:
+def _log_normalizer(values: Tensor, p: int) -> Tensor:
     """From descending eigenvalues, treating the p columns as independent.
 
     Each is given a Bingham law in which the top p eigenvalues all equal its own. That is right to
@@ -68,7 +68,7 @@ def _log_normaliser(values: Tensor, p: int) -> Tensor:
     """
     n = values.shape[-1]
     if 2 * p > n:  # the complement has the law of -A
-        return values.sum(-1) + _log_normaliser(-values.flip(-1), n - p)
+        return values.sum(-1) + _log_normalizer(-values.flip(-1), n - p)
     top = values[..., :p]
     contour = Contour(torch.nn.functional.pad(top.unsqueeze(-1) - values[..., None, p:], (p, 0)))
     log_volume = sum([log_area(n - k) - log_area(p - k) for k in range(p)])

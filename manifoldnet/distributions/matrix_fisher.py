@@ -76,7 +76,7 @@ class MatrixFisher(Law):
         if self.n == 3:
             quaternion = matrix_to_quaternion(value, False)
             return bingham.log_density(_to_quadratic(a), quaternion, dtype) - _LOG_VOLUME_RATIO
-        return (dot(a, orthonormal_in_double(value), 2) - _log_normaliser(a)).to(dtype)
+        return (dot(a, orthonormal_in_double(value), 2) - _log_normalizer(a)).to(dtype)
 
     def _draw(self, batch: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
         a, dtype = widen(self.matrix), self.matrix.dtype
@@ -130,7 +130,7 @@ def _planar_concentration(a: Tensor) -> Tensor:
     )
 
 
-def _log_normaliser(a: Tensor) -> Tensor:
+def _log_normalizer(a: Tensor) -> Tensor:
     """Exact for n = 2. Otherwise a Laplace approximation on O(n), times the share of SO(n).
 
     The first is for the Bessel function of a matrix. Its constant factor and the share are both

@@ -52,16 +52,16 @@ def embed(
     n_components: int = 2,
     method: Method = "isomap",
     *,
-    neighbours: int = 6,
+    n_neighbors: int = 6,
 ) -> Embedding:
-    """Embed by flow distances. `neighbours` is for LLE, and for the graph if images are given."""
+    """Embed by flow distances. `n_neighbors` is for LLE, and for the graph if images are given."""
     _check_method(method)
-    graph = images if isinstance(images, FlowGraph) else FlowGraph(images, neighbours)
-    return _embed(graph.lengths, None, n_components, method, neighbours, graph.images)
+    graph = images if isinstance(images, FlowGraph) else FlowGraph(images, n_neighbors)
+    return _embed(graph.lengths, None, n_components, method, n_neighbors, graph.images)
 
 
 def embed_pixels(
-    images: Tensor, n_components: int = 2, method: Method = "isomap", *, neighbours: int = 6
+    images: Tensor, n_components: int = 2, method: Method = "isomap", *, n_neighbors: int = 6
 ) -> Embedding:
     """The same on Euclidean distances between images, for comparison."""
     _check_method(method)
@@ -69,9 +69,9 @@ def embed_pixels(
     size("the number of images", len(images), most=MAX_IMAGES)
     vectors = images.flatten(1).double().numpy(force=True)
     table = pairwise_distances(vectors)
-    edges = nearest_pairs(table, size("neighbours", neighbours))
+    edges = nearest_pairs(table, size("n_neighbors", n_neighbors))
     lengths = symmetric(edges, table[*edges.T], len(table))
-    return _embed(lengths, vectors, n_components, method, neighbours, images)
+    return _embed(lengths, vectors, n_components, method, n_neighbors, images)
 
 
 def cluster(
@@ -102,7 +102,7 @@ def _embed(
     vectors: np.ndarray | None,
     n_components: int,
     method: Method,
-    neighbours: int,
+    n_neighbors: int,
     like: Tensor,
 ) -> Embedding:
     count = size("the number of images", lengths.shape[0], least=3)
@@ -123,7 +123,7 @@ def _embed(
         if vectors is None:  # LLE needs coordinates, and flows give only distances
             vectors = _isomap(lengths, min(max(_SCALED_DIMENSIONS, n_components), count - 1))
         lle = LocallyLinearEmbedding(
-            n_neighbors=min(neighbours, count - 1), n_components=n_components, eigen_solver="dense"
+            n_neighbors=min(n_neighbors, count - 1), n_components=n_components, eigen_solver="dense"
         )
         points = lle.fit_transform(vectors)
     along = squareform(geodesic, checks=False)

@@ -32,7 +32,7 @@ class DisconnectedError(ValueError):
 class FlowGraph:
     """Images (N, C, H, W), joined wherever the flows between them are accepted.
 
-    Flows are computed between each image and its `neighbours` nearest thumbnails, and along a
+    Flows are computed between each image and its `n_neighbors` nearest thumbnails, and along a
     spanning tree of those: at most N (neighbours + 1) pairs. `candidates` (P, 2) names the pairs to
     try instead.
 
@@ -45,7 +45,7 @@ class FlowGraph:
     def __init__(
         self,
         images: Tensor,
-        neighbours: int = 6,
+        n_neighbors: int = 6,
         *,
         solver: Solver | None = None,
         tolerance: Tolerance | None = None,
@@ -55,7 +55,7 @@ class FlowGraph:
         count = size("the number of images", len(images), most=MAX_IMAGES)
         chosen = candidates is not None
         if candidates is None:
-            candidates = near_pairs(thumbnails(self.images), size("neighbours", neighbours))
+            candidates = near_pairs(thumbnails(self.images), size("n_neighbors", n_neighbors))
         pairs = torch.as_tensor(candidates).cpu().sort().values.unique(dim=0)
         if 8 * len(pairs) * images.shape[-2:].numel() > MAX_FLOW_BYTES:
             raise ValueError(
@@ -110,7 +110,7 @@ class FlowGraph:
         table = torch.from_numpy(csgraph.dijkstra(self.lengths))
         return table.minimum(table.T).to(self.images)
 
-    def neighbours(self, index: int) -> list[int]:
+    def neighbors(self, index: int) -> list[int]:
         """The images that an accepted flow joins to this one."""
         index, starts = self._index(index), self.lengths.indptr
         return self.lengths.indices[starts[index] : starts[index + 1]].tolist()
@@ -151,7 +151,7 @@ class FlowGraph:
         yield reference, *reached[reference]
         steps = np.split(self.lengths.data, self.lengths.indptr[1:-1])
         for index in np.argsort(radii)[1 : np.isfinite(radii).sum()].tolist():
-            edges = zip(self.neighbours(index), steps[index], strict=True)
+            edges = zip(self.neighbors(index), steps[index], strict=True)
             if not (ways := [(radii[p] + step, p) for p, step in edges if p in reached]):
                 continue
             parent = min(ways)[1]
@@ -189,17 +189,17 @@ def _spare(edges: np.ndarray, sure: np.ndarray, count: int) -> np.ndarray:
     return ~sure & np.isfinite(csgraph.dijkstra(graph, limit=_DETOUR)[*edges.T])
 
 
-def near_pairs(vectors: Tensor, neighbours: int) -> np.ndarray:
+def near_pairs(vectors: Tensor, n_neighbors: int) -> np.ndarray:
     """Pairs (P, 2) of each row with its nearest ones, and those of a minimum spanning tree."""
     table = pairwise_distances(vectors.double().numpy(force=True)) + SHORTEST_EDGE
     tree = np.column_stack(csgraph.minimum_spanning_tree(csr_matrix(table)).nonzero())
-    return np.concatenate([nearest_pairs(table, neighbours), tree])
+    return np.concatenate([nearest_pairs(table, n_neighbors), tree])
 
 
-def nearest_pairs(table: np.ndarray, neighbours: int) -> np.ndarray:
+def nearest_pairs(table: np.ndarray, n_neighbors: int) -> np.ndarray:
     """Each pair (P, 2) once in which one is among the nearest of the other."""
     others = np.where(np.eye(len(table), dtype=bool), np.inf, table)
-    nearest = others.argsort(1, kind="stable")[:, : min(neighbours, len(table) - 1)]
+    nearest = others.argsort(1, kind="stable")[:, : min(n_neighbors, len(table) - 1)]
     pairs = np.column_stack([np.arange(len(table)).repeat(nearest.shape[1]), nearest.ravel()])
     return np.unique(np.sort(pairs), axis=0)
 

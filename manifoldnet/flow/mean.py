@@ -30,10 +30,10 @@ def karcher_mean(images: Tensor | FlowGraph, *, tol: float = 0.02, max_steps: in
     """
     graph = as_graph(images)
     require_connected(graph.lengths)
-    centre = int(graph.distances().square().sum(1).argmin())
-    source, block = graph.images[centre], block_size(graph.images)
+    center = int(graph.distances().square().sum(1).argmin())
+    source, block = graph.images[center], block_size(graph.images)
     flows = source.new_empty(len(graph), 2, *source.shape[-2:])
-    for index, flow, _ in graph.spread(centre):
+    for index, flow, _ in graph.spread(center):
         flows[index] = flow
     for others, part in zip(graph.images.split(block), flows.split(block), strict=True):
         part.copy_(optical_flow(source, others, graph.solver, start=part))

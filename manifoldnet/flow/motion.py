@@ -70,7 +70,7 @@ class MotionGroup:
     def flow(self, coords: Tensor, height: int, width: int) -> Tensor:
         """The flow (..., 2, height, width) of a motion."""
         matrix = self.exp(coords)
-        points = _centred(matrix.new_empty(height, width))
+        points = _centered(matrix.new_empty(height, width))
         moved = (matrix[..., None] * points.flatten(1)).sum(-2).unflatten(-1, (height, width))
         return moved[..., :2, :, :] / moved[..., 2:, :, :] - points[:2]
 
@@ -88,7 +88,7 @@ class MotionGroup:
         stride = max(1, int((flow.shape[-2:].numel() / _FITTED_PIXELS) ** 0.5))
         points, moves, prior = (
             field[..., ::stride, ::stride].flatten(-2).cpu().double()
-            for field in (_centred(flow), flow, weights)
+            for field in (_centered(flow), flow, weights)
         )
         if not (moves.isfinite().all() and (prior >= 0).all() and (prior.sum(-1) > 0).all()):
             raise ValueError("give a finite flow, and weights that are not negative or all zero")
@@ -126,7 +126,7 @@ class MotionGroup:
         return coords.where((error <= (tolerance or Tolerance()).warp_error)[..., None], torch.nan)
 
 
-def _centred(like: Tensor) -> Tensor:
+def _centered(like: Tensor) -> Tensor:
     """(x, y, 1) of each pixel, from the centre."""
     grid = pixel_grid(like)
     return torch.cat([grid - grid[:, -1:, -1:] / 2, torch.ones_like(grid[:1])])

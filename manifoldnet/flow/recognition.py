@@ -61,13 +61,13 @@ class NearestManifold(MatchedFilter):
         templates: int | None = None,
         *,
         tolerance: float = 0.25,
-        neighbours: int = 4,
+        n_neighbors: int = 4,
         candidates: int = 6,
         solver: Solver | None = None,
     ) -> None:
         self.templates = templates
         self.tolerance = tolerance
-        self.neighbours = neighbours
+        self.n_neighbors = n_neighbors
         self.candidates = candidates
         self.solver = solver
 
@@ -78,7 +78,7 @@ class NearestManifold(MatchedFilter):
         templates, flows, sources, owners = list[Tensor](), [], [], []
         for label in range(len(self.classes_)):
             own = images[labels == label]
-            graph = FlowGraph(own, self.neighbours, solver=self.solver)
+            graph = FlowGraph(own, self.n_neighbors, solver=self.solver)
             for chart in charts(graph, self.tolerance, most=self.templates):
                 sources += [len(templates)] * len(chart.members)
                 owners += [label] * len(chart.members)

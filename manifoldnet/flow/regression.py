@@ -21,7 +21,7 @@ class ParametricManifold:
     """Images (N, C, H, W) with known `parameters` (N, K) or (N,), such as angles or positions.
 
     Around each image, the flow is taken as linear in the parameters, and fitted to its accepted
-    flows to the `neighbours` nearest in them (3K by default). `periods` has the period of each
+    flows to the `n_neighbors` nearest in them (3K by default). `periods` has the period of each
     parameter that wraps around, and None for the others.
     """
 
@@ -31,7 +31,7 @@ class ParametricManifold:
         parameters: Tensor,
         *,
         periods: Sequence[float | None] | None = None,
-        neighbours: int | None = None,
+        n_neighbors: int | None = None,
         solver: Solver | None = None,
         tolerance: Tolerance | None = None,
     ) -> None:
@@ -56,10 +56,10 @@ class ParametricManifold:
         # Each parameter is measured in its usual spacing, so that its unit does not matter.
         self._units = torch.stack([_spacing(column, k) for k, column in enumerate(labels.T)])
         table = torch.stack([self._offsets(labels, label).norm(dim=-1) for label in labels])
-        pairs = nearest_pairs(table.numpy(force=True), neighbours or 3 * count)
+        pairs = nearest_pairs(table.numpy(force=True), n_neighbors or 3 * count)
         self.graph = FlowGraph(images, solver=solver, tolerance=tolerance, candidates=pairs)
         for index, label in enumerate(labels):
-            offsets = self._offsets(labels[self.graph.neighbours(index)], label)
+            offsets = self._offsets(labels[self.graph.neighbors(index)], label)
             if not len(offsets) or torch.linalg.matrix_rank(offsets, rtol=1e-4) < count:
                 raise ValueError(
                     f"the accepted flows of images[{index}] do not vary every parameter: "
@@ -107,7 +107,7 @@ class ParametricManifold:
 
     def _tangents(self, index: int, offset: Tensor) -> Tensor:
         """The flows (K, 2, H, W) of unit steps from an image, most exact towards `offset`."""
-        others = self.graph.neighbours(index)
+        others = self.graph.neighbors(index)
         steps = self._offsets(self._labels[others], self._labels[index])
         weights = 1 / ((steps - offset).square().sum(-1) + 0.05)
         flows = torch.stack([self.graph.flow(index, other) for other in others])
@@ -116,7 +116,7 @@ class ParametricManifold:
     def _synthesize(self, target: Tensor) -> Tensor:
         offsets = -self._offsets(self._labels, target)
         radii, nearest = offsets.norm(dim=-1).topk(len(target) + 1, largest=False)
-        around = self._labels[self.graph.neighbours(int(nearest[0]))]
+        around = self._labels[self.graph.neighbors(int(nearest[0]))]
         if radii[0] > self._offsets(around, self._labels[nearest[0]]).norm(dim=-1).max():
             warnings.warn(
                 f"parameters {target.tolist()} lie further from the labels than any accepted flow "

@@ -39,15 +39,15 @@ class DIS:
         # A margin lets patches follow content to the border, and gives tiny images a pyramid.
         margin = max(8, min(32, height // 4, width // 4), (41 - min(height, width)) // 2)
         pairs = torch.stack([a, b], 1).detach()
-        grey = pairs[:, :, 0] if a.shape[1] == 1 else _grey(pairs)
+        gray = pairs[:, :, 0] if a.shape[1] == 1 else _gray(pairs)
         # OpenCV takes 8 bits: stretch each pair over them, so that dim images keep their detail.
-        grey = grey - grey.amin((1, 2, 3), keepdim=True)
-        grey = grey * (255 / grey.amax((1, 2, 3), keepdim=True).clamp_min(1e-6))
-        padded = functional.pad(grey, [margin] * 4, "replicate").round().byte().numpy(force=True)
+        gray = gray - gray.amin((1, 2, 3), keepdim=True)
+        gray = gray * (255 / gray.amax((1, 2, 3), keepdim=True).clamp_min(1e-6))
+        padded = functional.pad(gray, [margin] * 4, "replicate").round().byte().numpy(force=True)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             flows = torch.from_numpy(np.stack(list(pool.map(self._solve, padded))))
         flows = flows[:, margin:-margin, margin:-margin].movedim(-1, 1).to(a)
-        return _without_sliding(flows, grey[:, 0]).contiguous()
+        return _without_sliding(flows, gray[:, 0]).contiguous()
 
     def _solve(self, pair: np.ndarray) -> np.ndarray:
         import cv2
@@ -62,7 +62,7 @@ class DIS:
         return solver.calc(pair[0], pair[1], None)  # type: ignore[call-overload]
 
 
-def _grey(pairs: Tensor) -> Tensor:
+def _gray(pairs: Tensor) -> Tensor:
     """The luma of pairs (B, 2, 3, H, W) or, where colours are equally bright, the best channel."""
     luma = pairs.movedim(2, -1) @ pairs.new_tensor(_LUMA)
     contrast, best = pairs.std((-2, -1)).mean(1).max(1)
@@ -70,9 +70,9 @@ def _grey(pairs: Tensor) -> Tensor:
     return pairs[range(len(pairs)), :, best].where(flat[:, None, None, None], luma)
 
 
-def _without_sliding(flows: Tensor, grey: Tensor) -> Tensor:
+def _without_sliding(flows: Tensor, gray: Tensor) -> Tensor:
     """Where all edges of an image are parallel, motion along them is noise: take it out."""
-    down, across = torch.gradient(smooth(grey), dim=(-2, -1))
+    down, across = torch.gradient(smooth(gray), dim=(-2, -1))
     xx, xy, yy = (p.sum((1, 2)) for p in (across * across, across * down, down * down))
     parallel = torch.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-12)  # 1 for stripes, 0 for a disc
     angle = torch.atan2(2 * xy, xx - yy) / 2

@@ -211,7 +211,7 @@ class _Closure(Equations):
 
     shifting: bool = False
 
-    def linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         cosines, sines = x.cos(), x.sin()
         value = [x.mean(-1) - math.pi, cosines.mean(-1), sines.mean(-1)]
         rows = [torch.ones_like(x), -sines, cosines]
@@ -223,7 +223,7 @@ class _Closure(Equations):
         return torch.stack(value, -1), torch.stack(rows, -2) / x.shape[-1]
 
     def bending(self, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-        jacobian, u = self.linearised(x)[1], u.expand_as(x)
+        jacobian, u = self.linearized(x)[1], u.expand_as(x)
         rows = [torch.zeros_like(u), -jacobian[..., 2, :] * u, jacobian[..., 1, :] * u]
         if self.shifting:
             rows.append(_slope(u) / x.shape[-1])

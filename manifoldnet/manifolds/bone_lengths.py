@@ -157,7 +157,7 @@ class _FixedLengths(Equations):
     parents: tuple[int, ...]
     lengths: tuple[float, ...]
 
-    def linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         bones, jacobian = self._rows(x)
         radii = x.new_tensor(_tree(self.parents, self.lengths).radii)
         return 0.5 * (dot(bones, bones, 1) - radii.square()), jacobian

@@ -138,7 +138,7 @@ class _Closure(Equations):
 
     turning: bool = False
 
-    def linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         q = as_complex(x.unflatten(-1, (-1, 2)))
         length, way = _polar(q)
         gap = (q * length).sum(-1)
@@ -157,7 +157,7 @@ class _Closure(Equations):
         across = w - way * along
         first = along + w * way.real + way * across.real
         second = along * 1j + w * way.imag + way * across.imag
-        return self.linearised(x)[1], self._rows(w, first, second)
+        return self.linearized(x)[1], self._rows(w, first, second)
 
     def _rows(self, q: Tensor, first: Tensor, second: Tensor) -> Tensor:
         rows = torch.broadcast_tensors(q, first, second, *[q * 1j] * self.turning)

@@ -58,14 +58,14 @@ class Kendall(ShapeSpace):
 
     def project(self, a: Tensor) -> Tensor:
         """Centre, and scale to norm 1. Landmarks that all coincide give a fixed shape."""
-        centred = a - a[..., :1, :]  # exact where landmarks are close but far from the origin
-        coincide = self.per_point(self.largest(centred.detach().abs()) == 0)
-        centred = centred + coincide * torch.eye(*self.shape, dtype=a.dtype, device=a.device)
-        return self._shaped(self._sphere.project(self._flat(_centred(centred))))
+        centered = a - a[..., :1, :]  # exact where landmarks are close but far from the origin
+        coincide = self.per_point(self.largest(centered.detach().abs()) == 0)
+        centered = centered + coincide * torch.eye(*self.shape, dtype=a.dtype, device=a.device)
+        return self._shaped(self._sphere.project(self._flat(_centered(centered))))
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         """Remove translation, scaling, and the spin x A with A xᵀx + xᵀx A = xᵀa - aᵀx."""
-        a = _centred(a)
+        a = _centered(a)
         a = a - x * (x * a).sum((-2, -1), keepdim=True)
         torque = matmul(x.mT, a)
         spin = torque - torque.mT
@@ -75,8 +75,8 @@ class Kendall(ShapeSpace):
         return a - matmul(x, spin)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        centred = x.mean(-2).abs().amax(-1) <= self.tolerance(x, atol)
-        return centred & self._sphere.contains(self._flat(x), atol)
+        centered = x.mean(-2).abs().amax(-1) <= self.tolerance(x, atol)
+        return centered & self._sphere.contains(self._flat(x), atol)
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """sin²ρ, the squared full Procrustes distance."""
@@ -134,7 +134,7 @@ class Kendall(ShapeSpace):
         return v
 
 
-def _centred(a: Tensor) -> Tensor:
+def _centered(a: Tensor) -> Tensor:
     return a - a.mean(-2, keepdim=True)
 
 
@@ -148,7 +148,7 @@ class _Similarities(Equations):
 
     m: int
 
-    def linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         jacobian = self._rows(x, 1)
         value = [x.unflatten(-1, (-1, self.m)).sum(-2), (x.square().sum(-1, keepdim=True) - 1) / 2]
         return torch.nn.functional.pad(torch.cat(value, -1), (0, math.comb(self.m, 2))), jacobian

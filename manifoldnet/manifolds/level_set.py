@@ -122,7 +122,7 @@ class LevelSet(Manifold):
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         """Whether x is regular, with a Newton step under `atol` times the larger of 1 and |x|."""
         with torch.no_grad():
-            value, jacobian = self.equations.linearised(x)
+            value, jacobian = self.equations.linearized(x)
             gap = length(Normals(jacobian).lift(value)) / length(x).clamp_min(1)
         return gap[..., 0] <= self.tolerance(x, atol)
 
@@ -134,7 +134,7 @@ class LevelSet(Manifold):
         return differentiating(x, *others) or learns(self.equations, x)
 
     def _normals(self, x: Tensor) -> Normals:
-        return Normals(self.equations.linearised(x)[1])
+        return Normals(self.equations.linearized(x)[1])
 
     def _regular_normals(self, x: Tensor, other: Tensor) -> Normals:
         with torch.set_grad_enabled(self._tracked(x) and torch.is_grad_enabled()):
@@ -191,7 +191,7 @@ class LevelSet(Manifold):
 
     def _nearest(self, a: Tensor) -> Tensor:
         def miss(a: Tensor, x: Tensor) -> Tensor:
-            value, jacobian = self.equations.linearised(x)
+            value, jacobian = self.equations.linearized(x)
             normals = Normals(jacobian)
             return normals.reject(x - a) + normals.lift(value)
 

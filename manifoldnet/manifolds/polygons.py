@@ -66,8 +66,8 @@ def _resampled(points: Outline, m: int, name: str = "outline") -> tuple[Tensor, 
     ahead = z.roll(-1, -1)
     lengths = (ahead - z).abs()
     perimeter = lengths.sum(-1, keepdim=True)
-    centre = (lengths * (z + ahead)).sum(-1, keepdim=True) / (2 * perimeter)
-    area = ((z - centre).conj() * (ahead - centre)).imag.sum(-1, keepdim=True) / 2
+    center = (lengths * (z + ahead)).sum(-1, keepdim=True) / (2 * perimeter)
+    area = ((z - center).conj() * (ahead - center)).imag.sum(-1, keepdim=True) / 2
     flat = ~(area.abs() > 1e-9 * perimeter.square())
     _refuse(
         name, flat[..., 0], "encloses no area: give three or more points around the shape, in order"
@@ -75,7 +75,7 @@ def _resampled(points: Outline, m: int, name: str = "outline") -> tuple[Tensor, 
 
     ends = lengths.cumsum(-1)
     starts = ends - lengths
-    first = starts.gather(-1, (z - centre).abs().argmax(-1, keepdim=True))
+    first = starts.gather(-1, (z - center).abs().argmax(-1, keepdim=True))
     steps = torch.arange(m, dtype=ends.dtype, device=ends.device) / m
     wanted = (first + area.sign() * perimeter * steps) % perimeter
     edge = torch.searchsorted(ends, wanted, right=True).clamp_max(z.shape[-1] - 1)

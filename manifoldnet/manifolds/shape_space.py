@@ -96,7 +96,7 @@ class ShapeSpace(Manifold):
         return 1e-11 if x.dtype == torch.float64 else 1e-5
 
     def _normals(self, x: Tensor) -> Normals:
-        return Normals(self.horizontal.linearised(self._flat(x))[1])
+        return Normals(self.horizontal.linearized(self._flat(x))[1])
 
     def _flat(self, a: Tensor) -> Tensor:
         return a.flatten(-len(self.shape))

@@ -26,7 +26,7 @@ def geodesic_system(spin: Tensor, across2: Tensor, unit: Tensor | float = 1.0) -
     return torch.cat([torch.cat([spin, -across2], -1), below], -2)
 
 
-class _Linearised:
+class _Linearized:
     """exp to first order around the tangent v at x. The small matrices are in double precision."""
 
     def __init__(self, x: Tensor, v: Tensor) -> None:
@@ -79,7 +79,7 @@ class InverseOfExp(Rule):
     @staticmethod
     def vjp(_: None, needed: Sequence[bool], grad: Tensor, *saved: Tensor) -> Gradients:
         x, y, _known, v = saved
-        at = _Linearised(x, v)
+        at = _Linearized(x, v)
         grad_rest = matmul(grad, at.inverse.mT)
         grad_m = at.pull(skew(matmul(x.mT, grad)), -matmul(at.across.mT, grad_rest))
         grad_m = grad_m - matmul(x.mT, grad_rest)
@@ -89,7 +89,7 @@ class InverseOfExp(Rule):
     @staticmethod
     def jvp(_: None, tangents: Sequence[Tensor], *saved: Tensor) -> Tensor:
         (x, y, _known, v), dx, dy = saved, tangents[0], tangents[1]
-        at = _Linearised(x, v)
+        at = _Linearized(x, v)
         dm = matmul(dx.mT, y, x.mT, dy)
         dz, dn = at.push(dm)
         rest = dy - matmul(dx, matmul(x.mT, y), x, dm) - matmul(at.across, dn)

@@ -40,8 +40,8 @@ class LikelihoodHead(StartsFromTargets):
         logarithm = self.log_scale(features).squeeze(-1).to(like.real.dtype)
         return logarithm.clamp_max(20).exp() + _LEAST_SCALE
 
-    def _start_scale(self, centre: Tensor, targets: Tensor) -> None:
-        variance = self.manifold.dist2(centre, targets).mean() / self.manifold.dim
+    def _start_scale(self, center: Tensor, targets: Tensor) -> None:
+        variance = self.manifold.dist2(center, targets).mean() / self.manifold.dim
         self.log_scale.weight.zero_()
         self.log_scale.bias.copy_(variance.clamp_min(_LEAST_SCALE**2).log() / 2)
 
@@ -57,8 +57,8 @@ class _Projected(ProjectionHead, LikelihoodHead):
         self.log_scale = zero_linear(in_features, 1, self.linear.bias)
 
     def _start(self, targets: Tensor) -> None:
-        self.start_at(centre := self.manifold.project(targets.mean(0)))
-        self._start_scale(centre, targets)
+        self.start_at(center := self.manifold.project(targets.mean(0)))
+        self._start_scale(center, targets)
 
 
 class VonMisesFisherHead(_Projected):

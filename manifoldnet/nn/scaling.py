@@ -47,10 +47,10 @@ class InputScaling(nn.Module):
         for batch in batches:
             values = self._arranged(batch).double()
             added = values.numel() // mean.numel()
-            variance, centre = (
+            variance, center = (
                 each[0] for each in torch.var_mean(values, axes, correction=0, keepdim=True)
             )
-            step, count = centre - mean, count + added
+            step, count = center - mean, count + added
             squares += added * (variance + step.square() * (1 - added / count))
             mean += step * (added / count)
         if self.layout == "array" and mean.ndim > 1:

@@ -50,10 +50,10 @@ class _Log:
         for chain, value in enumerate(values):
             if value > self.peaks[chain]:
                 self.peaks[chain], self.latest_gain = value, step
-            if final or (value > self.bar and self._recognises_more(figures, chain)):
+            if final or (value > self.bar and self._recognizes_more(figures, chain)):
                 self.best, self.bar = (bases[chain], chain, step), value
 
-    def _recognises_more(self, figures: Figures, chain: int) -> bool:
+    def _recognizes_more(self, figures: Figures, chain: int) -> bool:
         name = f"{self.prefix}accuracy"
         return self.margin is None or figures[name][chain] >= self.checks[0][name][0]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.neighbours import class_neighbours
+from manifoldnet.linalg.neighbors import class_neighbors
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.bases import Space
 
@@ -93,7 +93,7 @@ class Recognition(Criterion):
             raise ValueError(f"beta and eps must be positive, not {self.beta} and {self.eps}")
 
     def __call__(self, projection: Projection) -> Tensor:
-        distances, found = _neighbour_distances(projection, self.k)
+        distances, found = _neighbor_distances(projection, self.k)
         mates = found[..., 1:].sum(-1).clamp_min(1)
         own = (distances[..., 1:] * found[..., 1:]).sum(-1) / mates
         ratios = distances[..., 0] / (own + self.eps)
@@ -179,7 +179,7 @@ class _Sum(Criterion):
 @torch.no_grad()
 def accuracy(projection: Projection) -> Tensor:
     """The share of queries whose nearest training item is of their own class."""
-    distances, found = _neighbour_distances(projection, 1)
+    distances, found = _neighbor_distances(projection, 1)
     return _mean_where_found((distances[..., 1] < distances[..., 0]).to(distances.dtype), found)
 
 
@@ -212,7 +212,7 @@ def require_defined(criterion: Criterion, space: Space, projection: Projection) 
             )
 
 
-def _neighbour_distances(projection: Projection, k: int) -> tuple[Tensor, Tensor]:
+def _neighbor_distances(projection: Projection, k: int) -> tuple[Tensor, Tensor]:
     """From each query to one rival and k mates, and which of them exist.
 
     The search has no gradient; only these (1 + k) Q distances are differentiated.
@@ -223,7 +223,7 @@ def _neighbour_distances(projection: Projection, k: int) -> tuple[Tensor, Tensor
     queries = features if queries is None else queries
     leave_out = query_labels is None
     asked = labels if query_labels is None else query_labels
-    places = class_neighbours(queries, asked, features, labels, k, leave_out)
+    places = class_neighbors(queries, asked, features, labels, k, leave_out)
     rows = places.clamp_min(0).flatten(-2).unsqueeze(-1)
     chosen = features.gather(-2, rows.expand(*rows.shape[:-1], features.shape[-1]))
     differences = chosen.unflatten(-2, places.shape[-2:]) - queries.unsqueeze(-2)

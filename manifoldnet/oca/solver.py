@@ -14,7 +14,7 @@ from manifoldnet.oca.climb import Climber, Record
 from manifoldnet.oca.criteria import require_defined
 from manifoldnet.oca.discriminant import ClassRegression, Discriminant
 from manifoldnet.oca.sample import Items, Sample, by_class
-from manifoldnet.oca.spectrum import Spectrum, centred_product
+from manifoldnet.oca.spectrum import Spectrum, centered_product
 from manifoldnet.oca.starts import Start, discriminants, independent_components
 
 _JITTER = 0.4  # in deviations within a class
@@ -74,7 +74,7 @@ class Solver:
     def solve(self, data: Data, shape: pyramid.Shape = (), levels: int = 0) -> Solution:
         """With `levels`, start from the solution for images of half the size."""
         if not levels:
-            return self._regularised(data) if self.regularize else self._published(data)
+            return self._regularized(data) if self.regularize else self._published(data)
         init = pyramid.shrink(self.init.T, shape).T if isinstance(self.init, Tensor) else self.init
         small = data.mapped(lambda rows: pyramid.shrink(rows, shape))
         coarse = replace(self, init=init).solve(small, pyramid.halved(shape), levels - 1)
@@ -115,7 +115,7 @@ class Solver:
         basis = spectrum.axes @ summit.basis.double() if spectrum else summit.basis.double()
         return Solution(basis, summit.history)
 
-    def _regularised(self, data: Data) -> Solution:
+    def _regularized(self, data: Data) -> Solution:
         """Validation makes the plan. Items that were held out for that then join a second fit."""
         self._require_defined(data)
         if data.validation:
@@ -240,7 +240,7 @@ def _in_coordinates(data: Data, spectrum: Spectrum, matrix: Tensor | None = None
     def convert(rows: Tensor) -> Tensor:
         scores = spectrum.scores
         if rows is not data.train.rows:
-            scores = centred_product(rows, spectrum.mean, spectrum.axes, scores.dtype)
-        return scores.to(dtype) if matrix is None else centred_product(scores, 0, matrix, dtype)
+            scores = centered_product(rows, spectrum.mean, spectrum.axes, scores.dtype)
+        return scores.to(dtype) if matrix is None else centered_product(scores, 0, matrix, dtype)
 
     return data.mapped(convert)

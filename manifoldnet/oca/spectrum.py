@@ -34,16 +34,16 @@ class Spectrum:
         chunks = rows.split(max(1, _CHUNK // n))
         mean = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / count
         if count < n:
-            centred = rows - mean
-            squares, left = _leading_eigenpairs(centred @ centred.T)
-            axes, scores = centred.T @ (left / squares.sqrt()), left * squares.sqrt()
+            centered = rows - mean
+            squares, left = _leading_eigenpairs(centered @ centered.T)
+            axes, scores = centered.T @ (left / squares.sqrt()), left * squares.sqrt()
         else:
             scatter = mean.new_zeros(n, n)
             for chunk in chunks:
-                centred = chunk - mean
-                scatter.addmm_(centred.T, centred)
+                centered = chunk - mean
+                scatter.addmm_(centered.T, centered)
             squares, axes = _leading_eigenpairs(scatter)
-            scores = centred_product(rows, mean, axes, torch.float64)
+            scores = centered_product(rows, mean, axes, torch.float64)
         spectrum = Spectrum(mean, axes, squares / count, scores)
         if len(squares) >= least:
             return spectrum
@@ -62,7 +62,9 @@ class Spectrum:
         return Spectrum(self.mean, torch.cat([self.axes, extra], 1), variances, scores)
 
 
-def centred_product(rows: Tensor, mean: Tensor | int, matrix: Tensor, dtype: torch.dtype) -> Tensor:
+def centered_product(
+    rows: Tensor, mean: Tensor | int, matrix: Tensor, dtype: torch.dtype
+) -> Tensor:
     """(rows - mean) @ matrix in the precision of `matrix`, without a wide copy of all the rows."""
     out = rows.new_empty(len(rows), matrix.shape[1], dtype=dtype)
     step = max(1, _CHUNK // rows.shape[1])

@@ -25,7 +25,7 @@ from manifoldnet.pose.search import (
     information,
     misfit,
 )
-from manifoldnet.stats.sample import block_length, normalised
+from manifoldnet.stats.sample import block_length, normalized
 
 _VOLUME = 8 * math.pi**2
 _SEPARATION = 1 + 2 * math.cos(math.radians(30))  # as the trace of the turn between two starts
@@ -219,7 +219,7 @@ def recognize(
     if not objects:
         raise ValueError("objects is empty: give one PoseEstimator for each object")
     like = objects[0].grid
-    prior = normalised(prior, len(objects), like, "prior")
+    prior = normalized(prior, len(objects), like, "prior")
     evidence = [each.posterior(images, noise, generator=generator).log_evidence for each in objects]
     return (torch.stack(evidence, -1) + prior.log()).softmax(-1).to(like)
 

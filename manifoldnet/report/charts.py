@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from manifoldnet.training.evaluation import Errors
 
 # The model's colour comes first; the set stays distinct under colour blindness.
-COLOURS = ["#0072b2", "#999999", "#e69f00", "#009e73", "#cc79a7"]
+COLORS = ["#0072b2", "#999999", "#e69f00", "#009e73", "#cc79a7"]
 _DISTANCE = "geodesic error"
 
 
@@ -23,11 +23,11 @@ def learning_curves(history: list[dict[str, float]], best_epoch: int) -> Figure:
         (error, "val/geodesic", f"Validation {_DISTANCE}"),
     ]:
         rows = [row for row in history if key in row]
-        axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", c=COLOURS[0])
+        axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", c=COLORS[0])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(title=title, xlabel="epoch")
         axes.update_datalim([(1, 0)], updatex=False)
-    error.axvline(best_epoch, c=COLOURS[1], linestyle=":", label=f"saved: epoch {best_epoch}")
+    error.axvline(best_epoch, c=COLORS[1], linestyle=":", label=f"saved: epoch {best_epoch}")
     error.legend(frameon=False, loc="lower left")
     return figure
 
@@ -37,8 +37,8 @@ def error_charts(errors: dict[str, "Errors"]) -> Figure:
     angles = {name: each.angles for name, each in errors.items() if each.angles is not None}
     figure, drawn = panels(2 if angles else 1)
     shares = np.linspace(0, 1, 201)
-    for (name, each), colour in zip(errors.items(), COLOURS, strict=False):
-        drawn[0].plot(np.quantile(each.distances.numpy(), shares), shares, c=colour, label=name)
+    for (name, each), color in zip(errors.items(), COLORS, strict=False):
+        drawn[0].plot(np.quantile(each.distances.numpy(), shares), shares, c=color, label=name)
     drawn[0].set(title="Share of samples within an error", xlabel=_DISTANCE, xlim=(0, None))
     drawn[0].legend(frameon=False, loc="lower right")
     if angles:
@@ -48,10 +48,10 @@ def error_charts(errors: dict[str, "Errors"]) -> Figure:
 
 def _angle_bars(axes: Axes, angles: dict[str, torch.Tensor]) -> None:
     width = 0.8 / len(angles)
-    for slot, (each, colour) in enumerate(zip(angles.values(), COLOURS, strict=False)):
+    for slot, (each, color) in enumerate(zip(angles.values(), COLORS, strict=False)):
         degrees = each.mean(0).rad2deg().numpy()
         places = np.arange(len(degrees)) + 0.6 + (slot + 0.5) * width
-        axes.bar(places, degrees, width, color=colour)
+        axes.bar(places, degrees, width, color=color)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="Mean principal angle, in degrees", xlabel="angle, from smallest to largest")
 

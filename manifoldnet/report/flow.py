@@ -14,7 +14,7 @@ from torch import Tensor
 
 from manifoldnet.flow.analysis import Analysis
 from manifoldnet.report.analysis import csv_text
-from manifoldnet.report.charts import COLOURS, panels
+from manifoldnet.report.charts import COLORS, panels
 from manifoldnet.report.html import REPORT_FILE, render
 from manifoldnet.report.pictures import dendrogram
 from manifoldnet.training.files import write_atomically
@@ -117,6 +117,6 @@ def _embedding(analysis: Analysis, charts: list[int]) -> Figure:
     places.set(title="Isomap in pixels of motion, coloured by chart")
     places.set_aspect("equal", "datalim")
     shares = analysis.embedding.residual_variance.tolist()
-    residuals.bar([str(k + 1) for k in range(len(shares))], shares, color=COLOURS[0])
+    residuals.bar([str(k + 1) for k in range(len(shares))], shares, color=COLORS[0])
     residuals.set(title="Residual variance", xlabel="coordinates")
     return figure

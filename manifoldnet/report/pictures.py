@@ -62,17 +62,17 @@ def scatter(analysis: Analysis) -> Figure:
     """The first two scores, by cluster and by group."""
     scores = analysis.scores.numpy(force=True)
     second = scores[:, 1] if scores.shape[1] > 1 else np.zeros(len(scores))
-    colourings = {"By cluster": (analysis.tree.labels_ + 1).tolist()}
-    colourings |= {"By group": analysis.groups} if analysis.groups else {}
-    figure, drawn = panels(len(colourings))
+    colorings = {"By cluster": (analysis.tree.labels_ + 1).tolist()}
+    colorings |= {"By group": analysis.groups} if analysis.groups else {}
+    figure, drawn = panels(len(colorings))
     figure.set_figheight(4)
-    for axes, (title, labels) in zip(drawn, colourings.items(), strict=True):
+    for axes, (title, labels) in zip(drawn, colorings.items(), strict=True):
         kinds = sorted(set(labels))
         palette = colormaps["tab10" if len(kinds) <= _MOST_NAMED else "tab20"]
         dots = []
         for number, kind in enumerate(kinds):
-            own, colour = np.array(labels) == kind, palette(number % palette.N)
-            dots.append(axes.scatter(scores[own, 0], second[own], s=16, color=colour, linewidths=0))
+            own, color = np.array(labels) == kind, palette(number % palette.N)
+            dots.append(axes.scatter(scores[own, 0], second[own], s=16, color=color, linewidths=0))
         axes.set(title=title, xlabel="mode 1", ylabel="mode 2")
         axes.set_aspect(1, adjustable="datalim")
         if len(kinds) <= _MOST_NAMED:

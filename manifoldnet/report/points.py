@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manifoldnet.manifolds import Kendall, Manifold
 from manifoldnet.manifolds.curve_space import CurveSpace
-from manifoldnet.report.charts import COLOURS
+from manifoldnet.report.charts import COLORS
 
 _GHOST = "#cfd4da"
 
@@ -21,7 +21,7 @@ def draw(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
     """Draw a point on the scale of all in its `row` (n, *shape). By default, as its entries."""
     entries, limit = point.real.numpy(force=True), float(row.abs().max()) or 1.0
     if entries.ndim < 2:
-        axes.bar(np.arange(entries.size), entries.ravel(), color=COLOURS[0])
+        axes.bar(np.arange(entries.size), entries.ravel(), color=COLORS[0])
         axes.set_ylim(-limit, limit)
     else:
         entries = entries.reshape(len(entries), -1)
@@ -32,7 +32,7 @@ def draw(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
 @draw.register
 def _curve(manifold: CurveSpace, axes: Axes, point: Tensor, row: Tensor) -> None:
     x, y = manifold.outline(point).numpy(force=True).T
-    axes.fill(x, y, facecolor="#d9eaf4", edgecolor=COLOURS[0], linewidth=1.2)
+    axes.fill(x, y, facecolor="#d9eaf4", edgecolor=COLORS[0], linewidth=1.2)
     _frame(axes, manifold.outline(row))
 
 
@@ -42,9 +42,9 @@ def _landmarks(manifold: Kendall, axes: Axes, point: Tensor, row: Tensor) -> Non
     middle = row[len(row) // 2]
     view = torch.eye(2).to(row) if manifold.m == 2 else torch.linalg.svd(middle).Vh[:2].mT
     here, before = ((t @ view).numpy(force=True) for t in (point, middle))
-    axes.plot(*np.stack([before, here]).transpose(2, 0, 1), color=COLOURS[2], linewidth=1.2)
+    axes.plot(*np.stack([before, here]).transpose(2, 0, 1), color=COLORS[2], linewidth=1.2)
     axes.scatter(before[:, 0], before[:, 1], s=8, color=_GHOST, zorder=2)
-    axes.scatter(here[:, 0], here[:, 1], s=10, color=COLOURS[0], zorder=3)
+    axes.scatter(here[:, 0], here[:, 1], s=10, color=COLORS[0], zorder=3)
     _frame(axes, row @ view)
 
 

@@ -18,7 +18,7 @@ from manifoldnet.manifolds.pairwise import Neighbors
 from manifoldnet.stats.estimator import Metric, Points, as_tensor, data_set, encode_labels
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, normalised
+from manifoldnet.stats.sample import Center, normalized
 
 
 class KNeighborsClassifier(ClassifierMixin, BaseEstimator):
@@ -120,7 +120,7 @@ class LikelihoodClassifier(ClassifierMixin, BaseEstimator):
         priors = [len(group) for group in groups] if self.priors is None else self.priors
         if len(priors) != len(groups):
             raise ValueError(f"there are {len(priors)} priors for the {len(groups)} classes")
-        self.priors_ = normalised(as_tensor(priors), len(groups), widen(groups[0]), "priors")
+        self.priors_ = normalized(as_tensor(priors), len(groups), widen(groups[0]), "priors")
         self.laws_ = [self._fitted_law(*pair) for pair in zip(classes, groups, strict=True)]
         self.classes_ = classes
         return self

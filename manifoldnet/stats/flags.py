@@ -11,7 +11,7 @@ from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.stats.descent import default_tol, descend, exact
 from manifoldnet.stats.leading import Leading, leading_eigen
-from manifoldnet.stats.sample import checked_sample, normalised
+from manifoldnet.stats.sample import checked_sample, normalized
 
 Subspaces = Tensor | Sequence[Tensor]
 """Frames (..., N, n, k), or a list of N frames (..., n, k_i)."""
@@ -25,7 +25,7 @@ def flag_mean(manifold: Grassmann, subspaces: Subspaces, weights: Tensor | None 
     Kirby, Marks, Marrinan and Peterson 2014). It has first derivatives.
     """
     columns = _Columns(manifold, subspaces)
-    weights = normalised(weights, len(columns.sizes), columns.rows)
+    weights = normalized(weights, len(columns.sizes), columns.rows)
     values, vectors, gap = columns.leading(columns.rows, weights)
     tied = gap <= 16 * torch.finfo(values.dtype).eps * values[..., 0]
     return exact(manifold, vectors, tied if manifold.dim else None)
@@ -46,7 +46,7 @@ def flag_median(
     until they move by less than `tol`. It has no gradient.
     """
     columns = _Columns(manifold, subspaces)
-    weights = widen(normalised(weights, len(columns.sizes), columns.rows))
+    weights = widen(normalized(weights, len(columns.sizes), columns.rows))
     # The answer lies in the span of the data, so the iteration works in a basis of that span.
     rows, basis = widen(columns.rows), None
     if rows.shape[-2] < rows.shape[-1]:

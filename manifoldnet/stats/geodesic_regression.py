@@ -14,7 +14,7 @@ from manifoldnet.stats.descent import descend
 from manifoldnet.stats.estimator import Points, as_tensor
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.regressor import ManifoldRegressor, features
-from manifoldnet.stats.sample import checked_sample, normalised, sample_axis
+from manifoldnet.stats.sample import checked_sample, normalized, sample_axis
 
 
 class GeodesicRegression(ManifoldRegressor):
@@ -39,7 +39,7 @@ class GeodesicRegression(ManifoldRegressor):
         targets = checked_sample(manifold, as_tensor(y).clone(), "y")
         inputs = widen(features(X, targets, count=targets.shape[axis]))
         given = None if sample_weight is None else as_tensor(sample_weight).flatten()
-        weights = normalised(given, len(inputs), inputs, "sample_weight")
+        weights = normalized(given, len(inputs), inputs, "sample_weight")
         offset = weights @ inputs
         whitening = _whitening(inputs - offset, weights)
         design, weights = (
@@ -96,10 +96,10 @@ class GeodesicRegression(ManifoldRegressor):
         return matmul(rows.to(flat.dtype), flat).reshape(*batch, len(rows), *self.manifold.shape)
 
 
-def _whitening(centred: Tensor, weights: Tensor) -> Tensor:
+def _whitening(centered: Tensor, weights: Tensor) -> Tensor:
     """A matrix that gives the inputs unit covariance, and drops directions that do not vary."""
-    varies = (centred != centred[:1]).any(0)
-    scales = torch.where(varies, (weights @ centred.square()).rsqrt(), 0).nan_to_num(0, 0, 0)
-    rows = weights.sqrt().unsqueeze(1) * centred * scales
+    varies = (centered != centered[:1]).any(0)
+    scales = torch.where(varies, (weights @ centered.square()).rsqrt(), 0).nan_to_num(0, 0, 0)
+    rows = weights.sqrt().unsqueeze(1) * centered * scales
     _, spreads, axes = torch.linalg.svd(rows, full_matrices=False)
     return scales.unsqueeze(1) * axes.mT * torch.where(spreads > 1e-6, 1 / spreads, 0)

@@ -60,7 +60,7 @@ def pooled(
     return torch.cat([g.expand(*batch, *g.shape[axis:]) for g in groups], axis), sizes
 
 
-def centred_coords(manifold: Manifold, points: Tensor, mean: Tensor | None = None) -> Tensor:
+def centered_coords(manifold: Manifold, points: Tensor, mean: Tensor | None = None) -> Tensor:
     """Coordinates at the pooled mean, which does not depend on the grouping."""
     mean = karcher_mean(manifold, points).point if mean is None else mean
     coords = widen(tangent_coords(manifold, mean, points))
@@ -73,12 +73,12 @@ def white_scores(
 ) -> tuple[Tensor, Tensor]:
     """Principal scores (..., N, k) whose columns are zero or, `rank` of them, orthonormal."""
     mean = karcher_mean(manifold, points).point
-    coords = centred_coords(manifold, points, mean)
+    coords = centered_coords(manifold, points, mean)
     count, dim = coords.shape[-2:]
     noise = torch.zeros_like(coords)
     if manifold.resolution == 0:  # a noisy log would pass for rounding
         nudged = points + points * rounding_noise((count, *manifold.shape), points)
-        noise = centred_coords(manifold, nudged, mean) - coords
+        noise = centered_coords(manifold, nudged, mean) - coords
         if components is None and dim <= count - groups:
             # With every direction in use, units do not matter: so keep small ones from being lost.
             scale = coords.norm(dim=-2, keepdim=True) + 1e3 * noise.norm(dim=-2, keepdim=True)

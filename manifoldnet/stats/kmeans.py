@@ -27,7 +27,7 @@ from manifoldnet.stats.estimator import (
 )
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, block_length, normalised
+from manifoldnet.stats.sample import Center, block_length, normalized
 
 
 class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
@@ -122,7 +122,7 @@ class _Lloyd:
     def __init__(self, options: KMeans, points: Tensor, sample_weight: Points | None) -> None:
         self.options, self.manifold, self.points = options, options.manifold, points
         given = None if sample_weight is None else as_tensor(sample_weight).flatten()
-        self.weights = normalised(given, len(points), points, "sample_weight")
+        self.weights = normalized(given, len(points), points, "sample_weight")
         self.total_weight = float(len(points) if given is None else given.sum())
         if not math.isfinite(self.total_weight):
             raise ValueError("sample_weight holds NaN or infinity")

@@ -13,7 +13,7 @@ from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.goodall import goodall_test
 from manifoldnet.stats.hotelling import (
     Significance,
-    centred_coords,
+    centered_coords,
     hotelling_test,
     pooled,
     white_scores,
@@ -55,7 +55,7 @@ def permutation_test(
     if statistic == "energy":
         scatter = _Scatter(_energy_kernel(manifold, points), is_kernel=True)
     elif statistic == "mean":
-        scatter = _Scatter(centred_coords(manifold, points))
+        scatter = _Scatter(centered_coords(manifold, points))
     elif statistic == "hotelling":
         scores, rank = white_scores(manifold, points, len(groups), components)
         scatter = _Scatter(scores)

@@ -13,7 +13,7 @@ from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.covariance import TangentCovariance
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.projection import Projector, projector
-from manifoldnet.stats.sample import checked_sample, normalised
+from manifoldnet.stats.sample import checked_sample, normalized
 
 
 class Indicators(NamedTuple):
@@ -66,7 +66,7 @@ def tangent_start(
         raise ValueError(f"points has shape {tuple(points.shape)}: give one sample (N, *shape)")
     k = size("the number of components", k, most=min(len(points), manifold.dim))
     points = in_double(manifold, points)
-    weights = normalised(weights, len(points), points)
+    weights = normalized(weights, len(points), points)
     if weights.ndim != 1 or not weights.isfinite().all():
         raise ValueError("the weights must be one finite number for each sample")
     if mean is None:

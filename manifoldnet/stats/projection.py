@@ -72,7 +72,7 @@ class Projector:
         fits = []
         with torch.no_grad():
             for rows in self._blocks(axes):
-                found = self._minimise(axes, rows, matmul(self.coords[rows], axes.mT), 1e-5)
+                found = self._minimize(axes, rows, matmul(self.coords[rows], axes.mT), 1e-5)
                 variance = self.manifold.dist2(self.mean, self.point_at(matmul(found.scores, axes)))
                 fits.append((found.scores, variance, found.value, found.converged))
         return Fit(*(torch.cat(parts, 1) for parts in zip(*fits, strict=True)))
@@ -82,7 +82,7 @@ class Projector:
         parts = []
         for rows in self._blocks(axes):
             with torch.no_grad():
-                found = self._minimise(
+                found = self._minimize(
                     axes[None], rows, matmul(self.coords[rows], axes.mT)[None], 1e-5
                 )
             scores, points = found.scores[0], self.points[rows]
@@ -107,7 +107,7 @@ class Projector:
         """
         value, gradient, scores = axes.new_zeros(len(axes)), torch.zeros_like(axes), []
         for rows in self._blocks(axes):
-            found, share = self._minimise(axes, rows, start[:, rows], 1e-3), weights[rows, None]
+            found, share = self._minimize(axes, rows, start[:, rows], 1e-3), weights[rows, None]
             if objective == "residual":
                 each, slope = -found.value, -found.gradient
             else:
@@ -124,7 +124,7 @@ class Projector:
         block = block_length(axes, 8, axes[..., 0].numel(), math.prod(self.manifold.shape))
         return [slice(first, first + block) for first in range(0, len(self.points), block)]
 
-    def _minimise(self, axes: Tensor, rows: slice, start: Tensor, tol: float) -> _Minimum:
+    def _minimize(self, axes: Tensor, rows: slice, start: Tensor, tol: float) -> _Minimum:
         """The least g for axes (S, k, dim) and some n points, from scores (S, n, k).
 
         Each minimum is probed from afar, along the axes of its Hessian. Where g has risen much less

@@ -10,7 +10,7 @@ from manifoldnet.convergence import first_item
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.estimator import Points, as_tensor
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import checked_sample, normalised, sample_axis
+from manifoldnet.stats.sample import checked_sample, normalized, sample_axis
 
 
 class ManifoldRegressor(RegressorMixin, BaseEstimator):
@@ -23,7 +23,7 @@ class ManifoldRegressor(RegressorMixin, BaseEstimator):
         axis = sample_axis(manifold)
         targets = checked_sample(manifold, as_tensor(y, predicted), "y")
         given = None if sample_weight is None else as_tensor(sample_weight)
-        weights = normalised(given, targets.shape[axis], targets, "sample_weight")
+        weights = normalized(given, targets.shape[axis], targets, "sample_weight")
         mean = karcher_mean(manifold, targets, weights).point.unsqueeze(axis)
         left, total = ((weights * manifold.dist2(p, targets)).sum(-1) for p in (predicted, mean))
         return float(torch.where(total > 0, 1 - left / total, (left == 0).to(left)).mean())

@@ -66,10 +66,10 @@ def weighted_sample(
     each = points.real
     for _ in manifold.shape:
         each = each[..., 0]
-    return points, torch.broadcast_tensors(normalised(weights, each.shape[-1], points), each)[0]
+    return points, torch.broadcast_tensors(normalized(weights, each.shape[-1], points), each)[0]
 
 
-def normalised(weights: Tensor | None, count: int, like: Tensor, name: str = "weights") -> Tensor:
+def normalized(weights: Tensor | None, count: int, like: Tensor, name: str = "weights") -> Tensor:
     """`shaped_weights` that sum to 1."""
     if weights is None:
         return like.real.new_full((count,), 1 / count)

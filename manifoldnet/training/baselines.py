@@ -24,12 +24,12 @@ def nearest_neighbor(data: ManifoldData) -> Predictor:
     """The target of the training input that is nearest."""
     train = data.held
     known = data.comparable(train.inputs[:])
-    centre = known.mean(0)  # expanding the square would lose inputs far from the origin
-    known = known - centre
+    center = known.mean(0)  # expanding the square would lose inputs far from the origin
+    known = known - center
     lengths2 = known.square().sum(1)
 
     def predict(inputs: Tensor) -> Tensor:
-        queries = data.comparable(inputs) - centre
+        queries = data.comparable(inputs) - center
         parts = (queries[part] for part in blocks((len(queries), len(known) // 2)))
         nearest = torch.cat([lengths2.addmm(q, known.T, alpha=-2).min(1).indices for q in parts])
         return train.points[train.point_index[nearest]]

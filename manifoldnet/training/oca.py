@@ -108,8 +108,8 @@ class OCAModule(LightningModule):
     def _require_usable(self, projection: Projection) -> None:
         require_defined(self.criterion, self.linear.space, projection)
         labels = projection.labels
-        recognises = self.criterion.needs_labels and labels is not None
-        if recognises and not 1 < int(labels.max()) + 1 < len(labels):  # type: ignore[union-attr,arg-type]
+        recognizes = self.criterion.needs_labels and labels is not None
+        if recognizes and not 1 < int(labels.max()) + 1 < len(labels):  # type: ignore[union-attr,arg-type]
             raise ValueError(
                 "the first batch has one class only, or no class twice, so nothing can be learnt "
                 "from it: give the DataLoader batch_sampler=mn.oca.ClassBatches(labels)"

@@ -42,10 +42,10 @@ MANIFOLDS = {
 def smooth(manifold, count=200, seed=0):
     """Inputs in awkward units, and points that vary smoothly with them."""
     fixed = torch.Generator().manual_seed(99)
-    centre = manifold.random(generator=fixed)
+    center = manifold.random(generator=fixed)
     mixing = torch.randn(2, manifold.dim, generator=fixed) * 0.3 / manifold.dim**0.5
     x = torch.rand(count, 2, generator=torch.Generator().manual_seed(seed)) * 2 - 1
-    y = manifold.exp(centre, manifold.from_coords(centre, x @ mixing))
+    y = manifold.exp(center, manifold.from_coords(center, x @ mixing))
     return {"x": x.numpy() * [1e-4, 300] + [0, 5000], "y": y.numpy()}
 
 
@@ -189,8 +189,8 @@ def test_from_a_manifest_of_images_to_labels_that_stay_text(tmp_path):
     labels = ["=1+1", "<b>", "-1"]
     (tmp_path / "images").mkdir()
     for i in range(60):
-        colour = tuple(150 * (i % 3 == k) + i for k in range(3))
-        Image.new("RGB", (12, 12), colour).save(tmp_path / "images" / f"{i:02}.png")
+        color = tuple(150 * (i % 3 == k) + i for k in range(3))
+        Image.new("RGB", (12, 12), color).save(tmp_path / "images" / f"{i:02}.png")
     rows = [f"images/{i:02}.png;{labels[i % 3]}\n" for i in range(60)]
     (tmp_path / "a.csv").write_text("".join(["File;Label\n", *rows]))
     result = trained(tmp_path / "a.csv", "classes", tmp_path / "run", "--data.batch_size=8")

@@ -125,8 +125,8 @@ def test_a_manifest_lists_images_and_arrays(tmp_path):
     (tmp_path / "a.csv").write_text("Image,y\nsub\\a.PNG,y.npy\nb.png,y.npy\n")
     found = read_arrays(tmp_path / "a.csv", ROLES).found
     assert found["x"].shape == (2, 3, 48, 96) and found["y"].shape == (2, 3, 2)
-    colours = found["x"][np.arange(2)][..., 0, 0]
-    np.testing.assert_allclose(colours, [[0.2] * 3, [1, 0, 0.2]], atol=1e-6)
+    colors = found["x"][np.arange(2)][..., 0, 0]
+    np.testing.assert_allclose(colors, [[0.2] * 3, [1, 0, 0.2]], atol=1e-6)
 
 
 @pytest.mark.parametrize(

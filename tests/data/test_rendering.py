@@ -18,13 +18,13 @@ def cast_rays(boxes, rotation, size, fine=6):
     origins, direction = torch.stack([x, y, 0 * x + 5], -1) @ rotation, -rotation[2]
     image, nearest = x.new_zeros(*x.shape, 3), torch.full_like(x, math.inf)
     for box in boxes:
-        centre, extent, colours = (torch.tensor(part, dtype=torch.float64) for part in box)
+        center, extent, colors = (torch.tensor(part, dtype=torch.float64) for part in box)
         half = direction.sign() * extent / 2
-        enter, side = ((centre - half - origins) / direction).max(-1)
-        hit = (enter < ((centre + half - origins) / direction).amin(-1)) & (enter < nearest)
+        enter, side = ((center - half - origins) / direction).max(-1)
+        hit = (enter < ((center + half - origins) / direction).amin(-1)) & (enter < nearest)
         facing = (-direction.sign() * (LIGHT @ rotation)).clamp_min(0)
-        colour = colours.expand(6, 3)[2 * side + (direction[side] > 0)]
-        image[hit], nearest[hit] = (colour * (0.2 + 0.8 * facing[side, None]))[hit], enter[hit]
+        color = colors.expand(6, 3)[2 * side + (direction[side] > 0)]
+        image[hit], nearest[hit] = (color * (0.2 + 0.8 * facing[side, None]))[hit], enter[hit]
     return torch.nn.functional.avg_pool2d(image.permute(2, 0, 1), fine)
 
 
@@ -67,18 +67,18 @@ def test_batches_broadcast_and_a_bad_item_spoils_only_itself():
     assert images.shape == (4, 5, 3, 8, 8)
     torch.testing.assert_close(images[1, 2], render_mesh(mesh, rotations[1, 0], 8, light=lights[2]))
     assert images[3].isnan().all() and images[:3].isfinite().all()
-    assert render_mesh(toy_mesh("cube", grey=True), rotations[:0, 0], 8).shape == (0, 1, 8, 8)
+    assert render_mesh(toy_mesh("cube", gray=True), rotations[:0, 0], 8).shape == (0, 1, 8, 8)
 
 
 @pytest.mark.parametrize(
-    ("faces", "colours", "message"),
+    ("faces", "colors", "message"),
     [
         ([[1, 2, 4]], (1,), r"faces\[0\].*from 0 to 3"),
         ([[0, 1, 2], [0, 1, 2, 3]], (1,), r"faces\[1\] is not flat"),
-        ([[0, 1, 2]], [[1], [1]], "colours has shape"),
+        ([[0, 1, 2]], [[1], [1]], "colors has shape"),
         ([[0, 1, 2]] * 2001, (1,), "simplify"),
     ],
 )
-def test_bad_meshes_are_named(faces, colours, message):
+def test_bad_meshes_are_named(faces, colors, message):
     with pytest.raises(ValueError, match=message):
-        Mesh([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 1]], faces, colours)
+        Mesh([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 1]], faces, colors)

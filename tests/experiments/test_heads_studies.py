@@ -58,7 +58,7 @@ def test_classification_chooses_each_rate_in_validation_and_resumes(tmp_path):
     assert shortened("classification", tmp_path, **changes) == table
 
 
-def test_yale_b_untrained_is_the_constant_and_true_subspaces_recognise(faces, tmp_path):
+def test_yale_b_untrained_is_the_constant_and_true_subspaces_recognize(faces, tmp_path):
     recipe = TINY | {"lr": 0.0, "members": 2}
     table = shortened("yale_b", tmp_path, path=str(faces), size=4, folds=2, recipe=recipe)
     assert table.count("| 1.000 ± 0.000 |") == 3

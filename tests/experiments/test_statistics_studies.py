@@ -54,7 +54,7 @@ def test_subspaces_cluster_by_person_and_outliers_move_only_the_plain_means(tmp_
 
 
 def test_the_poses_of_a_turning_object_are_put_in_order(tmp_path):
-    assert data_bundle.right_neighbours(torch.tensor([0, 1, 3, 2, 4, 5])) == 4
+    assert data_bundle.right_neighbors(torch.tensor([0, 1, 3, 2, 4, 5])) == 4
     rows = study("data_bundle", tmp_path, objects=["stone"], views=48, lights=8, size=24)
     assert rows["stone"][0] == "48 of 48"
 

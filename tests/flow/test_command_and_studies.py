@@ -62,7 +62,7 @@ def numbers(name, out, row, *overrides):
 
 
 def test_study_of_known_motions(tmp_path):
-    small = ["--size=40", "--count=10", "--neighbours=[6]", "--cube_views=8"]
+    small = ["--size=40", "--count=10", "--n_neighbors=[6]", "--cube_views=8"]
     flows, pixels, *_, worst = numbers("flow_ensembles", tmp_path, "Turning texture", *small)
     assert flows < pixels and worst < 0.1
 

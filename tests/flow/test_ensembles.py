@@ -70,10 +70,10 @@ def test_points_of_a_circle_are_toured_in_order(shuffle):
 
 
 def test_the_mean_disc_is_sharp_and_at_the_mean_place(device):
-    centres = torch.tensor([[-4.0, 0], [-2, 3], [3, 2], [4, -3], [1, -1]], device=device)
-    mean = mn.flow.karcher_mean(translating_disc(centres))
-    assert mean.converged and (mean.point - translating_disc(centres.mean(0))).abs().max() < 0.35
-    assert mean.variance.item() == pytest.approx(centres.var(0, correction=0).sum().item(), 0.07)
+    centers = torch.tensor([[-4.0, 0], [-2, 3], [3, 2], [4, -3], [1, -1]], device=device)
+    mean = mn.flow.karcher_mean(translating_disc(centers))
+    assert mean.converged and (mean.point - translating_disc(centers.mean(0))).abs().max() < 0.35
+    assert mean.variance.item() == pytest.approx(centers.var(0, correction=0).sum().item(), 0.07)
 
 
 def test_two_scenes_are_reported_and_clustered(discs, loop):
@@ -112,13 +112,13 @@ def test_parameters_and_images_map_both_ways(device):
 
 
 def test_an_angle_wraps_around(loop):
-    model = mn.flow.ParametricManifold(loop.images, TURN, periods=[math.tau], neighbours=2)
+    model = mn.flow.ParametricManifold(loop.images, TURN, periods=[math.tau], n_neighbors=2)
     image = turning_texture(torch.tensor(-0.08), size=48)
     assert model.estimate(image).item() == pytest.approx(-0.08, abs=0.02)
     assert (model.synthesize(math.tau - 0.08) - image).abs().mean() < 0.02
 
 
-def test_one_template_a_class_recognises_every_view(device):
+def test_one_template_a_class_recognizes_every_view(device):
     angles = torch.arange(13.0, device=device) * 0.1
     seeds = [torch.Generator().manual_seed(seed) for seed in (1, 2)]
     views = torch.stack([turning_texture(angles, size=40, generator=g) for g in seeds])

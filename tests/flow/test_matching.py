@@ -25,9 +25,9 @@ def test_a_lost_flow_is_refused():
 
 
 @pytest.mark.filterwarnings("error")
-def test_interpolation_moves_a_coloured_disc(device):
-    centres = torch.linspace(-4, 4, 5, device=device)[:, None].expand(5, 2)
-    discs = translating_disc(centres) * torch.tensor([1, 0.5, 0.2], device=device)[:, None, None]
+def test_interpolation_moves_a_colored_disc(device):
+    centers = torch.linspace(-4, 4, 5, device=device)[:, None].expand(5, 2)
+    discs = translating_disc(centers) * torch.tensor([1, 0.5, 0.2], device=device)[:, None, None]
     made = mn.flow.interpolate(discs[0], discs[4], [0, 0.25, 0.5, 0.75, 1])
     torch.testing.assert_close(made[::4], discs[::4], atol=1e-4, rtol=0)
     fade = ((discs[0] + discs[4]) / 2 - discs[2]).square().mean()
@@ -82,7 +82,7 @@ def test_views_beyond_bend_the_path():
     assert (made - middle).square().mean() < (straight - middle).square().mean() / 4
 
 
-def test_equally_bright_colours_are_followed():
+def test_equally_bright_colors_are_followed():
     discs = translating_disc(torch.tensor([[-2.0, 0], [2, 0]]), 40)
     noise = 0.01 * torch.rand(discs.shape, generator=torch.Generator().manual_seed(0))
     a, b = torch.cat([discs, (1 - discs) * 0.299 / 0.587, 0 * discs], 1) + noise

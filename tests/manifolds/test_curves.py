@@ -86,8 +86,8 @@ def test_a_mean_lies_between_its_shapes_without_a_warning(space, recwarn):
     points = blobs(space, 5)
     medoid, first = space.cdist(points).square().mean(1).min(0)
     points = points.roll(-int(first), 0)  # there are local minima, and the descent starts here
-    for centre in (mn.stats.karcher_mean, mn.stats.extrinsic_mean):
-        mean = centre(space, points)
+    for center in (mn.stats.karcher_mean, mn.stats.extrinsic_mean):
+        mean = center(space, points)
         assert mean.converged and space.dist2(mean.point, points).mean() < medoid
     assert not recwarn
 

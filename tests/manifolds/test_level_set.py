@@ -50,7 +50,7 @@ def close(actual, expected, atol=1e-8):
 
 
 class Circle(mn.Equations):
-    def linearised(self, x):
+    def linearized(self, x):
         return 0.5 * ball(x).unsqueeze(-1), x.unsqueeze(-2)
 
     def bending(self, x, u):

@@ -26,11 +26,11 @@ def test_learnt_pooling_commutes_with_rotations_and_learns_its_weights():
     torch.testing.assert_close(layer(points @ turn), layer(points) @ turn, atol=2e-5, rtol=0)
     weights = torch.tensor([[0.6, 0.3, 0.1], [0.2, 0.2, 0.6]])
     targets = mn.stats.karcher_mean(M, points[:, None], weights).point
-    optimiser = torch.optim.Adam(layer.parameters(), lr=0.2, betas=(0.6, 0.99))
+    optimizer = torch.optim.Adam(layer.parameters(), lr=0.2, betas=(0.6, 0.99))
     for _ in range(40):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         M.dist2(layer(points), targets).mean().backward()
-        optimiser.step()
+        optimizer.step()
     torch.testing.assert_close(layer.logits.softmax(-1), weights, atol=0.02, rtol=0)
 
 

@@ -47,11 +47,11 @@ def example(name, device="cpu"):
 @pytest.mark.parametrize("numbers", [9, 6])
 def test_a_head_learns_all_rotations(numbers):
     head, loss, target = RotationHead(9, numbers=numbers), GeodesicLoss(SO3), SO3.random(64)
-    optimiser = torch.optim.Adam(head.parameters(), 0.05)
+    optimizer = torch.optim.Adam(head.parameters(), 0.05)
     for _ in range(150):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss(head(target.flatten(1)), target).backward()
-        optimiser.step()
+        optimizer.step()
     unseen = SO3.random(64)
     assert SO3.dist(head(unseen.flatten(1)), unseen).mean() < 0.1  # chance is 2.2
     head.start_at(unseen[0])
@@ -110,9 +110,9 @@ def test_a_step_replays_from_a_cuda_graph(name):
     torch.testing.assert_close(actual, expected)
 
 
-def square_about(centre):
+def square_about(center):
     """The symmetries of a square that is not at the origin of its own axes."""
-    shift = SE3.join(torch.eye(3), torch.tensor(centre))
+    shift = SE3.join(torch.eye(3), torch.tensor(center))
     return shift @ SE3.join(mn.rotations.symmetry_group("C4"), torch.zeros(3)) @ SE3.inverse(shift)
 
 

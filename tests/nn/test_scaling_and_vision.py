@@ -39,7 +39,7 @@ def test_a_gain_scales_each_column_and_keeps_the_start():
         assert mn.SE3().dist(head(torch.randn(2)), pose).item() == pytest.approx(500)
 
 
-def test_a_torchvision_model_takes_grey_images_and_fetches_weights_only_on_request(monkeypatch):
+def test_a_torchvision_model_takes_gray_images_and_fetches_weights_only_on_request(monkeypatch):
     from torchvision import models
 
     published = models.shufflenet_v2_x0_5().state_dict()

@@ -18,12 +18,12 @@ def classes(count, n):
 @pytest.mark.parametrize("shape", [(30, 8), (8, 30)])
 def test_the_spectrum_is_the_svd(shape):
     rows = torch.randn(shape).double()
-    found, centred = Spectrum.of(rows), rows - rows.mean(0)
+    found, centered = Spectrum.of(rows), rows - rows.mean(0)
     rank = min(shape[0] - 1, shape[1])
     torch.testing.assert_close(
-        found.variances, torch.linalg.svdvals(centred)[:rank] ** 2 / shape[0]
+        found.variances, torch.linalg.svdvals(centered)[:rank] ** 2 / shape[0]
     )
-    torch.testing.assert_close(found.scores @ found.axes.T, centred)
+    torch.testing.assert_close(found.scores @ found.axes.T, centered)
 
 
 def test_sizes_past_the_limit_are_refused_at_once():

@@ -72,7 +72,7 @@ def test_the_pose_of_a_rendered_model_is_found(device):
 
 
 def test_the_search_crosses_the_ridge_of_a_face_seen_edge_on():
-    render = functools.partial(render_mesh, toy_mesh("chair", grey=True), size=24)
+    render = functools.partial(render_mesh, toy_mesh("chair", gray=True), size=24)
     poses = mn.rotations.from_rotvec(torch.tensor([1.5411, 0.3351, 0.5802]))
     found = PoseEstimator(render, starts=1).maximum_likelihood(render(poses))
     assert SO3.dist(found.point, poses) < 2e-3

@@ -13,10 +13,10 @@ SPACE = mn.Kendall(6)
 
 
 def classes(count, each, noise=0.02):
-    centres = SPACE.random(
+    centers = SPACE.random(
         count, 1, generator=torch.Generator().manual_seed(0), dtype=torch.float64
     )
-    points = SPACE.project(centres + noise * torch.randn(count, each, 6, 2))
+    points = SPACE.project(centers + noise * torch.randn(count, each, 6, 2))
     return points.flatten(0, 1), np.repeat(np.arange(count), each)
 
 
@@ -50,7 +50,7 @@ def test_annealing_keeps_every_cluster_and_refuses_bad_input():
         mn.shapes.anneal_clusters(torch.zeros(3, 3), 4)
 
 
-def test_a_hierarchy_retrieves_neighbours_with_few_comparisons(device):
+def test_a_hierarchy_retrieves_neighbors_with_few_comparisons(device):
     points, queries = classes(25, 8)[0].to(device), classes(25, 1)[0].to(device)
     tree = mn.shapes.ShapeHierarchy(SPACE, 8, random_state=0).fit(points)
     assert [len(level) for level in tree.levels_] == [200, 25, 4]

@@ -129,7 +129,7 @@ def test_an_extrinsic_mean_of_samples_that_balance_out_is_reported(M, points):
     assert found.converged.tolist() == [True, False] and M.contains(found.point).all()
 
 
-def test_a_chordal_distance_of_ones_own_is_minimised():
+def test_a_chordal_distance_of_ones_own_is_minimized():
     class Axes(mn.Sphere):
         def chordal_dist2(self, x, y):
             return 1 - (x * y).sum(-1) ** 2
@@ -193,7 +193,7 @@ def test_functions_and_layers_load_neither_scikit_learn_nor_scipy_statistics():
 
 @pytest.mark.parametrize("center", [mn.stats.karcher_mean, mn.stats.geometric_median])
 @pytest.mark.parametrize("count", [6, 40])
-def test_an_outlier_does_not_hold_the_centre_wherever_it_stands(center, count):
+def test_an_outlier_does_not_hold_the_center_wherever_it_stands(center, count):
     angles = torch.cat([torch.tensor([3.14]), torch.linspace(-0.4, 0.4, count)])
     orders = torch.stack([angles.roll(shift) for shift in range(count + 1)])
     found = center(mn.Sphere(2), torch.stack([orders.cos(), orders.sin()], -1)).point

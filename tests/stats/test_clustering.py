@@ -60,7 +60,7 @@ def test_flat_kmeans_is_scikit_learns(flat):
         functools.partial(stats.subspace_mean, aggregate=stats.SuppressOutliers()),
     ],
 )
-def test_kmeans_takes_any_centre(center):
+def test_kmeans_takes_any_center(center):
     G = mn.Grassmann(2, 1) if center is stats.circle_mean else mn.Grassmann(6, 2)
     points, labels = blobs(G, dtype=torch.float32)
     model = KMeans(G, 3, center=center, metric=G.chordal_dist, n_init=1, random_state=0).fit(points)
@@ -93,7 +93,7 @@ def test_flat_trees_are_scikit_learns(flat, linkage, cut):
     assert agreement(ours.labels_, theirs.labels_) == 1 and ours.n_clusters_ == theirs.n_clusters_
 
 
-def test_scales_show_nested_clusters_and_the_dendrogram_colours_them():
+def test_scales_show_nested_clusters_and_the_dendrogram_colors_them():
     values = np.add.outer(np.add.outer([0, 100], [0, 10, 20]), [0, 0.1, 0.2]).ravel()
     tree = AgglomerativeClustering(mn.Euclidean(), linkage="single").fit(values)
     assert [scale.n_clusters for scale in tree.scales(2)] == [2, 6]
@@ -104,7 +104,7 @@ def test_scales_show_nested_clusters_and_the_dendrogram_colours_them():
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
-def test_flat_neighbours_vote_as_scikit_learns(flat, weights):
+def test_flat_neighbors_vote_as_scikit_learns(flat, weights):
     x, y = flat
     ours = KNeighborsClassifier(PLANE, 4, weights).fit(x[:60], y[:60])
     theirs = sklearn.neighbors.KNeighborsClassifier(4, weights=weights).fit(x[:60], y[:60])

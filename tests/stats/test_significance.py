@@ -104,7 +104,7 @@ def test_regions_cover_the_mean_as_often_as_they_claim(shape):
 
 
 @everywhere
-def test_regions_hold_their_centre_and_not_another_cluster(M, device):
+def test_regions_hold_their_center_and_not_another_cluster(M, device):
     points = blobs(M, 20, device=device)[0]
     for options in [{"shape": "ellipsoid"}, {"center": mn.stats.extrinsic_mean}]:
         region = bootstrap_region(M, points[:20], 0.8, resamples=19, **options)

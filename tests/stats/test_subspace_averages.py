@@ -37,7 +37,7 @@ def test_the_normal_pair_lifts_to_sines_and_lowers_back(G):
 
 
 @real_and_complex
-def test_the_normal_mean_maximises_the_cosines_whatever_the_frames(G, device):
+def test_the_normal_mean_maximizes_the_cosines_whatever_the_frames(G, device):
     points, weights = cloud(G, 12, spread=0.7, device=device), torch.rand(12, dtype=F64).to(device)
     mean = subspace_mean(G, points, weights)
     assert mean.converged

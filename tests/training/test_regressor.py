@@ -9,9 +9,9 @@ from manifoldnet.training import FrobeniusLoss, ManifoldRegressor
 
 
 def smooth_problem(manifold):
-    inputs, centre = torch.randn(128, 2), manifold.random()
+    inputs, center = torch.randn(128, 2), manifold.random()
     mixing = torch.randn(2, manifold.dim) * 0.3 / manifold.dim**0.5
-    return inputs, manifold.exp(centre, manifold.from_coords(centre, inputs @ mixing))
+    return inputs, manifold.exp(center, manifold.from_coords(center, inputs @ mixing))
 
 
 def train(regressor, inputs, targets, steps, accelerator="cpu"):

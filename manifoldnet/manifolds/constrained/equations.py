@@ -18,7 +18,7 @@ class Equations(ABC):
     """k equations on Rⁿ with derivatives in closed form, written in differentiable operations."""
 
     @abstractmethod
-    def linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """f(x) (..., k) and its Jacobian (..., k, n)."""
 
     @abstractmethod
@@ -26,7 +26,7 @@ class Equations(ABC):
         """The Jacobian, and its derivative along u: the Hessian products Hᵢu (..., k, n)."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.linearised(x)[0]
+        return self.linearized(x)[0]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Differentiated(Equations):
     def __call__(self, x: Tensor) -> Tensor:
         return self.f(x)
 
-    def linearised(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._gradients(self._copies(x))
 
     def bending(self, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,7 +113,7 @@ def land(
     rounding = torch.finfo(a.dtype).eps ** 0.75
     x, move = a, torch.zeros_like(a)
     for i in range(max_steps):
-        value, jacobian = equations.linearised(x)
+        value, jacobian = equations.linearized(x)
         normals = Normals(jacobian)
         newton = normals.lift(value)
         size, reach = length(newton), length(x)

@@ -118,7 +118,7 @@ def _newton_step(
 ) -> Tensor:
     """The Jacobian comes from n neighbouring shots, which cost no more calls than one."""
     n, speed = x.shape[1], length(v)
-    at_x, at_end = (Normals(equations.linearised(t)[1]) for t in (x, end))
+    at_x, at_end = (Normals(equations.linearized(t)[1]) for t in (x, end))
     spacing = tol ** (1 / 3) * speed
     nudges = spacing * torch.eye(n, dtype=x.dtype, device=x.device).unsqueeze(1)
     along = (nudges * v).sum(-1, keepdim=True) / speed.square()

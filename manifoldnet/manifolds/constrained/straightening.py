@@ -44,7 +44,7 @@ def straighten(
     goal = tol * length(chord)[:, 0]
     start = torch.zeros_like(anchors) if start is None else start
     offsets, energy, excess = relax(equations, anchors, start, goal, max_iter, (stiffness, green))
-    normals = Normals(equations.linearised(torch.stack([x, y], 1))[1])
+    normals = Normals(equations.linearized(torch.stack([x, y], 1))[1])
     first, last = normals.reject(chord.unsqueeze(1) + matmul(ends, offsets)).unbind(1)
     return Path(offsets, first, last, dot(chord, chord, 1) + energy, excess <= 1)
 

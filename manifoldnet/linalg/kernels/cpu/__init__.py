@@ -5,7 +5,7 @@ from manifoldnet.linalg.kernels.cpu.arcs import arc_tangent, squared_arc, unit
 from manifoldnet.linalg.kernels.cpu.frames import coefficients, squared_gaps
 from manifoldnet.linalg.kernels.cpu.householder import qr
 from manifoldnet.linalg.kernels.cpu.jacobi import right_singular, svd, svdvals
-from manifoldnet.linalg.kernels.cpu.neighbours import class_neighbours
+from manifoldnet.linalg.kernels.cpu.neighbors import class_neighbors
 from manifoldnet.linalg.kernels.cpu.planar import squared_planar_arc
 from manifoldnet.linalg.kernels.cpu.products import matmul
 from manifoldnet.linalg.kernels.cpu.rotations import (
@@ -33,7 +33,7 @@ __all__ = [
     "arc_tangent",
     "best_warp",
     "cholesky",
-    "class_neighbours",
+    "class_neighbors",
     "coefficients",
     "euler_to_matrix",
     "exponential",

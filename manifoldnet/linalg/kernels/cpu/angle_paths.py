@@ -45,7 +45,7 @@ def _solve(matrix: Any, vector: Any, n: int) -> None:
 
 
 @helper
-def _linearise(rows: Any, m: int, count: int, nodes: int, green: Any, matrix: Any) -> None:
+def _linearize(rows: Any, m: int, count: int, nodes: int, green: Any, matrix: Any) -> None:
     """The system for the forces: its matrix, and after that its right side."""
     zero, n, span = simd.wide_zeros(matrix), 2 * nodes, nodes * count
     anchors, offsets = rows, advance(rows, span)
@@ -81,7 +81,7 @@ def _relax(rows: Any, m: int, count: int, nodes: int, green: Any, matrix: Any, g
         offsets[at] = zero
     pace, before = 1.0, math.inf
     for _ in range(_MOST_ITERATIONS):
-        _linearise(rows, m, count, nodes, green, matrix)
+        _linearize(rows, m, count, nodes, green, matrix)
         _solve(matrix, weights, 2 * nodes)
         for k in range(nodes):
             for at in range(k * count, (k + 1) * count):

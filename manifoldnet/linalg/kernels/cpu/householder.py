@@ -53,7 +53,7 @@ def _reflect(normal: Any, columns: Any, count: int, length: int, zero: Any) -> N
 
 
 @helper
-def _normalise(w: Any, vectors: int, zero: Any) -> float:
+def _normalize(w: Any, vectors: int, zero: Any) -> float:
     """Scale by a power of two so that squares neither overflow nor vanish; return its inverse."""
     largest = zero
     for i in range(vectors):
@@ -83,7 +83,7 @@ def _factor(block: Any, start: int, stop: int, like: Any) -> None:
             w[(j + 1) * length - 1] = zero
             for i in range(n):
                 normals[j * padded + i] = a[i * row_step + j * column_step]
-        unit = _normalise(w, p * length, zero)
+        unit = _normalize(w, p * length, zero)
         for i in range(p * length):
             q[i] = zero
         for j in range(p):

@@ -64,7 +64,7 @@ def _dot(a: Any, b: Any, start: int, stop: int, zero: Any) -> Any:
 
 
 @helper
-def _normalise(w: Any, entries: int, zero: Any) -> Any:
+def _normalize(w: Any, entries: int, zero: Any) -> Any:
     """Scale so that squares neither overflow nor vanish; return the inverse, NaN if not finite."""
     largest, poison = zero, zero
     for i in range(entries):
@@ -87,7 +87,7 @@ def _rotate(a: Any, b: Any, p: int, sine: Any, half_tangent: Any) -> None:
 
 
 @helper
-def _orthogonalise(w: Any, v: Any, p: int, with_v: bool, eps: Any, zero: Any) -> None:
+def _orthogonalize(w: Any, v: Any, p: int, with_v: bool, eps: Any, zero: Any) -> None:
     tolerance = zero + eps * eps * (1 + p / 4)
     unsettled = zero < 1
     for _ in range(MAX_SWEEPS):
@@ -171,14 +171,14 @@ def _decompose(block: Any, start: int, stop: int, like: Any) -> None:
     for first in range(start, stop, lanes):
         count = min(lanes, stop - first)
         gather(operand(block, 0, like), strides(block, 0), first, count, p, lanes, numbers)
-        unit = _normalise(w, entries, zero)
+        unit = _normalize(w, entries, zero)
         if sides > 0:
             # NaN from here reaches u and v of an item that is not finite.
             for i in range(entries):
                 v[i] = unit * 0
             for i in range(p):
                 v[i * p + i] = unit * 0 + 1
-        _orthogonalise(w, v, p, sides > 0, zero + simd.epsilon(like), zero)
+        _orthogonalize(w, v, p, sides > 0, zero + simd.epsilon(like), zero)
         for j in range(p):
             s[j] = sqrt(_dot(w, w, j * p, j * p + p, zero)) * (1 / HEADROOM) * unit
         _sort(s, w, v, p, sides > 0)

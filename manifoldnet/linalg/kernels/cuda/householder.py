@@ -48,7 +48,7 @@ def _basis(a: Tensor) -> Plan:
         layout = describe([a])
         shape, programs, warps = tiles.tiling(a, layout.items)
         return plan(
-            _orthonormalise, layout, [((n, p), a.dtype)], programs, n, p, *shape, num_warps=warps
+            _orthonormalize, layout, [((n, p), a.dtype)], programs, n, p, *shape, num_warps=warps
         )
 
     count = triton.cdiv(n, height)
@@ -98,12 +98,12 @@ def orthonormal_columns(w: Value, order: Value, row: Value, p: Value, parts: tl.
 
 
 @kernel
-def _orthonormalise(
+def _orthonormalize(
     a: Value, out: Value, items: Value, inner: Value, strides: Value, n: Value, p: Value,
     height: tl.constexpr, together: tl.constexpr, width: tl.constexpr, parts: tl.constexpr,
 ) -> None:  # fmt: skip
     row, index, column = tiles.axes(height, together, width)
     inside = (row < n) & (index < items) & (column < p)
-    w, unit = tiles.normalise(tiles.load(a, inner, strides[0], (row, index, column), inside, parts))
+    w, unit = tiles.normalize(tiles.load(a, inner, strides[0], (row, index, column), inside, parts))
     q, _ = orthonormal_columns(w, column, row, p, parts)
     tiles.store(out, q, unit, n, p, (row, index, column), inside, parts)

@@ -128,7 +128,7 @@ def _decompose(
         s_out = third
     row, index, column = tiles.axes(height, together, width)
     inside = (row < p) & (index < items) & (column < p)
-    w, unit = tiles.normalise(tiles.load(a, inner, strides[0], (row, index, column), inside, parts))
+    w, unit = tiles.normalize(tiles.load(a, inner, strides[0], (row, index, column), inside, parts))
     w = scale(w, _HEADROOM)
     v = tl.zeros_like(w[0]) + (row == column), tl.zeros_like(w[0])
     unsettled = tl.full((1, together, width), 1, tl.int32)

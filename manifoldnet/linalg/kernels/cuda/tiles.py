@@ -111,7 +111,7 @@ def squares(a: Value, parts: tl.constexpr) -> Value:
 
 
 @triton.jit
-def normalise(tile: Value) -> Value:
+def normalize(tile: Value) -> Value:
     """The tile over a power of two near its largest entry, and that power: NaN if not finite."""
     poison = over_columns(over_rows(tile[0] * 0 + tile[1] * 0))
     largest = tl.where(poison == 0, tl.maximum(tl.abs(tile[0]), tl.abs(tile[1])), 0)

@@ -11,7 +11,7 @@ from manifoldnet.linalg.kernels.cpu.simd import advance, where
 from manifoldnet.linalg.kernels.layout import Plan, alike, describe
 
 
-def class_neighbours(
+def class_neighbors(
     queries: Tensor, references: Tensor, tags: Tensor, labels: Tensor, k: int
 ) -> Plan | None:
     count, (n, d) = queries.shape[-3], references.shape[-2:]

@@ -11,7 +11,7 @@ _MOST_PAIRS = 2**22
 _EXACT_INTEGERS = 2**24  # labels and indices pass through the kernel as float32
 
 
-def class_neighbours(
+def class_neighbors(
     queries: Tensor,
     query_labels: Tensor,
     references: Tensor,
@@ -30,7 +30,7 @@ def class_neighbours(
     count, dtype = len(query_labels), torch.promote_types(queries.dtype, torch.float32)
     barred = torch.arange(count, device=queries.device)
     tags = torch.stack([query_labels, barred if leave_out else barred - count], -1).to(dtype)
-    return _class_neighbours(
+    return _class_neighbors(
         queries.detach().to(dtype).unsqueeze(-2),
         references.detach().to(dtype).unsqueeze(-3),
         tags.unsqueeze(-2),
@@ -40,14 +40,14 @@ def class_neighbours(
 
 
 @primitive
-def _class_neighbours(
+def _class_neighbors(
     queries: Tensor, references: Tensor, tags: Tensor, labels: Tensor, k: int
 ) -> Tensor:
     """Each query (1, d) is an item; its tags (1, 2) are its label and the reference it skips."""
     queries, references, labels = queries.squeeze(-2), references.squeeze(-3), labels.flatten()
     # Products cancel less about the centre.
-    centre = references.nanmean(-2, keepdim=True)
-    queries, references = queries - centre, references - centre
+    center = references.nanmean(-2, keepdim=True)
+    queries, references = queries - center, references - center
     lengths = references.square().sum(-1).unsqueeze(-2)
     places = torch.arange(len(labels), device=labels.device)
     rows = max(1, _MOST_PAIRS // max(1, math.prod(queries.shape[:-2]) * len(labels)))
