@@ -6,10 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.constrained import straighten
-from manifoldnet.manifolds.constrained.equations import in_blocks
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.polygons import Outline
 from manifoldnet.manifolds.shape_space import ShapeSpace
@@ -66,7 +66,7 @@ class CurveSpace(ShapeSpace):
     def _by_pairs(self, solve: Callable[[Tensor, Tensor], Paths], x: Tensor, y: Tensor) -> Paths:
         """`solve` on flattened points of one batch shape, with a warning where it falls short."""
         batch, n = x.shape[:-1], x.shape[-1]
-        v, length2, found = in_blocks(solve, 16 * n, x.reshape(-1, n), y.reshape(-1, n))
+        v, length2, found = in_blocks(solve, 32 * n, x.reshape(-1, n), y.reshape(-1, n))
         length2, found = length2.view(batch), found.view(batch)
         if not found.all():
             found = found | ~(x + y).isfinite().all(-1)

@@ -3,18 +3,19 @@
 Curves are square-root velocities, as complex numbers (..., m).
 """
 
+import functools
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg.warping import best_warp, integral, slide_vertices
 
 _STARTS = 20  # evenly spaced, and each given one warp
 _KEPT = 4  # the best of those, which are then refined
 _CUTS = (1 / 2, 1 / 4, 3 / 4)  # where each refinement holds the path, leaving the rest free
 _SWEEPS = 8
-_CPU_BLOCK, _GPU_BLOCK = 1 << 21, 1 << 26
 
 
 class Match(NamedTuple):
@@ -33,10 +34,9 @@ def match(p: Tensor, q: Tensor, mirror: bool) -> Match:
     batch, m = p.shape[:-1], p.shape[-1]
     if not p.numel():
         return Match(p.real[..., :1] > 0, p.real.detach(), p.real.detach())
-    pairs = max(1, (_CPU_BLOCK if p.is_cpu else _GPU_BLOCK) // ((1 + mirror) * _STARTS * m))
-    ps, qs = (t.detach().to(torch.complex64).reshape(-1, m).split(pairs) for t in (p, q))
-    found = [_match(*block, mirror) for block in zip(ps, qs, strict=True)]
-    flipped, forward, backward = (torch.cat(t).view(*batch, -1) for t in zip(*found, strict=True))
+    rows = (t.detach().to(torch.complex64).reshape(-1, m) for t in (p, q))
+    found = in_blocks(functools.partial(_match, mirror=mirror), (1 + mirror) * _STARTS * m, *rows)
+    flipped, forward, backward = (t.view(*batch, -1) for t in found)
     return Match(flipped, forward.to(p.real.dtype), backward.to(p.real.dtype))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import dot, from_complement, to_complement
 from manifoldnet.linalg.implicit import inverse_jacobian, root_with_derivatives
@@ -18,7 +19,6 @@ from manifoldnet.manifolds.constrained.equations import (
     Differentiated,
     Equations,
     Normals,
-    in_blocks,
     land,
     learns,
     length,
@@ -149,7 +149,7 @@ class LevelSet(Manifold):
         tensors = torch.broadcast_tensors(*tensors)
         rows = [t.reshape(-1, self.n) for t in tensors]
         with torch.set_grad_enabled(self._tracked(*rows) and torch.is_grad_enabled()):
-            (out,) = in_blocks(lambda *block: (routine(*block),), 16 * self.k * self.n, *rows)
+            out = in_blocks(routine, 32 * self.k * self.n, *rows)
         out = out.reshape(tensors[0].shape)
         _report(name, remedy, out, *tensors)
         return out
@@ -173,7 +173,7 @@ class LevelSet(Manifold):
             return v * apart, arrival * apart, miss
 
         rows = [t.detach().reshape(-1, self.n) for t in (x, y)]
-        v, arrival, miss = (t.detach() for t in in_blocks(search, 64 * self.k * self.n, *rows))
+        v, arrival, miss = (t.detach() for t in in_blocks(search, 128 * self.k * self.n, *rows))
         v, miss = v.reshape(x.shape), miss.reshape(x.shape[:-1])
         _report("log", _MISSED, v, x, y, residual=miss)
         return v, arrival.reshape(x.shape), miss

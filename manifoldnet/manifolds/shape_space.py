@@ -7,11 +7,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import dot, from_complement, to_complement
 from manifoldnet.manifolds.arguments import member
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.constrained import Equations, Normals
-from manifoldnet.manifolds.constrained.equations import in_blocks
 from manifoldnet.manifolds.constrained.flow import flow
 
 Undo = Callable[[Tensor], Tensor]
@@ -86,10 +86,10 @@ class ShapeSpace(Manifold):
         x, velocity, v = torch.broadcast_tensors(x, velocity, v)
         n, tol = math.prod(self.shape), self._transport_tol(x)
 
-        def carry(x: Tensor, *vectors: Tensor) -> tuple[Tensor]:
-            return (flow(self.horizontal, x, torch.stack(vectors, 1), tol)[1][:, 1],)
+        def carry(x: Tensor, *vectors: Tensor) -> Tensor:
+            return flow(self.horizontal, x, torch.stack(vectors, 1), tol)[1][:, 1]
 
-        (out,) = in_blocks(carry, 128 * n, *(t.reshape(-1, n) for t in (x, velocity, v)))
+        out = in_blocks(carry, 256 * n, *(t.reshape(-1, n) for t in (x, velocity, v)))
         return out.reshape(x.shape)
 
     def _transport_tol(self, x: Tensor) -> float:

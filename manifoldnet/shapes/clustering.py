@@ -7,6 +7,7 @@ from torch import Tensor
 
 from manifoldnet.convergence import first_item
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.seeding import device_of
 
 
 class Clusters(NamedTuple):
@@ -36,7 +37,7 @@ def anneal_clusters(
     squares = _squares(distances)
     count = len(squares)
     k, sweeps = size("n_clusters", n_clusters, most=count), size("sweeps", sweeps)
-    source = "cpu" if generator is None else generator.device
+    source = device_of(generator, "cpu")
     draws = torch.rand(size("restarts", restarts), 1, count + 1, generator=generator, device=source)
     draws = draws.cpu().double()
     starts = torch.cat([draws[..., 1:].argsort() % k, draws[..., :1] * 2**31], -1)

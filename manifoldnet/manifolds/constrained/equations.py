@@ -11,8 +11,6 @@ from torch import Tensor
 from manifoldnet.linalg import cholesky, gram, matmul
 from manifoldnet.linalg.implicit import pullback, recording
 
-_BLOCK = 1 << 21
-
 
 class Equations(ABC):
     """k equations on Rⁿ with derivatives in closed form, written in differentiable operations."""
@@ -141,14 +139,3 @@ def land(
 def learns(equations: Equations, x: Tensor) -> bool:
     """Whether the equations hold tensors that gradients should reach."""
     return recording() and equations(x.detach().reshape(-1, x.shape[-1])[:1]).requires_grad
-
-
-def in_blocks(
-    routine: Callable[..., tuple[Tensor, ...]], cost: int, *rows: Tensor
-) -> tuple[Tensor, ...]:
-    """`routine(*rows)` in bounded memory, if it holds `cost` numbers for each row."""
-    block = max(1, _BLOCK * (1 if rows[0].is_cpu else 8) // cost)
-    if len(rows[0]) <= block:
-        return routine(*rows)
-    parts = map(routine, *(t.split(block) for t in rows))
-    return tuple(torch.cat(pieces) for pieces in zip(*parts, strict=True))

@@ -1,13 +1,15 @@
 """The shortest geodesic between two points: straighten a path, then shoot along it."""
 
+import functools
 import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import matmul
-from manifoldnet.manifolds.constrained.equations import Equations, Normals, in_blocks, length
+from manifoldnet.manifolds.constrained.equations import Equations, Normals, length
 from manifoldnet.manifolds.constrained.flow import flow
 from manifoldnet.manifolds.constrained.straightening import bow, straighten
 
@@ -100,8 +102,8 @@ def _aim(equations: Equations, x: Tensor, y: Tensor, v: Tensor, tol: float) -> t
             break
         items, base, step, better = (t[kept] for t in (items, base, step, better))
         x, y, v, end, final = shots = [t[kept] for t in (x, y, v, end, final)]
-        cost = 64 * x.shape[1] ** 2
-        (newton,) = in_blocks(lambda *rows: (_newton_step(equations, tol, *rows),), cost, *shots)
+        cost = 128 * x.shape[1] ** 2
+        newton = in_blocks(functools.partial(_newton_step, equations, tol), cost, *shots)
         base, step = torch.where(better, v, base), torch.where(better, newton, 0.5 * step)
         v = _turned(base, step)
     return found, arrival, least[:, 0]
