@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet import seeding
+from manifoldnet.blocks import block_length, in_blocks
 from manifoldnet.convergence import Estimate, first_item, warn_unconverged
 from manifoldnet.distributions import TangentNormal
 from manifoldnet.linalg import dot, full_precision, widen
@@ -19,13 +20,13 @@ from manifoldnet.pose.grid import rotation_grid
 from manifoldnet.pose.search import (
     RESTARTS,
     ROTATIONS,
+    SCRATCH,
     Render,
     descend_from,
-    in_blocks,
     information,
     misfit,
 )
-from manifoldnet.stats.sample import block_length, normalized
+from manifoldnet.stats.sample import normalized
 
 _VOLUME = 8 * math.pi**2
 _SEPARATION = 1 + 2 * math.cos(math.radians(30))  # as the trace of the turn between two starts
@@ -78,7 +79,7 @@ class PoseEstimator:
                     f"{templates:,} templates of {self._pixels:,} numbers are over the limit of "
                     f"{_LARGEST_TABLE:,} in all: use fewer, or smaller images"
                 )
-            views = in_blocks(render, self._pixels, self.grid)
+            views = in_blocks(render, SCRATCH * self._pixels, self.grid)
         self._views = widen(views).reshape(templates, -1)
         self._energies = self._views.square().sum(-1)
         if not self._energies.isfinite().all():
@@ -120,7 +121,7 @@ class PoseEstimator:
         """Uniform rotations, and a noisy image of each."""
         like = self.grid
         poses = ROTATIONS.random(count, generator=generator, dtype=like.dtype, device=like.device)
-        images = in_blocks(self.render, self._pixels, poses)
+        images = in_blocks(self.render, SCRATCH * self._pixels, poses)
         return poses, images + noise * seeding.noise(torch.randn, images.shape, images, generator)
 
     def hilbert_schmidt_bound(
@@ -182,7 +183,7 @@ class PoseEstimator:
         drawn = proposal.sample((samples,), generator=generator).transpose(0, 1).flatten(1, 2)
         fits = in_blocks(
             lambda *pair: misfit(self.render, *pair),
-            self._pixels,
+            SCRATCH * self._pixels,
             drawn.flatten(0, 1).to(modes),
             images.repeat_interleave(drawn.shape[1], 0),
         )

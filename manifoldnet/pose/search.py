@@ -5,23 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import Estimate
 from manifoldnet.linalg import eigh, gram, widen
 from manifoldnet.manifolds import SO
-from manifoldnet.stats.sample import block_length
 
 Render = Callable[[Tensor], Tensor]
 
 ROTATIONS = SO(3)
 RESTARTS = 4
 _LONGEST_STEP, _HOP, _DIFFERENCE = 0.3, 0.15, 0.02  # radians
-_SCRATCH = 64  # about how many numbers a renderer holds for each pixel
-
-
-def in_blocks(function: Callable[..., Tensor], pixels: int, *tensors: Tensor) -> Tensor:
-    """`function` along the first axis, on as many renderings at a time as fit in memory."""
-    length = block_length(tensors[0], pixels, _SCRATCH)
-    return torch.cat(list(map(function, *[tensor.split(length) for tensor in tensors])))
+SCRATCH = 64  # about how many numbers a renderer holds for each pixel
 
 
 def turned(rotations: Tensor, coords: Tensor) -> Tensor:
@@ -41,7 +35,7 @@ def information(render: Render, rotations: Tensor, pixels: int) -> Tensor:
         views = render(turned(rotations[:, None], steps).flatten(0, 1)).reshape(-1, 4, pixels)
         return gram(widen(views[:, :3] - views[:, 3:]).mT / _DIFFERENCE)
 
-    return in_blocks(block, 4 * pixels, rotations)
+    return in_blocks(block, 4 * SCRATCH * pixels, rotations)
 
 
 def descend_from(
@@ -88,7 +82,7 @@ def _refine(
         tangent = ROTATIONS.riemannian_gradient(rotations, gradient)
         return torch.cat([cost.detach()[:, None], ROTATIONS.to_coords(rotations, tangent)], -1)
 
-    x, state = rotations.clone(), in_blocks(with_gradient, pixels, rotations, images)
+    x, state = rotations.clone(), in_blocks(with_gradient, SCRATCH * pixels, rotations, images)
     metric = information(render, x, pixels)
     metric = metric + (1e-3 * metric.amax((1, 2), keepdim=True) + 1e-30) * eye
     reach, residual = (torch.full_like(state[:, 0], _LONGEST_STEP) for _ in range(2))
@@ -97,7 +91,7 @@ def _refine(
         step = -torch.linalg.solve(metric[active], state[active, 1:])
         step = step * (reach[active] / step.norm(dim=-1)).clamp_max(1)[:, None]
         trial = turned(x[active], step.to(x))
-        new = in_blocks(with_gradient, pixels, trial, images[active])
+        new = in_blocks(with_gradient, SCRATCH * pixels, trial, images[active])
         change, length = new - state[active], step.norm(dim=-1)
         metric[active] = _bfgs(metric[active], step, change[:, 1:])
         better = change[:, 0] < 0

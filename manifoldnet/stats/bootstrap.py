@@ -7,13 +7,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.linalg import cholesky, gram, matmul, widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import noise
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, block_length, checked_sample, sample_axis, warm_started
+from manifoldnet.stats.sample import Center, checked_sample, sample_axis, warm_started
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.convergence import ConvergenceWarning, Estimate, warn_unconverged
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
@@ -27,7 +28,7 @@ from manifoldnet.stats.estimator import (
 )
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, block_length, normalized
+from manifoldnet.stats.sample import Center, normalized
 
 
 class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):

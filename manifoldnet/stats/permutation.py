@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.seeding import device_of
 from manifoldnet.stats.goodall import goodall_test
 from manifoldnet.stats.hotelling import (
     Significance,
@@ -18,7 +20,7 @@ from manifoldnet.stats.hotelling import (
     pooled,
     white_scores,
 )
-from manifoldnet.stats.sample import block_length, sample_axis
+from manifoldnet.stats.sample import sample_axis
 
 Statistic = Literal["mean", "hotelling", "energy"]
 
@@ -130,7 +132,7 @@ def _energy_kernel(manifold: Manifold, points: Tensor) -> Tensor:
 
 def _shuffles(labels: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
     """(count, N), each row a uniformly random order of the labels."""
-    source = labels.device if generator is None else generator.device
+    source = torch.device(device_of(generator, labels.device))
     if source.type != "cpu":
         keys = torch.rand(
             count, len(labels), generator=generator, dtype=torch.float64, device=source

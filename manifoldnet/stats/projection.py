@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.linalg import dot, eigh, matmul, safe_sqrt, sym
 from manifoldnet.linalg.implicit import pullback, root_with_derivatives
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.stats.covariance import tangent_coords
-from manifoldnet.stats.sample import block_length
 
 Objective = Literal["variance", "residual"]
 

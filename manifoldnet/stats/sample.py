@@ -16,7 +16,6 @@ from manifoldnet.manifolds.pairwise import table
 Center = Callable[..., Estimate]
 """`center(manifold, points, weights)`, such as `karcher_mean` or `geometric_median`."""
 
-_CPU_BLOCK, _GPU_BLOCK = 1 << 22, 1 << 25
 _CANDIDATES, _JUDGES = 3, 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -132,8 +131,3 @@ def warm_started(center: Center) -> Center:
     if "init" in inspect.signature(center).parameters:
         return lambda *sample_and_init: center(*sample_and_init[:3], init=sample_and_init[3])
     return lambda *sample_and_init: center(*sample_and_init[:3])
-
-
-def block_length(like: Tensor, *sizes: int) -> int:
-    """How many items of so many numbers to handle at once, so that memory stays bounded."""
-    return max(1, (_CPU_BLOCK if like.is_cpu else _GPU_BLOCK) // max(1, math.prod(sizes)))
