@@ -1,5 +1,6 @@
 """Any of our manifolds, under the names that geoopt calls."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -7,10 +8,25 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg import cholesky, gram, matmul, widen
-from manifoldnet.manifolds import SPD, LogEuclideanSPD, Manifold, Power, Product, Stiefel
+from manifoldnet.manifolds import (
+    SE3,
+    SO,
+    SPD,
+    Euclidean,
+    Grassmann,
+    Kendall,
+    LogEuclideanSPD,
+    Manifold,
+    Power,
+    Product,
+    Sphere,
+    Stiefel,
+)
 
 with warnings.catch_warnings(action="ignore"):  # its import uses the deprecated torch.jit.script
     import geoopt as geoopt
+
+_SET_BY_SIZES = {Euclidean, Sphere, Grassmann, Stiefel, SO, SE3, SPD, LogEuclideanSPD, Kendall}
 
 
 class GeooptManifold(geoopt.Manifold):
@@ -29,6 +45,16 @@ class GeooptManifold(geoopt.Manifold):
 
     def __repr__(self) -> str:
         return self.name
+
+    @functools.cached_property
+    def is_named_fully(self) -> bool:
+        """Whether every manifold of this `name` is the same one."""
+        return all(type(each) in _SET_BY_SIZES for each in _factors(self.geometry))
+
+    @functools.cached_property
+    def _metric_varies(self) -> bool:
+        """Whether one ambient vector can have very different lengths at nearby points."""
+        return any(isinstance(each, SPD | LogEuclideanSPD) for each in _factors(self.geometry))
 
     def projx(self, x: Tensor) -> Tensor:
         return self.geometry.project(x)
@@ -54,7 +80,7 @@ class GeooptManifold(geoopt.Manifold):
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """A vector transport; parallel only where projection would distort lengths."""
-        if _metric_varies(self.geometry):
+        if self._metric_varies:
             return self.geometry.transport(x, y, v)
         return self.geometry.to_tangent(y, v)
 
@@ -105,10 +131,10 @@ class GeooptManifold(geoopt.Manifold):
         return tangent, None if tangent else "move it onto the tangent space with proju"
 
 
-def _metric_varies(manifold: Manifold) -> bool:
-    """Whether one ambient vector can have very different lengths at nearby points."""
+def _factors(manifold: Manifold) -> list[Manifold]:
+    """The manifolds that this one is made of, at any depth; itself, if it is not composite."""
     if isinstance(manifold, Power):
-        return _metric_varies(manifold.manifold)
+        return _factors(manifold.manifold)
     if isinstance(manifold, Product):
-        return any(map(_metric_varies, manifold.factors))
-    return isinstance(manifold, SPD | LogEuclideanSPD)
+        return [each for factor in manifold.factors for each in _factors(factor)]
+    return [manifold]

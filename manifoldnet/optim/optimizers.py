@@ -2,20 +2,26 @@
 
 Plain parameters take torch's own step, so they move exactly and as fast as they would there.
 Manifold parameters take geoopt's, on inputs arranged so that it does what torch's options say.
+Its cost is mostly that of calling small operations, so parameters that are alike take one step.
 """
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from manifoldnet.optim.adapter import geoopt
+from manifoldnet.blocks import block_length
+from manifoldnet.optim.adapter import GeooptManifold, geoopt
 from manifoldnet.optim.parameters import is_curved, is_riemannian
 
 Group = dict[str, Any]
+
+_HELD = 16  # numbers that a step holds for each entry of a parameter
 
 
 class _Mixed(Optimizer):
@@ -28,37 +34,72 @@ class _Mixed(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        groups = self.param_groups
-        plain: list[Group] = []
-        curved: list[Group] = []
-        for group in groups:
-            moving = [each for each in group["params"] if each.grad is not None]
-            if flat := [each for each in moving if not is_curved(each)]:
-                plain.append(group | {"params": flat})
-            if points := [each for each in moving if is_curved(each)]:
-                # Shrinking toward zero means nothing on a manifold, and retractions shed drift.
-                curved.append(group | {"params": points, "weight_decay": 0, "stabilize": None})
-        gradients = [(point, point.grad) for group in curved for point in group["params"]]
-        try:
-            with torch.no_grad():
-                for group in curved:
-                    for point in group["params"]:
-                        # A copy, since geoopt writes to it; and it ignores `maximize`.
-                        point.grad = -point.grad if group["maximize"] else point.grad.clone()
-                        self._prepare(point, group)
-            for optimizer, share in (self._plain, plain), (self._curved, curved):
-                if share:
-                    self.param_groups = share
-                    _without_hooks(optimizer.step)(self)
-        finally:
-            self.param_groups = groups
-            for point, gradient in gradients:
-                point.grad = gradient
+        groups, plain = self.param_groups, []
+        stacks: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
+        with torch.no_grad():
+            for number, group in enumerate(groups):
+                flat = []
+                for each in group["params"]:
+                    if each.grad is None:
+                        continue
+                    if not is_curved(each):
+                        flat.append(each)
+                    elif each.grad.is_sparse:
+                        raise RuntimeError(
+                            f"a parameter on {each.manifold} has a sparse gradient: "
+                            "make it dense, as with sparse=False"
+                        )
+                    else:
+                        self._prepare(each, group)
+                        stacks[number, self.state[each].get("step"), *_kind(each)].append(each)
+                if flat:
+                    plain.append(group | {"params": flat})
+            for (number, *_), points in stacks.items():
+                length = block_length(points[0], points[0].numel(), _HELD)
+                for first in range(0, len(points), length):
+                    self._step_together(points[first : first + length], groups[number])
+        if plain:
+            try:
+                self.param_groups = plain
+                _without_hooks(self._plain.step)(self)
+            finally:
+                self.param_groups = groups
         return loss
+
+    def _step_together(self, points: list[Any], group: Group) -> None:
+        """geoopt's step, on a parameter that stands for all of `points`."""
+        states = [self.state[each] for each in points]
+        names = [name for name in states[0] if name != "step"]
+        parts = [points, *([each[name] for each in states] for name in names)]
+        stacks = [part[0] if len(points) == 1 else torch.stack(part) for part in parts]
+        state = states[0] | dict(zip(names, stacks[1:], strict=True))
+        point: Any = Tensor._make_subclass(geoopt.ManifoldParameter, stacks[0])
+        point.manifold = points[0].manifold
+        # A copy, since geoopt writes to it; and it ignores `maximize`.
+        gradient = torch.stack([each.grad for each in points]).view_as(point)
+        point.grad = gradient.neg_() if group["maximize"] else gradient
+        # Shrinking toward zero means nothing on a manifold, and retractions shed drift.
+        group = group | {"params": [point], "weight_decay": 0, "stabilize": None}
+        optimizer = SimpleNamespace(param_groups=[group], state={point: state})
+        _without_hooks(self._curved.step)(optimizer)
+        if len(points) > 1:
+            for part, stack in zip(parts, stacks, strict=True):
+                torch._foreach_copy_(part, stack.unbind())
+        if "step" in state:
+            for each in states:
+                each["step"] = state["step"]
 
     def _prepare(self, point: Any, group: Group) -> None:
         """Set the state that geoopt's step will find."""
         raise NotImplementedError
+
+
+def _kind(point: Any) -> tuple[Any, ...]:
+    """Equal for parameters that can be stacked."""
+    manifold = point.manifold
+    if isinstance(manifold, GeooptManifold):
+        manifold = manifold.name if manifold.is_named_fully else id(manifold.geometry)
+    return manifold, point.shape, point.dtype, point.device
 
 
 class RiemannianAdam(_Mixed, Adam):
@@ -148,8 +189,8 @@ class RiemannianSGD(_Mixed, SGD):
         state = self.state[point]
         if group["momentum"] and "momentum_buffer" not in state:
             # geoopt's update of this leaves exactly the gradient, which is torch's first buffer.
-            gradient: Tensor = point.manifold.egrad2rgrad(point, point.grad)
-            state["momentum_buffer"] = gradient * (group["dampening"] / group["momentum"])
+            share = group["dampening"] / group["momentum"] * (-1 if group["maximize"] else 1)
+            state["momentum_buffer"] = share * point.manifold.egrad2rgrad(point, point.grad)
 
 
 _COUNTERPARTS: dict[type, type[_Mixed]] = {

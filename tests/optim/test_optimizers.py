@@ -196,3 +196,40 @@ def test_riemannian_keeps_what_suits_and_refuses_what_it_cannot_convert():
     assert riemannian(plain) is plain
     with pytest.raises(ValueError, match=r"RMSprop has no Riemannian form.*Sphere\(3\)"):
         riemannian(torch.optim.RMSprop([parameter(mn.Sphere(3), mn.Sphere(3).random())]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(RiemannianAdam, {"amsgrad": True}), (RiemannianSGD, {"momentum": 0.9, "dampening": 0.2})],
+)
+def test_parameters_that_are_alike_move_as_each_would_alone(kind, settings):
+    manifolds = [mn.Stiefel(5, 2), mn.Stiefel(5, 2), mn.Grassmann(5, 2), mn.SPD(2)] * 2
+    together = [parameter(M, M.random(dtype=torch.float64)) for M in manifolds]
+    alone = copy.deepcopy(together)
+    optimizers = [kind(part, 0.1, **settings) for part in (together, *[[w] for w in alone])]
+    for step in range(4):
+        for i, (a, b) in enumerate(zip(together, alone, strict=True)):
+            a.grad = b.grad = None if i == step else torch.randn_like(a)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close([w.data for w in together], [w.data for w in alone])
+
+
+def test_manifolds_of_one_name_are_not_taken_for_the_same():
+    class Stretched(mn.Sphere):
+        def riemannian_gradient(self, x, gradient):
+            return self.rates * self.to_tangent(x, gradient)
+
+    points = [parameter(Stretched(2), torch.tensor([1.0, 0])) for _ in range(2)]
+    for rate, w in enumerate(points):
+        w.geometry.rates, w.grad = torch.full((2,), rate), torch.tensor([0.0, -1])
+    RiemannianSGD(points, 1.0).step()
+    assert [w[1].item() for w in points] == pytest.approx([0, 0.5**0.5])
+
+
+def test_a_step_spoils_a_graph_that_saved_the_point():
+    w = parameter(mn.Sphere(3), mn.Sphere(3).random())
+    loss, w.grad = w.square().sum(), torch.ones(3)
+    RiemannianAdam([w]).step()
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
