@@ -21,6 +21,7 @@ from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Euclidean, Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise, normal
+from manifoldnet.stats.sample import Points, as_tensor
 
 
 class Bingham(Law):
@@ -32,13 +33,14 @@ class Bingham(Law):
 
     matrix: Tensor
 
-    def __init__(self, matrix: Tensor, validate_args: bool | None = None) -> None:
+    def __init__(self, matrix: Points, validate_args: bool | None = None) -> None:
         matrix = square_matrix(matrix)
         super().__init__(Sphere(matrix.shape[-1]), validate_args, matrix=(matrix, 2))
 
     @classmethod
-    def fit(cls, points: Tensor, weights: Tensor | None = None) -> "Bingham":
+    def fit(cls, points: Points, weights: Points | None = None) -> "Bingham":
         """The maximum-likelihood law of points (..., N, n), with 0 as the top eigenvalue of A."""
+        points = as_tensor(points)
         points, weights = fitting_sample(Sphere(last_size("points", points, 1)), points, weights)
         return cls(fit_matrix(points, weights).to(points.dtype))
 
@@ -64,8 +66,9 @@ class Bingham(Law):
         return draw(sym(widen(self.matrix)), batch, self.matrix.dtype, generator)
 
 
-def square_matrix(matrix: Tensor) -> Tensor:
+def square_matrix(matrix: Points) -> Tensor:
     """A real parameter (..., n, n) in its working precision."""
+    matrix = as_tensor(matrix)
     n = last_size("matrix", matrix, 2)
     if matrix.is_complex():
         raise TypeError("matrix is complex, but this law is of real points: use TangentNormal")

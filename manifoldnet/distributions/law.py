@@ -13,7 +13,7 @@ from manifoldnet.linalg import full_precision
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.stats.sample import checked_sample, normalized
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized
 
 
 class Law(Distribution):
@@ -36,7 +36,7 @@ class Law(Distribution):
         super().__init__(_broadcast(shapes), torch.Size(manifold.shape), validate_args=False)
         for name, (tensor, _) in parameters.items():
             setattr(self, name, tensor)
-        if self._checks(next(iter(parameters.values()))[0]):
+        if self._checks(self._like):
             self._check_parameters()
 
     @property
@@ -47,7 +47,9 @@ class Law(Distribution):
     def support(self) -> constraints.Constraint:
         return _OnManifold(self.manifold)
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Points) -> Tensor:
+        """The log density (...) at points (..., *manifold.shape), against the volume."""
+        value = as_tensor(value, self._like)
         (points,) = prepare(self.manifold, ["value"], [value])
         if self._checks(points):
             validate(self.manifold, value, "value")
@@ -82,6 +84,10 @@ class Law(Distribution):
     def __repr__(self) -> str:
         return f"{type(self).__name__} on {self.manifold}, batch shape {tuple(self.batch_shape)}"
 
+    @property
+    def _like(self) -> Tensor:
+        return getattr(self, next(iter(self._axes)))
+
     def _log_prob(self, value: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -93,7 +99,7 @@ class Law(Distribution):
         """Raise for values outside the family."""
 
     def _sample(self, sample_shape: Sequence[int], generator: torch.Generator | None) -> Tensor:
-        with full_precision(getattr(self, next(iter(self._axes)))):
+        with full_precision(self._like):
             return self._draw((*sample_shape, *self.batch_shape), generator)
 
     def _checks(self, tensor: Tensor) -> bool:
@@ -123,10 +129,6 @@ def _broadcast(shapes: dict[str, torch.Size]) -> torch.Size:
 
 def last_size(name: str, tensor: Tensor, axes: int) -> int:
     """The n of a tensor that has to be (..., n) or, with two axes, (..., n, n)."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(
-            f"{name} must be a tensor, not {type(tensor).__name__}: convert it with torch.as_tensor"
-        )
     if tensor.ndim < axes or tensor.shape[-1] < 2 or tensor.shape[-axes] != tensor.shape[-1]:
         raise ValueError(
             f"{name} has shape {tuple(tensor.shape)}, but needs (...{', n' * axes}) with n > 1"
@@ -134,11 +136,11 @@ def last_size(name: str, tensor: Tensor, axes: int) -> int:
     return tensor.shape[-1]
 
 
-def real_like(value: Tensor | float, like: Tensor) -> Tensor:
+def real_like(value: Points, like: Tensor) -> Tensor:
     """A parameter in the real precision and on the device of `like`. A number costs no copy."""
     if isinstance(value, (int, float)):  # torch 2.9 cannot compile a union here
         return like.real.new_full((), value)
-    return torch.as_tensor(value, dtype=like.real.dtype, device=like.device)
+    return as_tensor(value).to(like.device, like.real.dtype)
 
 
 def validate(manifold: Manifold, x: Tensor, name: str) -> None:
@@ -156,7 +158,7 @@ def refuse(bad: Tensor, name: str, reason: str) -> None:
 
 
 def fitting_sample(
-    manifold: Manifold, points: Tensor, weights: Tensor | None
+    manifold: Manifold, points: Points, weights: Points | None
 ) -> tuple[Tensor, Tensor]:
     """Finite points (..., N, *shape) and weights (..., N) that sum to 1, without gradients."""
     points = checked_sample(manifold, points).detach()

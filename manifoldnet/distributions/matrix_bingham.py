@@ -14,6 +14,7 @@ from manifoldnet.linalg.factor import identity
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import noise
+from manifoldnet.stats.sample import Points
 
 
 class MatrixBingham(Law):
@@ -26,7 +27,7 @@ class MatrixBingham(Law):
     matrix: Tensor
 
     def __init__(
-        self, matrix: Tensor, p: int, validate_args: bool | None = None, *, sweeps: int = 16
+        self, matrix: Points, p: int, validate_args: bool | None = None, *, sweeps: int = 16
     ) -> None:
         matrix = square_matrix(matrix)
         n = matrix.shape[-1]

@@ -15,6 +15,7 @@ from manifoldnet.linalg.quaternions import matrix_to_quaternion, quaternion_to_m
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds import SO
 from manifoldnet.manifolds.so import planar
+from manifoldnet.stats.sample import Points, as_tensor
 
 # The sphere of quaternions has the area 2π², and SO(3) the volume 8π².
 _LOG_VOLUME_RATIO = math.log(4)
@@ -30,15 +31,16 @@ class MatrixFisher(Law):
     matrix: Tensor
 
     def __init__(
-        self, matrix: Tensor, validate_args: bool | None = None, *, sweeps: int = 16
+        self, matrix: Points, validate_args: bool | None = None, *, sweeps: int = 16
     ) -> None:
         matrix = bingham.square_matrix(matrix)
         self.n, self.sweeps = matrix.shape[-1], sweeps
         super().__init__(SO(self.n), validate_args, matrix=(matrix, 2))
 
     @classmethod
-    def fit(cls, points: Tensor, weights: Tensor | None = None) -> "MatrixFisher":
+    def fit(cls, points: Points, weights: Points | None = None) -> "MatrixFisher":
         """The maximum-likelihood law of rotations (..., N, n, n) with weights (..., N)."""
+        points = as_tensor(points)
         n = last_size("points", points, 2)
         _need_exact(n, "fit")
         points, weights = fitting_sample(SO(n), points, weights)

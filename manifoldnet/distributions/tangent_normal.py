@@ -14,7 +14,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare, size
 from manifoldnet.seeding import normal
 from manifoldnet.stats.covariance import tangent_covariance
-from manifoldnet.stats.sample import sample_axis
+from manifoldnet.stats.sample import Points, as_tensor, sample_axis
 
 Measure = Literal["volume", "tangent"]
 
@@ -41,11 +41,11 @@ class TangentNormal(Law):
     def __init__(
         self,
         manifold: Manifold,
-        loc: Tensor,
-        scale: Tensor | float | None = None,
+        loc: Points,
+        scale: Points | None = None,
         *,
-        factor: Tensor | None = None,
-        covariance: Tensor | None = None,
+        factor: Points | None = None,
+        covariance: Points | None = None,
         measure: Measure = "volume",
         validate_args: bool | None = None,
     ) -> None:
@@ -53,6 +53,7 @@ class TangentNormal(Law):
             raise ValueError("give scale, with or without a factor, or else covariance")
         if measure not in ("volume", "tangent"):
             raise ValueError(f"measure must be 'volume' or 'tangent', not {measure!r}")
+        loc = as_tensor(loc)
         (point,) = prepare(manifold, ["loc"], [loc])
         if loc.element_size() < 4:
             point = manifold.project(point)
@@ -72,8 +73,8 @@ class TangentNormal(Law):
     def fit(
         cls,
         manifold: Manifold,
-        points: Tensor,
-        weights: Tensor | None = None,
+        points: Points,
+        weights: Points | None = None,
         *,
         rank: int | None = None,
         shrinkage: float | Literal["auto"] = 0.0,

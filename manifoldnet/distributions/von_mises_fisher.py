@@ -21,6 +21,7 @@ from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise, normal
+from manifoldnet.stats.sample import Points, as_tensor
 
 
 class VonMisesFisher(Law):
@@ -34,8 +35,9 @@ class VonMisesFisher(Law):
     concentration: Tensor
 
     def __init__(
-        self, loc: Tensor, concentration: Tensor | float, validate_args: bool | None = None
+        self, loc: Points, concentration: Points, validate_args: bool | None = None
     ) -> None:
+        loc = as_tensor(loc)
         self.n = last_size("loc", loc, 1)
         sphere = Sphere(self.n)
         (unit,) = prepare(sphere, ["loc"], [loc])
@@ -45,8 +47,9 @@ class VonMisesFisher(Law):
         super().__init__(sphere, validate_args, loc=(unit, 1), concentration=(kappa, 0))
 
     @classmethod
-    def fit(cls, points: Tensor, weights: Tensor | None = None) -> "VonMisesFisher":
+    def fit(cls, points: Points, weights: Points | None = None) -> "VonMisesFisher":
         """The maximum-likelihood law of points (..., N, n) with weights (..., N)."""
+        points = as_tensor(points)
         sphere = Sphere(last_size("points", points, 1))
         points, shares = fitting_sample(sphere, points, weights)
         # A sum, since a matrix product adds in a row and loses digits over many points.

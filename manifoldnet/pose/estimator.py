@@ -26,7 +26,7 @@ from manifoldnet.pose.search import (
     information,
     misfit,
 )
-from manifoldnet.stats.sample import normalized
+from manifoldnet.stats.sample import Points, as_tensor, normalized
 
 _VOLUME = 8 * math.pi**2
 _SEPARATION = 1 + 2 * math.cos(math.radians(30))  # as the trace of the turn between two starts
@@ -86,7 +86,7 @@ class PoseEstimator:
             raise ValueError("render gave NaN or infinity: it must be finite for every rotation")
 
     @torch.no_grad()
-    def maximum_likelihood(self, images: Tensor) -> Estimate:
+    def maximum_likelihood(self, images: Points) -> Estimate:
         """The rotation whose rendering is nearest to each of images (..., *image_shape)."""
         batch, blocks = self._blocks(images, 1)
         with full_precision(self.grid):
@@ -96,7 +96,7 @@ class PoseEstimator:
     @torch.no_grad()
     def posterior(
         self,
-        images: Tensor,
+        images: Points,
         noise: float,
         *,
         samples: int = 16,
@@ -134,8 +134,8 @@ class PoseEstimator:
         _, images = self.simulate(size("trials", trials), noise, generator=generator)
         return self.posterior(images, noise, generator=generator).risk.mean()
 
-    def _blocks(self, images: Tensor, samples: int) -> tuple[torch.Size, Sequence[Tensor]]:
-        images = torch.as_tensor(images)
+    def _blocks(self, images: Points, samples: int) -> tuple[torch.Size, Sequence[Tensor]]:
+        images = as_tensor(images)
         axes = images.ndim - len(self.image_shape)
         if axes < 0 or images.shape[axes:] != self.image_shape:
             raise ValueError(
@@ -210,9 +210,9 @@ class PoseEstimator:
 
 def recognize(
     objects: Sequence[PoseEstimator],
-    images: Tensor,
+    images: Points,
     noise: float,
-    prior: Tensor | None = None,
+    prior: Points | None = None,
     *,
     generator: torch.Generator | None = None,
 ) -> Tensor:

@@ -13,8 +13,9 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.shapes.clustering import anneal_clusters
 from manifoldnet.stats.descent import exact
-from manifoldnet.stats.estimator import Points, RandomState, data_set, generator_from
+from manifoldnet.stats.estimator import RandomState, data_set, generator_from
 from manifoldnet.stats.groups import group_centers
+from manifoldnet.stats.sample import Points
 
 MAX_POINTS = 20_000  # their distances take 24 N² bytes
 _MEAN_STEPS = 4

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from manifoldnet.convergence import first_item
 from manifoldnet.manifolds import Kendall
-from manifoldnet.stats.estimator import Points, as_tensor
 from manifoldnet.stats.extrinsic import extrinsic_mean
+from manifoldnet.stats.sample import Points, as_tensor
 
 
 class Procrustes(NamedTuple):
@@ -26,7 +26,7 @@ class Procrustes(NamedTuple):
 
 def generalized_procrustes(landmarks: Points, *, mirror: bool = False) -> Procrustes:
     """Align raw landmarks (..., N, k, m) on their mean, which is turned like the first specimen."""
-    raw = landmarks if isinstance(landmarks, Tensor) else as_tensor(landmarks)
+    raw = as_tensor(landmarks)
     if raw.ndim < 3:
         raise ValueError(
             f"landmarks have shape {tuple(raw.shape)}: give (N, k, m), specimens first"

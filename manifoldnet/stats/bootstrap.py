@@ -14,7 +14,14 @@ from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import noise
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, checked_sample, sample_axis, warm_started
+from manifoldnet.stats.sample import (
+    Center,
+    Points,
+    as_tensor,
+    checked_sample,
+    sample_axis,
+    warm_started,
+)
 
 
 @dataclass(frozen=True)
@@ -30,20 +37,24 @@ class ConfidenceRegion:
     radius: Tensor
     covariance: Tensor | None = None
 
-    def distance(self, point: Tensor) -> Tensor:
+    def distance(self, point: Points) -> Tensor:
+        """The distance (...) of a point (..., *shape), on the scale of `radius`."""
+        point = as_tensor(point, self.center)
+        self.manifold.validate(point, "point", allow_nan=True)
         if self.covariance is None:
             return self.manifold.dist(self.center, point)
         coords = self.manifold.to_coords(self.center, self.manifold.log(self.center, point))
         return _mahalanobis(coords, self.covariance)
 
-    def contains(self, point: Tensor) -> Tensor:
+    def contains(self, point: Points) -> Tensor:
+        """Whether each point (..., *shape) lies in the region."""
         return self.distance(point) <= self.radius
 
 
 @torch.no_grad()
 def bootstrap_region(
     manifold: Manifold,
-    points: Tensor,
+    points: Points,
     level: float = 0.95,
     *,
     shape: Literal["ball", "ellipsoid"] = "ball",

@@ -9,12 +9,12 @@ from manifoldnet.convergence import Estimate
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import SO, Grassmann, Manifold, Sphere
 from manifoldnet.stats.descent import exact
-from manifoldnet.stats.sample import weighted_sample
+from manifoldnet.stats.sample import Points, weighted_sample
 
 _CIRCUMFERENCES = {Sphere(2): 2 * math.pi, SO(2): 2 * math.pi, Grassmann(2, 1): math.pi}
 
 
-def circle_mean(manifold: Manifold, points: Tensor, weights: Tensor | None = None) -> Estimate:
+def circle_mean(manifold: Manifold, points: Points, weights: Points | None = None) -> Estimate:
     """The global minimiser of the weighted squared distances, in O(N log N), with gradients.
 
     The manifold is `Sphere(2)`, `SO(2)`, or `Grassmann(2, 1)` for axes. Every local minimum is

@@ -15,10 +15,10 @@ from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.pairwise import Neighbors
-from manifoldnet.stats.estimator import Metric, Points, as_tensor, data_set, encode_labels
+from manifoldnet.stats.estimator import Metric, data_set, detached, encode_labels
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, normalized
+from manifoldnet.stats.sample import Center, Points, normalized
 
 
 class KNeighborsClassifier(ClassifierMixin, BaseEstimator):
@@ -114,13 +114,13 @@ class LikelihoodClassifier(ClassifierMixin, BaseEstimator):
         self.priors = priors
 
     def fit(self, X: Points, y: Any) -> Self:
-        points = as_tensor(X)
+        points = detached(X)
         classes, places = encode_labels(y, len(points))
         groups = points[places.argsort(stable=True)].split(places.bincount().tolist())
         priors = [len(group) for group in groups] if self.priors is None else self.priors
         if len(priors) != len(groups):
             raise ValueError(f"there are {len(priors)} priors for the {len(groups)} classes")
-        self.priors_ = normalized(as_tensor(priors), len(groups), widen(groups[0]), "priors")
+        self.priors_ = normalized(detached(priors), len(groups), widen(groups[0]), "priors")
         self.laws_ = [self._fitted_law(*pair) for pair in zip(classes, groups, strict=True)]
         self.classes_ = classes
         return self
@@ -128,7 +128,7 @@ class LikelihoodClassifier(ClassifierMixin, BaseEstimator):
     def log_likelihood(self, X: Points) -> Tensor:
         """The log-density (N, classes) of each point under each class's law."""
         check_is_fitted(self)
-        points = as_tensor(X, self.priors_)
+        points = detached(X, self.priors_)
         table = torch.stack([law.log_prob(points) for law in self.laws_], -1).detach()
         if (lost := table.isnan().any(-1) | (table == -torch.inf).all(-1)).any():
             raise ValueError(

@@ -9,7 +9,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.leading import leading_eigen
-from manifoldnet.stats.sample import sample_axis, weighted_sample
+from manifoldnet.stats.sample import Points, as_tensor, sample_axis, weighted_sample
 
 MAX_MATRIX_SIDE = 1 << 15
 
@@ -56,10 +56,10 @@ def tangent_coords(manifold: Manifold, base: Tensor, points: Tensor) -> Tensor:
 
 def tangent_covariance(
     manifold: Manifold,
-    points: Tensor,
-    weights: Tensor | None = None,
+    points: Points,
+    weights: Points | None = None,
     *,
-    mean: Tensor | None = None,
+    mean: Points | None = None,
     correction: int = 1,
 ) -> TangentCovariance:
     """The second moments of the logarithms at `mean`, which is by default the Karcher mean.
@@ -74,6 +74,7 @@ def tangent_covariance(
     if mean is None:
         mean = karcher_mean(manifold, points, weights).point
     else:
+        mean = as_tensor(mean, points)
         manifold.validate(mean, "mean", allow_nan=True)
     roots = safe_sqrt(weights / divisor)
     return TangentCovariance(mean, roots.unsqueeze(-1) * tangent_coords(manifold, mean, points))

@@ -5,31 +5,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
-from manifoldnet.stats.sample import checked_sample
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
-Points = Tensor | ArrayLike
 Metric = Callable[[Tensor, Tensor], Tensor]
 RandomState = int | np.random.RandomState | None
 
 
-def as_tensor(values: Any, like: Tensor | None = None) -> Tensor:
-    """A tensor without a graph, on the device of `like`; from an array, or a list of either."""
-    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
-        values = torch.stack(values)
-    if not isinstance(values, Tensor):
-        values = torch.from_numpy(np.array(values, order="C"))  # a copy: arrays may be read-only
-    return values.detach() if like is None else values.detach().to(like.device)
+def detached(values: Points, like: Tensor | None = None) -> Tensor:
+    """A tensor without a graph, on the device of `like`."""
+    tensor = as_tensor(values).detach()
+    return tensor if like is None else tensor.to(like.device)
 
 
 def data_set(manifold: Manifold, X: Points, like: Tensor | None = None, name: str = "X") -> Tensor:
     """Finite points (N, *shape), in the dtype and on the device of `like` if it is given."""
-    points = checked_sample(manifold, as_tensor(X, like), name)
+    points = checked_sample(manifold, detached(X, like), name)
     if points.ndim != len(manifold.shape) + 1:
         raise ValueError(
             f"{name} has shape {tuple(points.shape)}, but this estimator takes one data set "

@@ -11,11 +11,19 @@ from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.stats.descent import descend, exact, rounding_noise
 from manifoldnet.stats.flags import flag_mean
-from manifoldnet.stats.sample import distances_from, pick, sample_axis, start, weighted_sample
+from manifoldnet.stats.sample import (
+    Points,
+    as_tensor,
+    distances_from,
+    pick,
+    sample_axis,
+    start,
+    weighted_sample,
+)
 
 
 @functools.singledispatch
-def extrinsic_mean(manifold: Manifold, points: Tensor, weights: Tensor | None = None) -> Estimate:
+def extrinsic_mean(manifold: Manifold, points: Points, weights: Points | None = None) -> Estimate:
     """The point that minimises the weighted sum of `chordal_dist2` to points (..., N, *shape).
 
     This is the projection of the plain average, and for subspaces the flag mean: closed forms,
@@ -35,13 +43,15 @@ def extrinsic_mean(manifold: Manifold, points: Tensor, weights: Tensor | None = 
 
 
 @extrinsic_mean.register
-def _of_subspaces(manifold: Grassmann, points: Tensor, weights: Tensor | None = None) -> Estimate:
-    prepare(manifold, ["points"], [points])  # the flag mean would take frames of any width
+def _of_subspaces(manifold: Grassmann, points: Points, weights: Points | None = None) -> Estimate:
+    # The flag mean would take frames of any width.
+    points = as_tensor(points)
+    prepare(manifold, ["points"], [points])
     return flag_mean(manifold, points, weights)
 
 
 @extrinsic_mean.register
-def _of_landmarks(manifold: Kendall, points: Tensor, weights: Tensor | None = None) -> Estimate:
+def _of_landmarks(manifold: Kendall, points: Points, weights: Points | None = None) -> Estimate:
     """The full Procrustes mean. In the plane a shape is a complex line, with a closed form."""
     points, weights = weighted_sample(manifold, points, weights)
     if manifold.m > 2 or manifold.mirror:
@@ -53,7 +63,7 @@ def _of_landmarks(manifold: Kendall, points: Tensor, weights: Tensor | None = No
 
 
 @extrinsic_mean.register
-def _of_curves(manifold: CurveSpace, points: Tensor, weights: Tensor | None = None) -> Estimate:
+def _of_curves(manifold: CurveSpace, points: Points, weights: Points | None = None) -> Estimate:
     points, weights = (t.detach() for t in weighted_sample(manifold, points, weights))
     axis = sample_axis(manifold)
 
@@ -75,7 +85,7 @@ def _of_curves(manifold: CurveSpace, points: Tensor, weights: Tensor | None = No
 
 
 @extrinsic_mean.register
-def _of_product(manifold: Product, points: Tensor, weights: Tensor | None = None) -> Estimate:
+def _of_product(manifold: Product, points: Points, weights: Points | None = None) -> Estimate:
     points, weights = weighted_sample(manifold, points, weights)
     pairs = zip(manifold.factors, manifold.split(points), strict=True)
     means, converged, residuals = zip(
@@ -85,7 +95,7 @@ def _of_product(manifold: Product, points: Tensor, weights: Tensor | None = None
 
 
 @extrinsic_mean.register
-def _of_power(manifold: Power, points: Tensor, weights: Tensor | None = None) -> Estimate:
+def _of_power(manifold: Power, points: Points, weights: Points | None = None) -> Estimate:
     points, weights = weighted_sample(manifold, points, weights)
     parts = points.transpose(sample_axis(manifold), sample_axis(manifold) + 1)
     return _joined(*extrinsic_mean(manifold.manifold, parts, weights.unsqueeze(-2)))

@@ -11,13 +11,13 @@ from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.stats.descent import default_tol, descend, exact
 from manifoldnet.stats.leading import Leading, leading_eigen
-from manifoldnet.stats.sample import checked_sample, normalized
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized
 
-Subspaces = Tensor | Sequence[Tensor]
+Subspaces = Points | Sequence[Points]
 """Frames (..., N, n, k), or a list of N frames (..., n, k_i)."""
 
 
-def flag_mean(manifold: Grassmann, subspaces: Subspaces, weights: Tensor | None = None) -> Estimate:
+def flag_mean(manifold: Grassmann, subspaces: Subspaces, weights: Points | None = None) -> Estimate:
     """The point of `manifold` with the least weighted sum of squared chordal distances.
 
     The distance between subspaces of unequal dimension is taken over the principal angles that
@@ -35,7 +35,7 @@ def flag_mean(manifold: Grassmann, subspaces: Subspaces, weights: Tensor | None 
 def flag_median(
     manifold: Grassmann,
     subspaces: Subspaces,
-    weights: Tensor | None = None,
+    weights: Points | None = None,
     *,
     tol: float | None = None,
     max_iter: int = 500,
@@ -86,8 +86,9 @@ class _Columns:
     def __init__(self, manifold: Grassmann, subspaces: Subspaces) -> None:
         require_grassmann("a flag mean or median", manifold)
         self.rank = manifold.p
-        if isinstance(subspaces, Tensor):
-            frames = checked_sample(_home(manifold, subspaces), subspaces, allow_nan=True)
+        if not isinstance(subspaces, Sequence):
+            frames = as_tensor(subspaces)
+            frames = checked_sample(_home(manifold, frames), frames, allow_nan=True)
             self.rows, sizes = frames.mH.flatten(-3, -2), [frames.shape[-1]] * frames.shape[-3]
         else:
             parts = [_frame(manifold, f, f"subspaces[{i}]") for i, f in enumerate(subspaces)]
@@ -112,11 +113,12 @@ class _Columns:
 
 def _home(manifold: Grassmann, frames: Tensor) -> Grassmann:
     """The Grassmannian of the frames; `manifold` itself if they have none, for its error."""
-    fits = isinstance(frames, Tensor) and frames.ndim > 1 and 0 < frames.shape[-1] <= manifold.n
+    fits = frames.ndim > 1 and 0 < frames.shape[-1] <= manifold.n
     return Grassmann(manifold.n, frames.shape[-1], manifold.complex) if fits else manifold
 
 
-def _frame(manifold: Grassmann, frame: Tensor, name: str) -> Tensor:
+def _frame(manifold: Grassmann, frame: Points, name: str) -> Tensor:
+    frame = as_tensor(frame)
     home = _home(manifold, frame)
     (prepared,) = prepare(home, [name], [frame])
     home.validate(frame, name, allow_nan=True)

@@ -11,10 +11,10 @@ from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Euclidean, Manifold
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.descent import descend
-from manifoldnet.stats.estimator import Points, as_tensor
+from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.regressor import ManifoldRegressor, features
-from manifoldnet.stats.sample import checked_sample, normalized, sample_axis
+from manifoldnet.stats.sample import Points, checked_sample, normalized, sample_axis
 
 
 class GeodesicRegression(ManifoldRegressor):
@@ -36,9 +36,9 @@ class GeodesicRegression(ManifoldRegressor):
     @torch.inference_mode(False)  # which also turns autograd on, for the descent
     def fit(self, X: Points, y: Points, sample_weight: Points | None = None) -> Self:
         manifold, axis = self.manifold, sample_axis(self.manifold)
-        targets = checked_sample(manifold, as_tensor(y).clone(), "y")
+        targets = checked_sample(manifold, detached(y).clone(), "y")
         inputs = widen(features(X, targets, count=targets.shape[axis]))
-        given = None if sample_weight is None else as_tensor(sample_weight).flatten()
+        given = None if sample_weight is None else detached(sample_weight).flatten()
         weights = normalized(given, len(inputs), inputs, "sample_weight")
         offset = weights @ inputs
         whitening = _whitening(inputs - offset, weights)

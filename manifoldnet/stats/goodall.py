@@ -1,16 +1,15 @@
 """Goodall's test: the analysis of variance in chordal distances."""
 
 import torch
-from torch import Tensor
 
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.extrinsic import extrinsic_mean
 from manifoldnet.stats.hotelling import Significance, pooled
-from manifoldnet.stats.sample import sample_axis
+from manifoldnet.stats.sample import Points, sample_axis
 
 
-def goodall_test(manifold: Manifold, X: Tensor, Y: Tensor) -> Significance:
+def goodall_test(manifold: Manifold, X: Points, Y: Points) -> Significance:
     """Whether two samples (..., N, *shape) with one isotropic, small spread have a common mean.
 
     The statistic is the squared chordal distance between the extrinsic means over the scatter

@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.stats.estimator import Metric, Points, data_set
+from manifoldnet.stats.estimator import Metric, data_set
+from manifoldnet.stats.sample import Points
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

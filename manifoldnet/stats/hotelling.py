@@ -13,7 +13,7 @@ from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.descent import rounding_noise
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.leading import leading_eigen
-from manifoldnet.stats.sample import checked_sample, sample_axis
+from manifoldnet.stats.sample import Points, checked_sample, sample_axis
 
 _ULPS = 3  # a spread that this much rounding explains is none
 
@@ -26,7 +26,7 @@ class Significance(NamedTuple):
 
 
 def hotelling_test(
-    manifold: Manifold, X: Tensor, Y: Tensor, *, components: int | None = None
+    manifold: Manifold, X: Points, Y: Points, *, components: int | None = None
 ) -> Significance:
     """Whether two samples (..., N, *shape) with a common covariance have a common mean.
 
@@ -48,11 +48,11 @@ def hotelling_test(
 
 
 def pooled(
-    manifold: Manifold, groups: Sequence[Tensor], names: Sequence[str]
+    manifold: Manifold, samples: Sequence[Points], names: Sequence[str]
 ) -> tuple[Tensor, list[int]]:
     """All groups as one sample, and their sizes."""
     axis = sample_axis(manifold)
-    groups = [checked_sample(manifold, g, n).detach() for g, n in zip(groups, names, strict=True)]
+    groups = [checked_sample(manifold, g, n).detach() for g, n in zip(samples, names, strict=True)]
     sizes = [group.shape[axis] for group in groups]
     if sum(sizes) <= len(sizes):
         raise ValueError("every group is a single point, so spread is unknown: add samples")

@@ -15,6 +15,8 @@ from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.opaque import opaque
 from manifoldnet.stats.descent import REMEDY, descend
 from manifoldnet.stats.sample import (
+    Points,
+    as_tensor,
     distances_from,
     sample_axis,
     shaped_sample,
@@ -26,10 +28,10 @@ from manifoldnet.stats.sample import (
 
 def karcher_mean(
     manifold: Manifold,
-    points: Tensor,
-    weights: Tensor | None = None,
+    points: Points,
+    weights: Points | None = None,
     *,
-    init: Tensor | None = None,
+    init: Points | None = None,
     tol: float | None = None,
     max_iter: int = 200,
 ) -> Estimate:
@@ -43,10 +45,11 @@ def karcher_mean(
     The mean has first derivatives in points and weights. A batch item with a non-finite sample
     is NaN and not converged.
     """
+    points = as_tensor(points)
     samples = shaped_sample(manifold, points)
     weights = shaped_weights(weights, samples.shape[sample_axis(manifold)], samples)
     if init is not None:
-        init = prepare(manifold, ["init"], [init])[0].detach()
+        init = prepare(manifold, ["init"], [as_tensor(init, points)])[0].detach()
 
     mean, converged, residual = _descend(
         manifold, points.detach(), weights.detach(), init, tol, max_iter

@@ -12,9 +12,10 @@ from manifoldnet.blocks import block_length
 from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.covariance import tangent_coords
-from manifoldnet.stats.estimator import Points, data_set
+from manifoldnet.stats.estimator import data_set
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.regressor import ManifoldRegressor, features
+from manifoldnet.stats.sample import Points
 
 _HELD_OUT = 512
 _CANDIDATES = 16

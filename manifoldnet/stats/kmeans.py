@@ -18,17 +18,10 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.pairwise import table
 from manifoldnet.stats.descent import exact
-from manifoldnet.stats.estimator import (
-    Metric,
-    Points,
-    RandomState,
-    as_tensor,
-    data_set,
-    generator_from,
-)
+from manifoldnet.stats.estimator import Metric, RandomState, data_set, detached, generator_from
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, normalized
+from manifoldnet.stats.sample import Center, Points, normalized
 
 
 class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
@@ -122,7 +115,7 @@ class _Run(NamedTuple):
 class _Lloyd:
     def __init__(self, options: KMeans, points: Tensor, sample_weight: Points | None) -> None:
         self.options, self.manifold, self.points = options, options.manifold, points
-        given = None if sample_weight is None else as_tensor(sample_weight).flatten()
+        given = None if sample_weight is None else detached(sample_weight).flatten()
         self.weights = normalized(given, len(points), points, "sample_weight")
         self.total_weight = float(len(points) if given is None else given.sum())
         if not math.isfinite(self.total_weight):

@@ -7,6 +7,7 @@ from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.descent import REMEDY, default_tol, descend
 from manifoldnet.stats.sample import (
+    Points,
     distances_from,
     pick,
     sample_axis,
@@ -19,10 +20,10 @@ from manifoldnet.stats.sample import (
 @torch.no_grad()
 def geometric_median(
     manifold: Manifold,
-    points: Tensor,
-    weights: Tensor | None = None,
+    points: Points,
+    weights: Points | None = None,
     *,
-    init: Tensor | None = None,
+    init: Points | None = None,
     tol: float | None = None,
     max_iter: int = 500,
 ) -> Estimate:

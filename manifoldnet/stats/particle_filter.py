@@ -12,7 +12,7 @@ from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise
 from manifoldnet.stats.covariance import TangentCovariance, tangent_covariance
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import checked_sample, sample_axis
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample, sample_axis
 
 Spread = float | Sequence[float] | Tensor
 
@@ -29,8 +29,8 @@ class ParticleFilter:
     def __init__(
         self,
         manifold: Manifold,
-        particles: Tensor,
-        velocities: Tensor | None = None,
+        particles: Points,
+        velocities: Points | None = None,
         *,
         resample_below: float = 0.5,
         generator: torch.Generator | None = None,
@@ -41,10 +41,10 @@ class ParticleFilter:
         self.particles = checked_sample(manifold, particles, "particles")
         self.velocities = None
         if velocities is not None:
-            (velocities,) = prepare(manifold, ["velocities"], [velocities])
+            (velocities,) = prepare(manifold, ["velocities"], [as_tensor(velocities)])
             velocities = velocities.to(self.particles).expand_as(self.particles)
             self.velocities = manifold.to_tangent(self.particles, velocities)
-        shape = particles.shape[: particles.ndim - len(manifold.shape)]
+        shape = self.particles.shape[: self.particles.ndim - len(manifold.shape)]
         self.log_weights = self.particles.real.new_full(shape, -math.log(shape[-1]))
 
     @property
@@ -93,12 +93,13 @@ class ParticleFilter:
             velocities = manifold.to_tangent(y, manifold.transport(x, y, velocities))
         self.particles, self.velocities = y, velocities
 
-    def update(self, log_likelihood: Tensor) -> Tensor:
+    def update(self, log_likelihood: Points) -> Tensor:
         """Weigh each particle by log p(observation | particle), (..., N).
 
         Returns log p(observation | earlier ones), whose sum over time scores a model. A refused
         update leaves the filter as it was.
         """
+        log_likelihood = as_tensor(log_likelihood, self.log_weights)
         if log_likelihood.shape != self.log_weights.shape:
             raise ValueError(
                 f"log_likelihood has shape {tuple(log_likelihood.shape)}, but needs one number "

@@ -10,8 +10,8 @@ from torch import Tensor
 from manifoldnet.linalg import matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.covariance import tangent_coords, tangent_covariance
-from manifoldnet.stats.estimator import Points, as_tensor
-from manifoldnet.stats.sample import checked_sample, sample_axis
+from manifoldnet.stats.estimator import detached
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample, sample_axis
 
 
 class TangentPCA(TransformerMixin, BaseEstimator):
@@ -39,12 +39,12 @@ class TangentPCA(TransformerMixin, BaseEstimator):
         mean: Points | None = None,
     ) -> Self:
         """`mean` is a base point to use in place of the Karcher mean."""
-        points = checked_sample(self.manifold, as_tensor(X), "X")
+        points = checked_sample(self.manifold, detached(X), "X")
         covariance = tangent_covariance(
             self.manifold,
             points,
-            None if sample_weight is None else as_tensor(sample_weight),
-            mean=None if mean is None else as_tensor(mean, points),
+            None if sample_weight is None else detached(sample_weight),
+            mean=None if mean is None else detached(mean, points),
         )
         self.explained_variance_, self._axes = covariance.principal(self.n_components)
         total = covariance.trace().unsqueeze(-1)
@@ -56,7 +56,7 @@ class TangentPCA(TransformerMixin, BaseEstimator):
     def transform(self, X: Points) -> Tensor:
         """The scores (..., N, k). Gradients flow through a tensor X."""
         check_is_fitted(self)
-        points = X if isinstance(X, Tensor) else as_tensor(X, self.mean_)
+        points = as_tensor(X, self.mean_)
         coords = tangent_coords(
             self.manifold, self.mean_, checked_sample(self.manifold, points, "X")
         )
@@ -75,7 +75,7 @@ class TangentPCA(TransformerMixin, BaseEstimator):
 
 
 def checked_scores(X: Points, k: int, like: Tensor) -> Tensor:
-    scores = X if isinstance(X, Tensor) else as_tensor(X, like)
+    scores = as_tensor(X, like)
     if scores.ndim < 2 or scores.shape[-1] != k:
         raise ValueError(f"X has shape {tuple(scores.shape)}, but scores are (..., N, {k})")
     return scores

@@ -20,7 +20,7 @@ from manifoldnet.stats.hotelling import (
     pooled,
     white_scores,
 )
-from manifoldnet.stats.sample import sample_axis
+from manifoldnet.stats.sample import Points, sample_axis
 
 Statistic = Literal["mean", "hotelling", "energy"]
 
@@ -30,7 +30,7 @@ _TIE = 1e-10
 
 def permutation_test(
     manifold: Manifold,
-    *groups: Tensor,
+    *groups: Points,
     statistic: Statistic = "energy",
     components: int | None = None,
     permutations: int = 9999,
@@ -89,7 +89,7 @@ TWO_SAMPLE_METHODS: dict[str, Callable[..., Significance]] = {
 
 
 def two_sample_test(
-    manifold: Manifold, X: Tensor, Y: Tensor, method: str = "hotelling", **options: Any
+    manifold: Manifold, X: Points, Y: Points, method: str = "hotelling", **options: Any
 ) -> Significance:
     """`hotelling_test`, `goodall_test` or `permutation_test`, by name, with its options."""
     if method not in TWO_SAMPLE_METHODS:
@@ -132,8 +132,8 @@ def _energy_kernel(manifold: Manifold, points: Tensor) -> Tensor:
 
 def _shuffles(labels: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
     """(count, N), each row a uniformly random order of the labels."""
-    source = torch.device(device_of(generator, labels.device))
-    if source.type != "cpu":
+    source = device_of(generator, labels.device)
+    if str(source) != "cpu":
         keys = torch.rand(
             count, len(labels), generator=generator, dtype=torch.float64, device=source
         )

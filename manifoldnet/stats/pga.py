@@ -11,12 +11,12 @@ from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.stats.estimator import Points, RandomState, as_tensor, data_set, generator_from
+from manifoldnet.stats.estimator import RandomState, data_set, detached, generator_from
 from manifoldnet.stats.pca import checked_scores
 from manifoldnet.stats.pga_search import Search
 from manifoldnet.stats.pga_start import in_double, tangent_start
 from manifoldnet.stats.projection import Objective, projector
-from manifoldnet.stats.sample import checked_sample
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
 
 class ExactPGA(TransformerMixin, BaseEstimator):
@@ -71,7 +71,7 @@ class ExactPGA(TransformerMixin, BaseEstimator):
         points = data_set(self.manifold, X)
         if getattr(y, "shape", None) == self.manifold.shape and y.shape[:1] != points.shape[:1]:
             raise TypeError("the second argument is y, which is ignored: pass the mean as mean=")
-        given = [None if a is None else as_tensor(a, points) for a in (sample_weight, mean)]
+        given = [None if a is None else detached(a, points) for a in (sample_weight, mean)]
         onto, weights, tangent = tangent_start(self.manifold, points, self.n_components, *given)
         generator = generator_from(self.random_state)
         search = Search(onto, weights, self.objective, n_init, self.tol, max_iter, generator)
@@ -101,8 +101,7 @@ class ExactPGA(TransformerMixin, BaseEstimator):
     def transform(self, X: Points) -> Tensor:
         """The scores (..., N, k) of the nearest points. Gradients flow through a tensor X."""
         check_is_fitted(self)
-        points = X if isinstance(X, Tensor) else as_tensor(X, self.mean_)
-        points = checked_sample(self.manifold, points, "X")
+        points = checked_sample(self.manifold, as_tensor(X, self.mean_), "X")
         flat = in_double(self.manifold, points).reshape(-1, *self.manifold.shape)
         scores, converged = projector(self.manifold, self._mean, flat).scores(self._axes)
         batch = points.shape[: points.ndim - len(self.manifold.shape)]

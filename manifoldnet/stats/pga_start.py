@@ -13,7 +13,7 @@ from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.covariance import TangentCovariance
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.projection import Projector, projector
-from manifoldnet.stats.sample import checked_sample, normalized
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized
 
 
 class Indicators(NamedTuple):
@@ -28,11 +28,11 @@ class Indicators(NamedTuple):
 @torch.no_grad()
 def pga_indicators(
     manifold: Manifold,
-    points: Tensor,
+    points: Points,
     n_components: int = 1,
     *,
-    weights: Tensor | None = None,
-    mean: Tensor | None = None,
+    weights: Points | None = None,
+    mean: Points | None = None,
 ) -> Indicators:
     """How far tangent PCA is from exact on points (N, *shape), without an exact fit.
 
@@ -59,7 +59,7 @@ def pga_indicators(
 
 
 def tangent_start(
-    manifold: Manifold, points: Tensor, k: int, weights: Tensor | None, mean: Tensor | None
+    manifold: Manifold, points: Tensor, k: int, weights: Points | None, mean: Points | None
 ) -> tuple[Projector, Tensor, Tensor]:
     """The projector, weights that sum to 1, and the axes (k, dim) of tangent PCA."""
     if points.ndim != len(manifold.shape) + 1:
@@ -72,6 +72,7 @@ def tangent_start(
     if mean is None:
         base = karcher_mean(manifold, points, weights).point
     else:
+        mean = as_tensor(mean, points)
         manifold.validate(mean, "mean")
         if mean.shape != manifold.shape:
             raise ValueError(

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from manifoldnet.convergence import first_item
 from manifoldnet.manifolds import Manifold
-from manifoldnet.stats.estimator import Points, as_tensor
+from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import checked_sample, normalized, sample_axis
+from manifoldnet.stats.sample import Points, checked_sample, normalized, sample_axis
 
 
 class ManifoldRegressor(RegressorMixin, BaseEstimator):
@@ -21,8 +21,8 @@ class ManifoldRegressor(RegressorMixin, BaseEstimator):
         """R²: 1 less the squared distances to the predictions over those to the Karcher mean."""
         manifold, predicted = self.manifold, self.predict(X)
         axis = sample_axis(manifold)
-        targets = checked_sample(manifold, as_tensor(y, predicted), "y")
-        given = None if sample_weight is None else as_tensor(sample_weight)
+        targets = checked_sample(manifold, detached(y, predicted), "y")
+        given = None if sample_weight is None else detached(sample_weight)
         weights = normalized(given, targets.shape[axis], targets, "sample_weight")
         mean = karcher_mean(manifold, targets, weights).point.unsqueeze(axis)
         left, total = ((weights * manifold.dist2(p, targets)).sum(-1) for p in (predicted, mean))
@@ -31,7 +31,7 @@ class ManifoldRegressor(RegressorMixin, BaseEstimator):
 
 def features(X: Points, like: Tensor, count: int | None = None, width: int | None = None) -> Tensor:
     """Finite inputs (N, ...) as rows of real numbers, in their own precision or that of `like`."""
-    inputs = as_tensor(X, like)
+    inputs = detached(X, like)
     if inputs.ndim == 0 or len(inputs) == 0 or count not in (None, len(inputs)):
         raise ValueError(f"X has shape {tuple(inputs.shape)}: give one row for each sample")
     inputs = torch.view_as_real(inputs.resolve_conj()) if inputs.is_complex() else inputs

@@ -4,7 +4,9 @@ import inspect
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from manifoldnet.convergence import Estimate, first_item
@@ -12,6 +14,9 @@ from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.pairwise import table
+
+Points = Tensor | ArrayLike
+"""What a statistic takes: a tensor, an array, or a list of either or of numbers."""
 
 Center = Callable[..., Estimate]
 """`center(manifold, points, weights)`, such as `karcher_mean` or `geometric_median`."""
@@ -22,6 +27,16 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 def sample_axis(manifold: Manifold) -> int:
     return -len(manifold.shape) - 1
+
+
+def as_tensor(values: Points, like: Tensor | None = None) -> Tensor:
+    """A tensor as it is; anything else as a new one, on the device of `like`."""
+    if isinstance(values, Tensor):
+        return values
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+        return torch.stack(values)
+    tensor = torch.from_numpy(np.array(values, order="C"))  # a copy: arrays may be read-only
+    return tensor if like is None else tensor.to(like.device)
 
 
 def shaped_sample(manifold: Manifold, points: Tensor, name: str = "points") -> Tensor:
@@ -36,21 +51,22 @@ def shaped_sample(manifold: Manifold, points: Tensor, name: str = "points") -> T
 
 
 def shaped_weights(
-    weights: Tensor | None, count: int, like: Tensor, name: str = "weights"
+    weights: Points | None, count: int, like: Tensor, name: str = "weights"
 ) -> Tensor:
     """Weights (..., count), in the precision and on the device of `like`."""
     if weights is None:
         return like.real.new_ones(count)
-    weights = torch.as_tensor(weights, dtype=like.real.dtype, device=like.device)
+    weights = as_tensor(weights).to(like.device, like.real.dtype)
     if weights.shape[-1:] != (count,):
         raise ValueError(f"{name} has shape {tuple(weights.shape)}, but there are {count} samples")
     return weights
 
 
 def checked_sample(
-    manifold: Manifold, points: Tensor, name: str = "points", *, allow_nan: bool = False
+    manifold: Manifold, points: Points, name: str = "points", *, allow_nan: bool = False
 ) -> Tensor:
     """`shaped_sample`, or an error that names the first item that is not a point."""
+    points = as_tensor(points)
     samples = shaped_sample(manifold, points, name)
     manifold.validate(points, name, allow_nan=allow_nan)
     # Half precision rounds points further off the manifold than a later check would accept.
@@ -58,7 +74,7 @@ def checked_sample(
 
 
 def weighted_sample(
-    manifold: Manifold, points: Tensor, weights: Tensor | None
+    manifold: Manifold, points: Points, weights: Points | None
 ) -> tuple[Tensor, Tensor]:
     """The points, which may hold NaN, and weights (..., N) that sum to 1, over the whole batch."""
     points = checked_sample(manifold, points, allow_nan=True)
@@ -68,7 +84,7 @@ def weighted_sample(
     return points, torch.broadcast_tensors(normalized(weights, each.shape[-1], points), each)[0]
 
 
-def normalized(weights: Tensor | None, count: int, like: Tensor, name: str = "weights") -> Tensor:
+def normalized(weights: Points | None, count: int, like: Tensor, name: str = "weights") -> Tensor:
     """`shaped_weights` that sum to 1."""
     if weights is None:
         return like.real.new_full((count,), 1 / count)
@@ -99,11 +115,12 @@ def upper_median(values: Tensor, weights: Tensor) -> Tensor:
     return values.gather(-1, (below <= half).sum(-1, keepdim=True))
 
 
-def start(manifold: Manifold, points: Tensor, weights: Tensor, init: Tensor | None) -> Tensor:
+def start(manifold: Manifold, points: Tensor, weights: Tensor, init: Points | None) -> Tensor:
     """Where the search for a centre begins: at `init`, or else at a central sample."""
     if init is None:
         init = _central(manifold, points.detach(), weights.detach())
     else:
+        init = as_tensor(init, points)
         manifold.validate(init, "init")
     x = manifold.project(init.detach().to(points.dtype))
     return torch.broadcast_tensors(x, manifold.per_point(weights[..., 0]))[0]

@@ -14,7 +14,7 @@ from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.stats.descent import REMEDY, descend
 from manifoldnet.stats.flags import require_grassmann
-from manifoldnet.stats.sample import start, upper_median, weighted_sample
+from manifoldnet.stats.sample import Points, start, upper_median, weighted_sample
 
 Aggregator = Callable[[Tensor, Tensor, Tensor], Tensor]
 """(tangents (..., N, n, p), weights (..., N), ascending angles (..., N, p)) -> (..., n, p)."""
@@ -70,12 +70,12 @@ class SuppressOutliers:
 @torch.no_grad()
 def subspace_mean(
     manifold: Grassmann,
-    points: Tensor,
-    weights: Tensor | None = None,
+    points: Points,
+    weights: Points | None = None,
     *,
     pair: TangentPair = NORMAL_PAIR,
     aggregate: Aggregator | None = None,
-    init: Tensor | None = None,
+    init: Points | None = None,
     tol: float | None = None,
     max_iter: int = 500,
 ) -> Estimate:
