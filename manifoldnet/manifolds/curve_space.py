@@ -23,6 +23,7 @@ class CurveSpace(ShapeSpace):
 
     m: int
     preshapes: LevelSet
+    _transport_tol = 1e-7
 
     @abstractmethod
     def from_outline(self, points: Outline) -> Tensor:
@@ -78,6 +79,3 @@ class CurveSpace(ShapeSpace):
         tol = 1e-8 if x.dtype == torch.float64 else 1e-5
         path = straighten(self.preshapes.equations, x, y, 5, tol, max_iter=300)
         return path.velocity, path.length2, path.converged
-
-    def _transport_tol(self, x: Tensor) -> float:
-        return 1e-7 if x.dtype == torch.float64 else 1e-5

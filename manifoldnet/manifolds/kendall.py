@@ -16,15 +16,20 @@ from manifoldnet.linalg import (
     polar,
     svd,
     sylvester,
+    widen,
 )
 from manifoldnet.linalg.arcs import squared_planar_arc
+from manifoldnet.linalg.factor import Eigen, identity
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.constrained import Equations
+from manifoldnet.manifolds.constrained.equations import generic
 from manifoldnet.manifolds.pairwise import refined_table
 from manifoldnet.manifolds.shape_space import ShapeSpace, Undo, exact_if_same
 from manifoldnet.manifolds.sphere import Sphere, angles_from_cosines
+
+_THIN = 1e-5  # landmarks this near to a line count as on it
 
 
 class Kendall(ShapeSpace):
@@ -124,14 +129,49 @@ class Kendall(ShapeSpace):
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
         return self._shaped(self._sphere.log(self._flat(x), self._flat(y)))
 
-    def _carried(self, x: Tensor, velocity: Tensor, v: Tensor) -> Tensor:
+    def _normal_frame(self, x: Tensor) -> Tensor:
+        if self.m == 2:
+            return super()._normal_frame(x)
+        # A spin about their own line leaves landmarks in place and has no row, so bend them.
+        wide = widen(x)
+        collinear = self.per_point(_thickness2(eigh(gram(wide))) < _THIN**2)
+        bend = _THIN * self._shaped(generic(self._flat(wide)))
+        return super()._normal_frame(wide + collinear * bend).to(x.dtype)
+
+    def _carried(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
         if self.m > 2:
-            return super()._carried(x, velocity, v)
+            return self._carried_in_space(x, velocity, v, tol).to(x.dtype)
         # The complex line of the velocity turns as one: along the geodesic, and along i times it.
         y = self.exp(x, velocity)
         for a, b in [(x, y), (_quarter_turn(x), _quarter_turn(y))]:
             v = self._shaped(self._sphere.transport(self._flat(a), self._flat(b), self._flat(v)))
         return v
+
+    def _carried_in_space(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
+        """Integrated in double precision, and made regular at collinear landmarks."""
+        speck = 1e-6 if x.dtype == torch.float64 else 3e-4
+        x, velocity, v = torch.broadcast_tensors(widen(x), widen(velocity), widen(v))
+        y = self.exp(x, velocity)
+        ends = eigh(gram(torch.stack([x, y])))
+        thickness2 = self.per_point(_thickness2(ends))
+        # In the principal axes of the thinner end, its small coordinates keep their digits.
+        axes = torch.where(thickness2[0] < thickness2[1], *ends.vectors)
+        # Extra landmarks beside the centre, at ±speck on each axis, give every spin some inertia.
+        specks = speck * identity(x) * (thickness2.amin(0) < speck**2)
+        specks = torch.cat([specks, -specks], -2)
+        x, y, v = (
+            torch.cat([matmul(a, axes), extra], -2)
+            for a, extra in [(x, specks), (y, specks), (v, 0 * specks)]
+        )
+        larger = Kendall(self.k + 2 * self.m, self.m)
+        x, y = larger.project(x), larger.project(y)
+        carried = ShapeSpace._carried(larger, x, larger._log_aligned(x, y), v, tol)
+        return matmul(carried[..., : self.k, :], axes.mT)
+
+
+def _thickness2(inertia: Eigen) -> Tensor:
+    """The least inertia of a spin, which is 0 for collinear landmarks in three dimensions."""
+    return inertia.values[..., -2:].sum(-1)
 
 
 def _centered(a: Tensor) -> Tensor:

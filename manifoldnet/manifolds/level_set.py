@@ -19,12 +19,13 @@ from manifoldnet.manifolds.constrained.equations import (
     Differentiated,
     Equations,
     Normals,
+    generic,
     land,
     learns,
     length,
 )
 from manifoldnet.manifolds.constrained.flow import MAX_STEPS, flow
-from manifoldnet.manifolds.constrained.shooting import generic, mismatch, shortest
+from manifoldnet.manifolds.constrained.shooting import mismatch, shortest
 from manifoldnet.manifolds.constrained.straightening import relax
 
 _SINGULAR = "the Jacobian of f is singular or not finite there; drop redundant equations"

@@ -28,6 +28,7 @@ class ShapeSpace(Manifold):
     mirror: bool
     horizontal: Equations
     unit: float = 1.0
+    _transport_tol = 1e-10
 
     @member(2)
     def align(self, x: Tensor, y: Tensor) -> Tensor:
@@ -51,18 +52,18 @@ class ShapeSpace(Manifold):
         return self.to_tangent(x, gradient) / self.unit**2
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        return (
-            self.unit * to_complement(self._normals(x).frame.mT, self._flat(v)[..., None])[..., 0]
-        )
+        c = to_complement(self._normal_frame(x), self._flat(v).unsqueeze(-1))
+        return self.unit * c.squeeze(-1)
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
-        v = from_complement(self._normals(x).frame.mT, c.unsqueeze(-1) / self.unit)
+        v = from_complement(self._normal_frame(x), c.unsqueeze(-1) / self.unit)
         return self._shaped(v.squeeze(-1))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """Integrated along the geodesic: v turns only as far as it must to stay horizontal."""
         near, undo = self._aligned(x, y)
-        return undo(self._carried(x, self._log_aligned(x, near), v))
+        tol = self._transport_tol if x.dtype == torch.float64 else 1e-5
+        return undo(self._carried(x, self._log_aligned(x, near), v, tol))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """The velocity of the geodesic of pre-shapes from x to `align(x, y)`."""
@@ -82,9 +83,10 @@ class ShapeSpace(Manifold):
     @abstractmethod
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor: ...
 
-    def _carried(self, x: Tensor, velocity: Tensor, v: Tensor) -> Tensor:
+    def _carried(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
+        """v, moved in parallel along the geodesic that leaves x with this velocity."""
         x, velocity, v = torch.broadcast_tensors(x, velocity, v)
-        n, tol = math.prod(self.shape), self._transport_tol(x)
+        n = math.prod(self.shape)
 
         def carry(x: Tensor, *vectors: Tensor) -> Tensor:
             return flow(self.horizontal, x, torch.stack(vectors, 1), tol)[1][:, 1]
@@ -92,11 +94,11 @@ class ShapeSpace(Manifold):
         out = in_blocks(carry, 256 * n, *(t.reshape(-1, n) for t in (x, velocity, v)))
         return out.reshape(x.shape)
 
-    def _transport_tol(self, x: Tensor) -> float:
-        return 1e-11 if x.dtype == torch.float64 else 1e-5
-
     def _normals(self, x: Tensor) -> Normals:
         return Normals(self.horizontal.linearized(self._flat(x))[1])
+
+    def _normal_frame(self, x: Tensor) -> Tensor:
+        return self._normals(x).frame.mT
 
     def _flat(self, a: Tensor) -> Tensor:
         return a.flatten(-len(self.shape))

@@ -71,7 +71,9 @@ def test_integrated_transport_matches_the_planar_closed_form():
     space = mn.Kendall(5)
     x, y = space.random(2, 4, dtype=torch.float64)
     v, u = space.to_tangent(x, torch.randn_like(x)), space.log(x, y)
-    torch.testing.assert_close(ShapeSpace._carried(space, x, u, v), space._carried(x, u, v))
+    torch.testing.assert_close(
+        ShapeSpace._carried(space, x, u, v, 1e-11), space._carried(x, u, v, 0)
+    )
 
 
 def test_coincident_landmarks_give_a_point_and_a_finite_gradient():
@@ -79,3 +81,33 @@ def test_coincident_landmarks_give_a_point_and_a_finite_gradient():
     x = space.project(raw)
     assert space.contains(x)
     assert torch.autograd.grad(space.dist2(x, space.random()), raw)[0].isfinite().all()
+
+
+def on_a_line(space, *batch, dtype=torch.float64):
+    return space.project(torch.randn(*batch, space.k, 1, dtype=dtype) * torch.randn(3))
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-4), (torch.float64, 1e-7)], ids=str)
+def test_transport_from_to_and_among_collinear_landmarks(dtype, atol):
+    space = mn.Kendall(6, 3)
+    (line, other), solid = on_a_line(space, 2, dtype=dtype), space.random(dtype=dtype)
+    x, y = torch.stack([line, solid, line, line]), torch.stack([solid, line, other, line])
+    velocity = space.log(x, y)
+    carried = space.transport(x, y, velocity)
+    assert (space.dist(space.exp(y, -carried), x) < atol).all()
+    v = space.to_tangent(solid, torch.randn_like(solid))
+    there = space.transport(solid, line, v)
+    torch.testing.assert_close(there.norm(), v.norm(), atol=atol, rtol=atol)
+    again = space.transport(line, line, there)  # the same, up to a spin about the line
+    assert space.dist(space.exp(line, again / 4), space.exp(line, there / 4)) < atol
+
+
+def test_collinear_and_thin_landmarks_have_coordinates():
+    space = mn.Kendall(6, 3)
+    x, y = on_a_line(space, 2)
+    thin = space.project(x + 1e-3 * torch.randn_like(x)).float()
+    for base in (x, thin):
+        v = space.log(base, y.to(base))
+        torch.testing.assert_close(
+            space.from_coords(base, space.to_coords(base, v)), v, atol=1e-3, rtol=0
+        )

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -99,6 +100,12 @@ class Normals:
 def length(a: Tensor) -> Tensor:
     """The lengths (..., 1) of vectors, without a graph."""
     return torch.linalg.vector_norm(a.detach(), dim=-1, keepdim=True)
+
+
+def generic(like: Tensor, *shape: int) -> Tensor:
+    """Fixed unit vectors (*shape, n) that no symmetry of a manifold is likely to keep."""
+    noise = np.random.default_rng(0).normal(size=(*shape, like.shape[-1]))  # vmap forbids torch's
+    return like.new_tensor(noise / np.linalg.norm(noise, axis=-1, keepdims=True))
 
 
 def land(

@@ -3,13 +3,12 @@
 import functools
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import matmul
-from manifoldnet.manifolds.constrained.equations import Equations, Normals, length
+from manifoldnet.manifolds.constrained.equations import Equations, Normals, generic, length
 from manifoldnet.manifolds.constrained.flow import flow
 from manifoldnet.manifolds.constrained.straightening import bow, straighten
 
@@ -19,12 +18,6 @@ _RIVALS = 8
 _MAX_SHOTS, _MAX_SHOT_STEPS = 16, 200
 # In tolerances: the miss that ends the search, and one that will do if no shot comes nearer.
 _HIT, _NEAR_MISS = 2, 10
-
-
-def generic(like: Tensor, *shape: int) -> Tensor:
-    """Fixed unit vectors (*shape, n) that no symmetry of a manifold is likely to keep."""
-    noise = np.random.default_rng(0).normal(size=(*shape, like.shape[-1]))  # vmap forbids torch's
-    return like.new_tensor(noise / np.linalg.norm(noise, axis=-1, keepdims=True))
 
 
 def shortest(equations: Equations, x: Tensor, y: Tensor, tol: float) -> tuple[Tensor, ...]:
