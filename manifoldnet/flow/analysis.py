@@ -49,7 +49,7 @@ def analyze(images: Tensor | FlowGraph, clusters: int | None = None) -> Analysis
     if others:
         warnings.warn(
             f"flows join the images into {len(others) + 1} parts, and only the largest is embedded "
-            f"({len(main)} of {len(graph)}): add views in between, or raise the neighbours",
+            f"({len(main)} of {len(graph)}): add views in between, or raise n_neighbors",
             FlowWarning,
             stacklevel=2,
         )

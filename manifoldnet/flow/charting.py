@@ -8,7 +8,7 @@ from torch import Tensor
 
 from manifoldnet.flow.graph import FlowGraph, as_graph
 from manifoldnet.flow.matching import edge_weights, flow_norm, warp_error
-from manifoldnet.flow.solvers import optical_flow
+from manifoldnet.flow.solvers import in_image_blocks, optical_flow
 from manifoldnet.flow.warping import warp
 from manifoldnet.manifolds.arguments import size
 
@@ -42,7 +42,7 @@ def charts(
     while len(cover := _cover(graph, tolerance)) > enough:
         tolerance *= _LOOSENING if tolerance < _LOOSEST else torch.inf
     # A later reference may serve an image better than the first that reached it.
-    owners = graph.distances()[list(cover)]
+    owners = graph.distances(list(cover))
     for row, reached in zip(owners, cover.values(), strict=True):
         row[[index for index in range(len(graph)) if index not in reached]] = torch.inf
     owner = owners.argmin(0).tolist()
@@ -85,9 +85,14 @@ def _error(images: Tensor, template: Tensor, flows: Tensor) -> Tensor:
 
 def _chart(graph: FlowGraph, reference: int, reached: dict[int, Tensor]) -> Chart:
     members = sorted(reached)
-    images, template = graph.images[members], graph.images[reference]
+    template = graph.images[reference]
+
+    def refined(images: Tensor, composed: Tensor) -> tuple[Tensor, Tensor]:
+        # Composition drifts, so each flow is solved once more from there; the better one is kept.
+        solved = optical_flow(images, template, graph.solver, start=composed)
+        flows = torch.stack([composed, solved])
+        errors, better = _error(images, template, flows).min(0)
+        return flows[better, range(len(images))], errors
+
     composed = torch.stack([reached[index] for index in members])
-    # Composition drifts, so each flow is solved once more from there; the better one is kept.
-    flows = torch.stack([composed, optical_flow(images, template, graph.solver, start=composed)])
-    errors, better = _error(images, template, flows).min(0)
-    return Chart(reference, members, flows[better, range(len(members))], errors)
+    return Chart(reference, members, *in_image_blocks(refined, graph.images[members], composed))

@@ -1,6 +1,7 @@
 """Low-dimensional coordinates and clusters, from flows or from pixels."""
 
 import functools
+import math
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 from scipy.sparse import csgraph, csr_matrix
 from scipy.spatial.distance import pdist, squareform
 from sklearn.manifold import Isomap, LocallyLinearEmbedding, SpectralEmbedding
-from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import sort_graph_by_row_values
 from torch import Tensor
 
@@ -22,6 +22,7 @@ from manifoldnet.flow.graph import (
     require_connected,
     symmetric,
 )
+from manifoldnet.flow.matching import pixel_distances
 from manifoldnet.manifolds import Euclidean
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.hierarchy import AgglomerativeClustering, Linkage
@@ -29,10 +30,11 @@ from manifoldnet.stats.hierarchy import AgglomerativeClustering, Linkage
 Method = Literal["isomap", "lle", "laplacian"]
 
 _SCALED_DIMENSIONS = 8
+_MOST_JUDGES = 1000
 
 
 class Embedding(NamedTuple):
-    """Coordinates of the images.
+    """Coordinates of the images, and two figures taken on up to 1,000 of them, evenly spaced.
 
     Attributes:
         points: (N, n_components). Isomap's of flows are in pixels of motion.
@@ -67,10 +69,10 @@ def embed_pixels(
     _check_method(method)
     images = as_ensemble(images)
     size("the number of images", len(images), most=MAX_IMAGES)
-    vectors = images.flatten(1).double().numpy(force=True)
-    table = pairwise_distances(vectors)
+    table = pixel_distances(images, images).numpy(force=True)
     edges = nearest_pairs(table, size("n_neighbors", n_neighbors))
     lengths = symmetric(edges, table[*edges.T], len(table))
+    vectors = images.flatten(1).cpu().double().numpy() if method == "lle" else None
     return _embed(lengths, vectors, n_components, method, n_neighbors, images)
 
 
@@ -108,7 +110,6 @@ def _embed(
     count = size("the number of images", lengths.shape[0], least=3)
     size("n_components", n_components, most=count - 2)
     require_connected(lengths)
-    geodesic = csgraph.dijkstra(lengths)
     if method == "isomap":
         points = _isomap(lengths, n_components)
     elif method == "laplacian":
@@ -126,8 +127,10 @@ def _embed(
             n_neighbors=min(n_neighbors, count - 1), n_components=n_components, eigen_solver="dense"
         )
         points = lle.fit_transform(vectors)
-    along = squareform(geodesic, checks=False)
-    residuals = [residual_variance(along, pdist(points[:, : k + 1])) for k in range(n_components)]
+    judges = np.arange(0, count, math.ceil(count / _MOST_JUDGES))
+    geodesic = csgraph.dijkstra(lengths, indices=judges)[:, judges]
+    along, placed = squareform(geodesic, checks=False), points[judges]
+    residuals = [_residual_variance(along, pdist(placed[:, : k + 1])) for k in range(n_components)]
     return Embedding(like.new_tensor(points), like.new_tensor(residuals), _dimension(geodesic))
 
 
@@ -138,7 +141,7 @@ def _isomap(lengths: csr_matrix, n_components: int) -> np.ndarray:
     return isomap.fit_transform(sort_graph_by_row_values(lengths, True, False))
 
 
-def residual_variance(first: np.ndarray, second: np.ndarray) -> float:
+def _residual_variance(first: np.ndarray, second: np.ndarray) -> float:
     """1 - R² of two lists of distances; 0 if the first are all alike."""
     if first.std() < 10 * SHORTEST_EDGE:
         return 0.0

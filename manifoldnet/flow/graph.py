@@ -1,28 +1,29 @@
 """An image manifold as a graph of trusted flows between neighbours."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.sparse import csgraph, csr_matrix
-from sklearn.metrics import pairwise_distances
+from scipy.sparse import csgraph, csr_matrix, identity
 from torch import Tensor
 from tqdm import tqdm
 
+from manifoldnet.blocks import block_length
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.flow.interpolation import Times, as_times, morph
-from manifoldnet.flow.matching import Tolerance, match, thumbnails
-from manifoldnet.flow.solvers import Solver, block_size
+from manifoldnet.flow.matching import Tolerance, match, pixel_distances, thumbnails
+from manifoldnet.flow.solvers import Solver, block_size, in_image_blocks
 from manifoldnet.flow.warping import compose
 from manifoldnet.manifolds.arguments import size
 
 MAX_IMAGES = 10_000  # tables of distances are dense
 MAX_FLOW_BYTES = 2**33
 SHORTEST_EDGE = 1e-6  # to SciPy, a length of 0 is no edge
-_SURE, _DETOUR = 0.2, 4  # an occluded share, and a number of edges
+_SURE = 0.2  # an occluded share
 
 
 class DisconnectedError(ValueError):
@@ -33,8 +34,8 @@ class FlowGraph:
     """Images (N, C, H, W), joined wherever the flows between them are accepted.
 
     Flows are computed between each image and its `n_neighbors` nearest thumbnails, and along a
-    spanning tree of those: at most N (neighbours + 1) pairs. `candidates` (P, 2) names the pairs to
-    try instead.
+    spanning tree of those: at most N (n_neighbors + 1) pairs. `candidates` (P, 2) names the pairs
+    to try instead.
 
     Attributes:
         images: The ensemble.
@@ -56,16 +57,16 @@ class FlowGraph:
         chosen = candidates is not None
         if candidates is None:
             candidates = near_pairs(thumbnails(self.images), size("n_neighbors", n_neighbors))
-        pairs = torch.as_tensor(candidates).cpu().sort().values.unique(dim=0)
+        pairs = _distinct_pairs(candidates, count)
         if 8 * len(pairs) * images.shape[-2:].numel() > MAX_FLOW_BYTES:
             raise ValueError(
                 f"the flows of {len(pairs):,} pairs would take over {MAX_FLOW_BYTES >> 30} GiB: "
-                "use smaller images or fewer neighbours"
+                "use smaller images or a lower n_neighbors"
             )
         self.tried = len(pairs)
         self._flows: dict[tuple[int, int], Tensor] = {}
         kept, figures = [pairs[:0]], [torch.empty(2, 0)]
-        blocks = pairs.split(max(1, block_size(images) // 8))
+        blocks = pairs.split(max(1, block_size(images) // 2))
         for block in tqdm(blocks, "flows", delay=3, leave=False, disable=None):
             found = match(self.images[block[:, 0]], self.images[block[:, 1]], solver, tolerance)
             good = found.accepted.cpu()
@@ -92,7 +93,7 @@ class FlowGraph:
     def subgraph(self, indices: Sequence[int] | np.ndarray | Tensor) -> Self:
         """Those images, by index or mask, numbered from 0, with the flows between them."""
         chosen = indices.numpy(force=True) if isinstance(indices, Tensor) else np.asarray(indices)
-        kept = np.arange(len(self))[chosen].tolist()
+        kept = np.arange(len(self))[chosen].tolist() if chosen.size else []
         part, place = copy.copy(self), {old: new for new, old in enumerate(kept)}
         if len(place) < len(kept):
             raise ValueError("indices names an image more than once: give each once, or a mask")
@@ -105,10 +106,18 @@ class FlowGraph:
         }
         return part
 
-    def distances(self) -> Tensor:
-        """Geodesic distances (N, N) in pixels; infinite between parts that are not connected."""
-        table = torch.from_numpy(csgraph.dijkstra(self.lengths))
-        return table.minimum(table.T).to(self.images)
+    def distances(self, sources: Sequence[int] | None = None) -> Tensor:
+        """Geodesic distances (N, N) in pixels; infinite between parts that are not connected.
+
+        With `sources`, only the rows of those images.
+        """
+        rows = range(len(self)) if sources is None else list(map(self._index, sources))
+        table = self.images.new_empty(len(rows), len(self))
+        length = block_length(table, len(self))
+        for first in range(0, len(rows), length):
+            block = slice(first, first + length)
+            table[block] = torch.from_numpy(csgraph.dijkstra(self.lengths, indices=rows[block]))
+        return table.minimum(table.T) if sources is None else table
 
     def neighbors(self, index: int) -> list[int]:
         """The images that an accepted flow joins to this one."""
@@ -124,13 +133,14 @@ class FlowGraph:
             if parents[path[-1]] < 0:
                 raise DisconnectedError(
                     f"no chain of accepted flows joins images {start} and {end}: "
-                    "add views between them, or raise neighbours or the tolerance"
+                    "add views between them, or raise n_neighbors or the tolerance"
                 )
             path.append(int(parents[path[-1]]))
         return path
 
     def flow(self, start: int, end: int) -> Tensor:
         """The flow between any two images: their own, or else composed along the shortest path."""
+        start, end = self._index(start), self._index(end)
         if (start, end) in self._flows:
             return self._flows[start, end].to(self.images.dtype)
         total = self._still()
@@ -149,9 +159,10 @@ class FlowGraph:
         radii = csgraph.dijkstra(self.lengths, indices=reference)
         reached = {reference: (self._still(), self._still())}
         yield reference, *reached[reference]
-        steps = np.split(self.lengths.data, self.lengths.indptr[1:-1])
-        for index in np.argsort(radii)[1 : np.isfinite(radii).sum()].tolist():
-            edges = zip(self.neighbors(index), steps[index], strict=True)
+        starts, ends = self.lengths.indptr, self.lengths.indices
+        for index in np.argsort(radii, kind="stable")[1 : np.isfinite(radii).sum()].tolist():
+            row = slice(starts[index], starts[index + 1])
+            edges = zip(ends[row].tolist(), self.lengths.data[row].tolist(), strict=True)
             if not (ways := [(radii[p] + step, p) for p, step in edges if p in reached]):
                 continue
             parent = min(ways)[1]
@@ -167,13 +178,14 @@ class FlowGraph:
             return self.images[start].expand(*times.shape, -1, -1, -1).clone()
         edges = list(pairwise(path))
         marks = np.cumsum([0, *(self.lengths[edge] for edge in edges)])
-        frames = []
-        for place in np.interp(times.flatten().tolist(), marks / marks[-1], range(len(path))):
-            step = min(int(place), len(edges) - 1)
-            (i, j), share = edges[step], times.new_tensor(place - step)
-            flows = self.flow(i, j), self.flow(j, i)
-            frames.append(morph(self.images[i], self.images[j], *flows, share, self.solver))
-        return torch.stack(frames).reshape(*times.shape, *self.images.shape[1:])
+        places = np.interp(times.flatten().tolist(), marks / marks[-1], range(len(path)))
+        steps = np.minimum(places.astype(int), len(edges) - 1)
+        starts, ends = (self.images[np.array(path)[steps + k]] for k in (0, 1))
+        flows = [torch.stack([self.flow(*edges[step][::way]) for step in steps]) for way in (1, -1)]
+        shares = times.new_tensor(places - steps).view(-1, 1, 1, 1)
+        work = functools.partial(morph, self.solver)
+        (frames,) = in_image_blocks(work, starts, ends, *flows, shares)
+        return frames.reshape(*times.shape, *self.images.shape[1:])
 
     def _still(self) -> Tensor:
         return self.images.new_zeros(2, *self.images.shape[-2:])
@@ -183,25 +195,52 @@ class FlowGraph:
         return size("an image's index", number, -len(self), len(self) - 1) % len(self)
 
 
+def _distinct_pairs(candidates: Tensor | np.ndarray, count: int) -> Tensor:
+    """Each pair of two images once, the lower index first."""
+    pairs = torch.as_tensor(candidates).cpu()
+    if not pairs.numel():
+        return torch.empty(0, 2, dtype=torch.long)
+    whole = pairs.shape[1:] == (2,) and not pairs.is_floating_point()
+    if not whole or not 0 <= int(pairs.min()) <= int(pairs.max()) < count:
+        raise ValueError(f"candidates must be pairs (P, 2) of indices from 0 to {count - 1}")
+    return pairs[pairs[:, 0] != pairs[:, 1]].long().sort().values.unique(dim=0)
+
+
 def _spare(edges: np.ndarray, sure: np.ndarray, count: int) -> np.ndarray:
-    """Doubtful edges that sure ones bypass. A half-lost flow is short: a false shortcut."""
-    graph = symmetric(edges[sure], np.ones(sure.sum()), count)
-    return ~sure & np.isfinite(csgraph.dijkstra(graph, limit=_DETOUR)[*edges.T])
+    """Doubtful edges that four sure ones bypass. A half-lost flow is short: a false shortcut."""
+    step = symmetric(edges[sure], np.ones(sure.sum()), count) + identity(count, format="csr")
+    two_steps, spare = step @ step, ~sure
+    starts, ends = edges[spare].T
+    spare[spare] = two_steps[starts].multiply(two_steps[ends]).getnnz(1) > 0
+    return spare
 
 
 def near_pairs(vectors: Tensor, n_neighbors: int) -> np.ndarray:
     """Pairs (P, 2) of each row with its nearest ones, and those of a minimum spanning tree."""
-    table = pairwise_distances(vectors.double().numpy(force=True)) + SHORTEST_EDGE
-    tree = np.column_stack(csgraph.minimum_spanning_tree(csr_matrix(table)).nonzero())
-    return np.concatenate([nearest_pairs(table, n_neighbors), tree])
+    table = pixel_distances(vectors, vectors).numpy(force=True)
+    return np.concatenate([nearest_pairs(table, n_neighbors), _spanning_tree(table)])
+
+
+def _spanning_tree(table: np.ndarray) -> np.ndarray:
+    """Prim's method. SciPy's would sort a copy of the whole table."""
+    reach, parents = np.full(len(table), np.inf), np.zeros(len(table), int)
+    outside, new = np.ones(len(table), bool), 0
+    for _ in range(len(table) - 1):
+        outside[new], reach[new] = False, np.inf
+        nearer = outside & (table[new] < reach)
+        reach[nearer], parents[nearer] = table[new, nearer], new
+        new = int(reach.argmin())
+    return np.column_stack([parents, np.arange(len(table))])[1:]
 
 
 def nearest_pairs(table: np.ndarray, n_neighbors: int) -> np.ndarray:
-    """Each pair (P, 2) once in which one is among the nearest of the other."""
-    others = np.where(np.eye(len(table), dtype=bool), np.inf, table)
-    nearest = others.argsort(1, kind="stable")[:, : min(n_neighbors, len(table) - 1)]
-    pairs = np.column_stack([np.arange(len(table)).repeat(nearest.shape[1]), nearest.ravel()])
-    return np.unique(np.sort(pairs), axis=0)
+    """Each pair (P, 2) once in which one is among the nearest of the other; ties go by index."""
+    count, pairs = min(n_neighbors, len(table) - 1), []
+    for index, row in enumerate(table):
+        near = np.flatnonzero(row <= np.partition(row, count)[count])
+        near = near[near != index]
+        pairs += [(index, other) for other in near[row[near].argsort(kind="stable")[:count]]]
+    return np.unique(np.sort(np.array(pairs, int).reshape(-1, 2)), axis=0)
 
 
 def symmetric(edges: np.ndarray, values: np.ndarray, count: int) -> csr_matrix:
@@ -219,7 +258,7 @@ def require_connected(lengths: csr_matrix) -> None:
         raise DisconnectedError(
             f"the neighbour graph falls into {len(parts)} parts: the largest has {len(parts[0])} "
             f"of {lengths.shape[0]} images, and lacks image {parts[1][0]}. Add views in between, "
-            "raise neighbours or the tolerance, or use graph.subgraph(graph.components()[0])"
+            "raise n_neighbors or the tolerance, or use graph.subgraph(graph.components()[0])"
         )
 
 

@@ -1,5 +1,6 @@
 """Geodesics between two images."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from manifoldnet.convergence import first_item
 from manifoldnet.flow.checks import as_images
 from manifoldnet.flow.matching import Tolerance, match
-from manifoldnet.flow.solvers import Solver, optical_flow
+from manifoldnet.flow.solvers import Solver, in_image_blocks, optical_flow
 from manifoldnet.flow.warping import invert, smooth, warp
 
 Times = float | Sequence[float] | Tensor
@@ -47,34 +48,35 @@ def interpolate(
             stacklevel=2,
         )
     times = as_times(t, found.forward)
-    bends = None
+    bends = []
     if beyond is not None:
         if len(beyond) != 2:
             raise ValueError(f"beyond has {len(beyond)} views: give one before a and one after b")
         before, after = (as_images(view, "beyond", like=a) for view in beyond)
-        bends = (
+        bends = [
             found.forward + optical_flow(a, before, solver),
             found.backward + optical_flow(b, after, solver),
-        )
-    frames = [morph(a, b, found.forward, found.backward, s, solver, bends) for s in times.flatten()]
-    return torch.stack(frames).reshape(*times.shape, *frames[0].shape)
+        ]
+    shares = times.reshape(*times.shape, *[1] * found.forward.ndim)
+    work = functools.partial(morph, solver)
+    return in_image_blocks(work, a, b, found.forward, found.backward, shares, *bends)[0]
 
 
 def morph(
+    solver: Solver | None,
     a: Tensor,
     b: Tensor,
     forward: Tensor,
     backward: Tensor,
     t: Tensor,
-    solver: Solver | None,
-    bends: tuple[Tensor, Tensor] | None = None,
-) -> Tensor:
-    """The image at one time t, given both flows and perhaps the accelerations at a and at b."""
+    *bends: Tensor,
+) -> tuple[Tensor]:
+    """Images at times t (B, 1, 1, 1), given both flows and perhaps the accelerations at a and b."""
     # The whole motion, on the pixels of the new image: a is t of it back, and b the rest ahead.
     motion = (1 - t) * warp(forward, invert(t * forward, 3))
     motion = motion - t * warp(backward, invert((1 - t) * backward, 3))
     sag: Tensor | float = 0.0
-    if bends is not None:
+    if bends:
         first, second = warp(bends[0], -t * motion), warp(bends[1], (1 - t) * motion)
         # Only what both ends agree on, so that a lost flow or a jolt at one of them bends nothing.
         agreed = first.clamp(second.clamp_max(0), second.clamp_min(0))
@@ -92,7 +94,8 @@ def morph(
     frame = torch.stack(frames).mean(0)
     # Where the ends still disagree, the place of an edge is uncertain, and it is drawn softer.
     discord = smooth((early - late).detach().square().mean(-3, keepdim=True), 8).sqrt()
-    return frame.lerp(smooth(frame, 4), (discord / _DOUBTFUL).clamp_max(1) * 4 * t * (1 - t))
+    softening = (discord / _DOUBTFUL).clamp_max(1) * 4 * t * (1 - t)
+    return (frame.lerp(smooth(frame, 4), softening),)
 
 
 def as_times(t: Times, like: Tensor) -> Tensor:

@@ -1,15 +1,19 @@
 """Flows in both directions, whether to trust them, and the distance that they give."""
 
+import functools
+import itertools
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from manifoldnet.blocks import block_length
 from manifoldnet.flow.checks import as_images
-from manifoldnet.flow.solvers import Solver, optical_flow
+from manifoldnet.flow.solvers import Solver, in_image_blocks, optical_flow
 from manifoldnet.flow.warping import compose, smooth, stays_inside, warp
-from manifoldnet.linalg import safe_sqrt
+from manifoldnet.linalg import safe_sqrt, widen
 
 _PIXELS = (-3, -2, -1)
 _FAINTEST = 1e-3  # images with less contrast than this are blank
@@ -50,7 +54,12 @@ def match(
 ) -> Match:
     """Both flows between images (..., C, H, W), and the evidence for them."""
     a = as_images(a, "a")
-    images = torch.stack(torch.broadcast_tensors(a, as_images(b, "b", like=a)))
+    work = functools.partial(_match, solver=solver, most=tolerance or Tolerance())
+    return Match(*in_image_blocks(work, a, as_images(b, "b", like=a)))
+
+
+def _match(a: Tensor, b: Tensor, solver: Solver | None, most: Tolerance) -> Match:
+    images = torch.stack([a, b])
     flows = optical_flow(images, images.flip(0), solver)
     squares = flows.square().sum(-3, keepdim=True)
     missed = compose(flows, flows.flip(0)).square().sum(-3, keepdim=True)
@@ -59,7 +68,6 @@ def match(
     occluded = (weights * ~visible).sum(_PIXELS).mean(0)
     error = warp_error(images, warp(images.flip(0), flows), visible).mean(0)
     length = safe_sqrt(_average(squares, weights * visible).mean(0))
-    most = tolerance or Tolerance()
     accepted = (error <= most.warp_error) & (occluded <= most.occluded)
     return Match(
         flows[0], flows[1], torch.cat(visible.unbind(), -3), error, occluded, length, accepted
@@ -97,6 +105,17 @@ def thumbnails(images: Tensor) -> Tensor:
     """Blurred vectors, whose distances saturate later than those of pixels: to pick candidates."""
     sides = min(images.shape[-2], 24), min(images.shape[-1], 24)
     return smooth(functional.adaptive_avg_pool2d(images, sides), 2).flatten(1)
+
+
+def pixel_distances(images: Tensor, others: Tensor) -> Tensor:
+    """The Euclidean distances (N, M) between two batches; doubles keep those of near copies."""
+    rows, columns = images.flatten(1), others.flatten(1)
+    table = rows.new_empty(len(rows), len(columns))
+    length = min(block_length(rows, rows.shape[1]), math.isqrt(block_length(rows)))
+    for i, j in itertools.product(*(range(0, count, length) for count in table.shape)):
+        down, across = slice(i, i + length), slice(j, j + length)
+        table[down, across] = torch.cdist(widen(rows[down]), widen(columns[across]))
+    return table
 
 
 def _average(values: Tensor, weights: Tensor) -> Tensor:

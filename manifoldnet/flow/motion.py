@@ -57,6 +57,10 @@ class MotionGroup:
         if matrix.shape[-2:] != (3, 3) or not matrix.isfinite().all():
             raise ValueError(f"{self} needs finite matrices (..., 3, 3): got {tuple(matrix.shape)}")
         items = matrix.double().reshape(-1, 3, 3).numpy(force=True)
+        if (flat := np.linalg.det(items).reshape(matrix.shape[:-2]) == 0).any():
+            raise ValueError(
+                f"the matrix{first_item(torch.as_tensor(flat))} is singular, and so is no motion"
+            )
         logs = np.array([scipy.linalg.logm(item) for item in items]).reshape(matrix.shape)
         if (bad := torch.as_tensor(abs(logs.imag).max((-2, -1)) > 1e-6)).any():
             raise ValueError(
@@ -99,7 +103,7 @@ class MotionGroup:
             moved = matrix @ points
             moved = moved / moved[..., 2:, :]
             misses = targets - moved[..., :2, :]
-            lengths = misses.norm(dim=-2, keepdim=True)
+            lengths = torch.hypot(*misses.split(1, -2))
             trust = prior / (1 + (lengths / ((lengths * prior).sum(-1, keepdim=True) + 1e-9)) ** 2)
             speeds = self.generators @ moved.unsqueeze(-3)
             slopes = speeds[..., :2, :] - speeds[..., 2:, :] * moved[..., None, :2, :]

@@ -12,25 +12,42 @@ def loop_order(distances: Tensor) -> Tensor:
     a tour survives a few false neighbours, such as the front and the back of a box. It is grown by
     cheapest insertion, then stretches are reversed while that shortens it.
     """
-    table = torch.as_tensor(distances).double().numpy(force=True)
+    table = torch.as_tensor(distances).cpu().double().numpy(force=True)
     if table.ndim != 2 or len(table) != table.shape[1] or not (table >= 0).all():
         raise ValueError("distances must be a square table without NaN, such as graph.distances()")
+    if not len(table):
+        return torch.empty(0, dtype=torch.long)
     table = np.minimum(table, table.T)
     # Along a curve, distances add up and many tours tie; under a root, short steps win.
-    table = np.sqrt(np.minimum(table, 2 * table[np.isfinite(table)].max() + 1))
+    table.clip(max=2 * table.max(where=np.isfinite(table), initial=0) + 1, out=table)
+    np.sqrt(table, out=table)
+    return torch.from_numpy(_untangled(_grown(table), table))
+
+
+def _grown(table: np.ndarray) -> np.ndarray:
+    """A tour that takes in the nearest outsider, where the detour is least, until it has all."""
     tour, reach = np.array([0]), np.where(np.arange(len(table)) == 0, np.inf, table[0])
     while len(tour) < len(table):
         new, following = reach.argmin(), np.roll(tour, -1)
-        detours = table[tour, new] + table[new, following] - table[tour, following]
+        detours = table[new, tour] + table[new, following] - table[tour, following]
         tour = np.insert(tour, detours.argmin() + 1, new)
         reach = np.minimum(reach, table[new])
         reach[tour] = np.inf
-    while True:
-        following = np.roll(tour, -1)
-        steps = table[tour, following]
-        swapped = table[np.ix_(tour, tour)] + table[np.ix_(following, following)]
-        gains = np.triu(steps + steps[:, None] - swapped, 2)
-        i, j = np.unravel_index(gains.argmax(), gains.shape)
-        if gains[i, j] <= 1e-9 * steps.sum():
-            return torch.from_numpy(tour)
-        tour[i + 1 : j + 1] = tour[j:i:-1]
+    return tour
+
+
+def _untangled(tour: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The tour, once no reversal of a stretch shortens it (2-opt)."""
+    closed = np.append(tour, tour[0])
+    steps = table[closed[:-1], closed[1:]]
+    least, shortened = 1e-9 * steps.sum(), True
+    while shortened:
+        shortened = False
+        for i in range(len(tour) - 2):
+            swapped = table[closed[i], closed[i + 2 : -1]] + table[closed[i + 1], closed[i + 3 :]]
+            gains = steps[i] + steps[i + 2 :] - swapped
+            if gains.max() > least:
+                j = i + 2 + gains.argmax()
+                closed[i + 1 : j + 1] = closed[j:i:-1]
+                steps, shortened = table[closed[:-1], closed[1:]], True
+    return closed[:-1]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.seeding import noise
 
 
 def projection_distortion(
@@ -18,10 +19,12 @@ def projection_distortion(
     """
     vectors = as_ensemble(images, 2).flatten(1)
     size("the number of images", len(vectors), most=5000)
-    true, found = torch.pdist(vectors), []
-    for count in measurements:
+    true = torch.pdist(vectors)
+    distinct = true > 0
+    true = true[distinct]
+    errors = true.new_empty(len(measurements), len(true))
+    for row, count in zip(errors, measurements, strict=True):
         shape = vectors.shape[1], size("each number of measurements", count)
-        device = generator.device if generator else None
-        weights = torch.randn(shape, generator=generator, device=device)
-        found.append(torch.pdist(vectors @ weights.to(vectors)) / count**0.5)
-    return (torch.stack(found) / true - 1).abs()[:, true > 0]
+        projected = vectors @ noise(torch.randn, shape, vectors, generator) / count**0.5
+        row.copy_((torch.pdist(projected)[distinct] / true - 1).abs())
+    return errors

@@ -12,10 +12,13 @@ from torch.nn import functional
 from manifoldnet.flow.charting import charts
 from manifoldnet.flow.checks import as_ensemble, as_images
 from manifoldnet.flow.graph import FlowGraph
+from manifoldnet.flow.matching import pixel_distances
 from manifoldnet.flow.solvers import Solver, block_size, optical_flow
 from manifoldnet.flow.warping import warp
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.estimator import encode_labels
+
+Images = Tensor | np.ndarray
 
 _COARSENING = 4
 _HYPOTHESES = 64
@@ -24,26 +27,28 @@ _HYPOTHESES = 64
 class MatchedFilter(ClassifierMixin, BaseEstimator):
     """The class of the nearest training image, pixel by pixel. It keeps them all."""
 
-    def fit(self, images: Tensor, y: Any) -> Self:
-        self.templates_ = as_ensemble(images)
+    def fit(self, images: Images, y: Any) -> Self:
+        """Learn from images (N, C, H, W), a tensor or an array, and their classes y."""
+        self.templates_ = as_ensemble(torch.as_tensor(images))
         self.classes_, self.owners_ = encode_labels(y, len(images))
         return self
 
-    def distances(self, images: Tensor) -> Tensor:
+    def distances(self, images: Images) -> Tensor:
         """The RMS difference (N, classes) between each image and each class."""
         check_is_fitted(self, "templates_")
-        images = as_ensemble(images, 0, like=self.templates_).to(self.templates_)
+        images = as_ensemble(torch.as_tensor(images), 0, like=self.templates_).to(self.templates_)
         table = self._view_distances(images) / images.shape[1:].numel() ** 0.5
         nearest = table.new_full((len(images), len(self.classes_)), torch.inf)
         return nearest.scatter_reduce(
             1, self.owners_.to(table.device).expand_as(table), table, "amin"
         )
 
-    def predict(self, images: Tensor) -> np.ndarray:
+    def predict(self, images: Images) -> np.ndarray:
+        """The nearest class (N,) of each image."""
         return self.classes_[self.distances(images).argmin(1).numpy(force=True)]
 
     def _view_distances(self, images: Tensor) -> Tensor:
-        return torch.cdist(images.flatten(1), self.templates_.flatten(1))
+        return pixel_distances(images, self.templates_)
 
 
 class NearestManifold(MatchedFilter):
@@ -71,8 +76,8 @@ class NearestManifold(MatchedFilter):
         self.candidates = candidates
         self.solver = solver
 
-    def fit(self, images: Tensor, y: Any) -> Self:
-        images = as_ensemble(images)
+    def fit(self, images: Images, y: Any) -> Self:
+        images = as_ensemble(torch.as_tensor(images))
         self.classes_, labels = encode_labels(y, len(images))
         rows, columns = (max(2, side // _COARSENING) for side in images.shape[-2:])
         templates, flows, sources, owners = list[Tensor](), [], [], []
@@ -96,7 +101,7 @@ class NearestManifold(MatchedFilter):
 
     def _view_distances(self, images: Tensor) -> Tensor:
         views = self.views()
-        table = torch.cdist(images.flatten(1), views.flatten(1))
+        table = pixel_distances(images, views)
         if not (count := min(size("candidates", self.candidates, least=0), len(views))):
             return table
         block = max(1, block_size(images) // count)

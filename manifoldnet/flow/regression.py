@@ -63,7 +63,7 @@ class ParametricManifold:
             if not len(offsets) or torch.linalg.matrix_rank(offsets, rtol=1e-4) < count:
                 raise ValueError(
                     f"the accepted flows of images[{index}] do not vary every parameter: "
-                    "label images closer to it, or raise neighbours or the tolerance"
+                    "label images closer to it, or raise n_neighbors or the tolerance"
                 )
 
     def synthesize(self, parameters: float | Sequence[float] | Tensor) -> Tensor:

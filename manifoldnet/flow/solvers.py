@@ -4,12 +4,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from manifoldnet.blocks import block_length
 from manifoldnet.flow.checks import as_flow, as_images
 from manifoldnet.flow.warping import compose, sharp_warp, smooth
 
@@ -17,7 +19,7 @@ Solver = Callable[[Tensor, Tensor], Tensor]
 """Two batches of images (B, C, H, W) in [0, 1] -> the flows (B, 2, H, W) from first to second."""
 
 _LUMA = (0.299, 0.587, 0.114)
-_BATCH_PIXELS = 2**20
+_HELD = 32  # numbers that the work on a flow holds for each pixel
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,15 @@ class DIS:
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         if find_spec("cv2") is None:
             raise ModuleNotFoundError('optical flow needs OpenCV: pip install "manifoldnet[flow]"')
-        height, width = a.shape[-2:]
-        # A margin lets patches follow content to the border, and gives tiny images a pyramid.
-        margin = max(8, min(32, height // 4, width // 4), (41 - min(height, width)) // 2)
         pairs = torch.stack([a, b], 1).detach()
         gray = pairs[:, :, 0] if a.shape[1] == 1 else _gray(pairs)
         # OpenCV takes 8 bits: stretch each pair over them, so that dim images keep their detail.
-        gray = gray - gray.amin((1, 2, 3), keepdim=True)
-        gray = gray * (255 / gray.amax((1, 2, 3), keepdim=True).clamp_min(1e-6))
-        padded = functional.pad(gray, [margin] * 4, "replicate").round().byte().numpy(force=True)
+        gray -= gray.amin((1, 2, 3), keepdim=True)
+        gray *= 255 / gray.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
+        levels = gray.round().byte().numpy(force=True)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            flows = torch.from_numpy(np.stack(list(pool.map(self._solve, padded))))
-        flows = flows[:, margin:-margin, margin:-margin].movedim(-1, 1).to(a)
-        return _without_sliding(flows, gray[:, 0]).contiguous()
+            flows = torch.from_numpy(np.stack(list(pool.map(self._solve, levels))))
+        return _without_sliding(flows.to(a), gray[:, 0])
 
     def _solve(self, pair: np.ndarray) -> np.ndarray:
         import cv2
@@ -59,7 +57,12 @@ class DIS:
         solver.setVariationalRefinementAlpha(self.smoothness)
         solver.setVariationalRefinementDelta(15)  # the weight of constant brightness
         solver.setVariationalRefinementGamma(5)  # and of a constant gradient
-        return solver.calc(pair[0], pair[1], None)  # type: ignore[call-overload]
+        # A margin lets patches follow content to the border, and gives tiny images a pyramid.
+        side = min(pair.shape[1:])
+        margin = max(8, min(32, side // 4), (41 - side) // 2)
+        a, b = (cv2.copyMakeBorder(x, *[margin] * 4, cv2.BORDER_REPLICATE) for x in pair)
+        flow = solver.calc(a, b, None)  # type: ignore[call-overload]
+        return np.ascontiguousarray(flow[margin:-margin, margin:-margin].transpose(2, 0, 1))
 
 
 def _gray(pairs: Tensor) -> Tensor:
@@ -75,6 +78,8 @@ def _without_sliding(flows: Tensor, gray: Tensor) -> Tensor:
     down, across = torch.gradient(smooth(gray), dim=(-2, -1))
     xx, xy, yy = (p.sum((1, 2)) for p in (across * across, across * down, down * down))
     parallel = torch.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-12)  # 1 for stripes, 0 for a disc
+    if not (parallel > 0.95).any():
+        return flows
     angle = torch.atan2(2 * xy, xx - yy) / 2
     along = torch.stack([-angle.sin(), angle.cos()], 1)[..., None, None]
     share = ((parallel - 0.95) / 0.03).clamp(0, 1)[:, None, None, None]
@@ -119,17 +124,33 @@ def optical_flow(
     """
     a = as_images(a, "a")
     b = as_images(b, "b", like=a)
-    if start is not None:
-        return compose(optical_flow(a, sharp_warp(b, start), solver), start)
-    a, b = torch.broadcast_tensors(a, b.to(a.dtype))
-    if not a.numel():
-        return a.new_zeros(*a.shape[:-3], 2, *a.shape[-2:])
-    solver = DIS() if solver is None else solver
-    blocks = (x.reshape(-1, *x.shape[-3:]).split(block_size(a)) for x in (a, b))
-    flows = [as_flow(solver(*pair), "the solver's flow", a) for pair in zip(*blocks, strict=True)]
-    return torch.cat(flows).reshape(*a.shape[:-3], 2, *a.shape[-2:])
+    b = b.to(a.dtype)
+    solve = DIS() if solver is None else solver
+
+    def log(a: Tensor, b: Tensor, start: Tensor | None = None) -> tuple[Tensor]:
+        if start is not None:
+            return (compose(*log(a, sharp_warp(b, start).to(a.dtype)), start),)
+        if not len(a):
+            return (a.new_zeros(0, 2, *a.shape[-2:]),)
+        return (as_flow(solve(a, b), "the solver's flow", a),)
+
+    return in_image_blocks(log, a, b, *([] if start is None else [as_flow(start, "start", a)]))[0]
+
+
+def in_image_blocks(routine: Callable[..., Any], *fields: Tensor) -> list[Tensor]:
+    """The outputs of `routine` on blocks (B, C, H, W) of fields, whose batch axes broadcast."""
+    batch = torch.broadcast_tensors(*(each[..., 0, 0, 0] for each in fields))[0].shape
+    flat = (each.expand(*batch, -1, -1, -1).reshape(-1, *each.shape[-3:]) for each in fields)
+    length, outputs = block_size(fields[0]), list[Tensor]()
+    for number, block in enumerate(zip(*(each.split(length) for each in flat), strict=True)):
+        parts = routine(*block)
+        outputs = outputs or [part.new_empty(batch.numel(), *part.shape[1:]) for part in parts]
+        for output, part in zip(outputs, parts, strict=True):
+            output[number * length : (number + 1) * length] = part
+    return [output.reshape((*batch, *output.shape[1:])) for output in outputs]
 
 
 def block_size(images: Tensor) -> int:
-    """How many such images to work on at once."""
-    return max(1, _BATCH_PIXELS // images.shape[-2:].numel())
+    """How many such images to work on at once: on a CPU, at least one for each thread."""
+    least = torch.get_num_threads() if images.is_cpu else 1
+    return max(least, block_length(images, _HELD, *images.shape[-2:]))

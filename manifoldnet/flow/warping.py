@@ -26,22 +26,26 @@ def warp(image: Tensor, flow: Tensor, mode: Mode = "bilinear") -> Tensor:
     image = as_field(image, "image")
     flow = as_flow(flow, like=image)
     dtype = torch.promote_types(image.dtype, flow.dtype)
-    batch, item = torch.broadcast_shapes(image.shape[:-3], flow.shape[:-3]), image.shape[-3:]
-    height, width = item[1:]
-    rows, columns = (torch.arange(n, dtype=dtype, device=flow.device) for n in (height, width))
-    x = (flow[..., 0, :, :] + columns + 0.5) * (2 / width)
-    y = (flow[..., 1, :, :] + rows[:, None] + 0.5) * (2 / height)
-    grid = (torch.stack([x, y], -1) - 1).expand(*batch, -1, -1, -1).reshape(-1, height, width, 2)
-    images = image.to(dtype).expand(*batch, *item).reshape(-1, *item)
-    with full_precision(images):
+    image, flow = image.to(dtype), flow.to(dtype)
+    if image.shape[:-3] != flow.shape[:-3]:
+        batch = torch.broadcast_tensors(image[..., 0, 0, 0], flow[..., 0, 0, 0])[0].shape
+        image, flow = image.expand(*batch, -1, -1, -1), flow.expand(*batch, -1, -1, -1)
+    # grid_sample wants places from -1 to 1, and is fastest if x and y lie in planes of their own.
+    pixels = pixel_grid(flow)
+    scale = 2 / (pixels[:, -1:, -1:] + 1)
+    places = (pixels + flow).mul_(scale).add_(scale / 2 - 1)
+    grid = places.reshape(-1, *places.shape[-3:]).permute(0, 2, 3, 1)
+    with full_precision(image):
+        images = image.reshape(-1, *image.shape[-3:])
         warped = functional.grid_sample(images, grid, mode, "border", align_corners=False)
-    # grid_sample reads the corner where a place is NaN, which would hide it.
-    return warped.reshape(*batch, *item) + 0 * (x + y).detach().unsqueeze(-3)
+    # It reads the corner where a place is NaN, which would hide it.
+    return warped.view(image.shape).addcmul(*places.detach().split(1, -3), value=0)
 
 
 def compose(first: Tensor, second: Tensor) -> Tensor:
     """The flow from a to c, given those from a to b and from b to c."""
-    return as_flow(first, "first") + warp(as_flow(second, "second"), first)
+    first = as_flow(first, "first")
+    return first + warp(as_flow(second, "second"), first)
 
 
 def invert(flow: Tensor, steps: int = 6) -> Tensor:
@@ -81,13 +85,14 @@ def sharp_warp(image: Tensor, flow: Tensor) -> Tensor:
 def pixel_grid(like: Tensor) -> Tensor:
     """The x and y (2, H, W) of every pixel of `like`."""
     y, x = (torch.arange(n, dtype=like.dtype, device=like.device) for n in like.shape[-2:])
-    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
+    return torch.stack(torch.broadcast_tensors(x, y.unsqueeze(1)))
 
 
 def stays_inside(flow: Tensor) -> Tensor:
     """Whether each pixel (..., 1, H, W) ends within the frame."""
-    x, y = (pixel_grid(flow) + flow + 0.5).split(1, -3)
-    return (x >= 0) & (x <= flow.shape[-1]) & (y >= 0) & (y <= flow.shape[-2])
+    pixels = pixel_grid(flow)
+    middle = pixels[:, -1:, -1:] / 2
+    return (flow.detach() + (pixels - middle)).abs_().sub_(middle).amax(-3, keepdim=True) <= 0.5
 
 
 def smooth(field: Tensor, passes: int = 1) -> Tensor:
@@ -95,5 +100,6 @@ def smooth(field: Tensor, passes: int = 1) -> Tensor:
     for axis in (-1, -2) * passes:
         size = field.shape[axis]
         padded = torch.cat([field.narrow(axis, 0, 1), field, field.narrow(axis, -1, 1)], axis)
-        field = field.lerp((padded.narrow(axis, 0, size) + padded.narrow(axis, 2, size)) / 2, 0.5)
+        pairs = padded.narrow(axis, 0, size + 1) + padded.narrow(axis, 1, size + 1)
+        field = (pairs.narrow(axis, 0, size) + pairs.narrow(axis, 1, size)).mul_(0.25)
     return field

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -5,10 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import procrustes
+from sklearn.neighbors import kneighbors_graph
 
 import manifoldnet as mn
 from manifoldnet.data import translating_disc, turning_texture
+from manifoldnet.flow.graph import near_pairs
 
 GRID = torch.cartesian_prod(*[torch.linspace(-6, 6, 5)] * 2)
 TURN = torch.arange(30) * math.tau / 30
@@ -161,3 +165,41 @@ def test_time_stamps_keep_their_seconds(discs):
     assert (model.synthesize(1_700_000_005.0) - discs.images[1]).abs().mean() < 0.01
     with pytest.warns(mn.flow.FlowWarning, match="guess"):
         model.synthesize(5)
+
+
+def test_no_reversal_shortens_a_tour():
+    points = torch.rand(40, 2, dtype=torch.float64)
+    tour = mn.flow.loop_order(table := torch.cdist(points, points)).tolist()
+
+    def length(order):
+        return table[order, order[1:] + order[:1]].sqrt().sum()
+
+    assert tour[0] == 0 and sorted(tour) == list(range(40))
+    for i, j in itertools.combinations(range(1, 41), 2):
+        assert length(tour[:i] + tour[i:j][::-1] + tour[j:]) > length(tour) - 1e-6
+
+
+def test_candidates_are_the_neighbors_and_the_spanning_tree_of_the_peers():
+    points = torch.randn(60, 3, dtype=torch.float64) + 9 * torch.randint(3, (60, 1))
+    edges = kneighbors_graph(points, 2) + minimum_spanning_tree(torch.cdist(points, points).numpy())
+    expected, found = np.column_stack(edges.nonzero()), near_pairs(points, 2)
+    assert set(map(frozenset, found.tolist())) == set(map(frozenset, expected.tolist()))
+
+
+def test_named_candidates_are_checked(discs):
+    graph = mn.flow.FlowGraph(discs.images[:3], candidates=[[1, 0], [0, 1], [2, 2]])
+    assert graph.tried == 1 and graph.neighbors(2) == []
+    with pytest.raises(ValueError, match="from 0 to 2"):
+        mn.flow.FlowGraph(discs.images[:3], candidates=[[0, 3]])
+
+
+def test_an_index_may_be_a_tensor_or_negative(discs):
+    assert discs.flow(torch.tensor(0), -23).equal(discs.flow(0, 2))
+    torch.testing.assert_close(discs.distances([3, -1]), discs.distances()[[3, 24]])
+
+
+def test_the_matched_filter_takes_arrays_and_tells_near_copies_apart():
+    images = np.random.default_rng(0).random((1, 1, 64, 64), np.float32).repeat(60, 0)
+    images[30:, 0, 0, 0] += 1e-3
+    labels = [0] * 30 + [1] * 30
+    assert mn.flow.MatchedFilter().fit(images, labels).predict(images).tolist() == labels

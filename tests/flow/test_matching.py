@@ -96,3 +96,15 @@ def test_images_from_minus_one_to_one_keep_their_dark_half():
         mn.flow.MotionGroup("rigid").act(torch.zeros(3), image),
     ):
         torch.testing.assert_close(same, image, atol=1e-4, rtol=0)
+
+
+def test_a_batch_of_several_blocks_gives_what_each_pair_does():
+    a, b = torch.rand(2, 3, 1, 300, 300).unbind()
+
+    def solver(first, second):
+        return (first - second).expand(-1, 2, -1, -1) / 10
+
+    with pytest.warns(mn.flow.FlowWarning):
+        together = mn.flow.interpolate(a, b[0], [0.3], solver)
+        alone = mn.flow.interpolate(a[2], b[0], 0.3, solver)
+    torch.testing.assert_close(together[0, 2], alone)

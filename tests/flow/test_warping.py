@@ -61,6 +61,8 @@ def test_the_motion_between_images_is_the_one_that_drew_them():
     assert group.between(a, torch.rand_like(a)).isnan().all()
     with pytest.raises(ValueError, match="mirrors"):
         group.log(torch.diag(torch.tensor([-1.0, 1, 1])))
+    with pytest.raises(ValueError, match="singular"):
+        group.log(torch.zeros(3, 3))
 
 
 def test_log_of_a_matrix_of_whole_numbers():
