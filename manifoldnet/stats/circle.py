@@ -11,7 +11,7 @@ from manifoldnet.manifolds import SO, Grassmann, Manifold, Sphere
 from manifoldnet.stats.descent import exact
 from manifoldnet.stats.sample import Points, weighted_sample
 
-_CIRCUMFERENCES = {Sphere(2): 2 * math.pi, SO(2): 2 * math.pi, Grassmann(2, 1): math.pi}
+CIRCUMFERENCES = {Sphere(2): 2 * math.pi, SO(2): 2 * math.pi, Grassmann(2, 1): math.pi}
 
 
 def circle_mean(manifold: Manifold, points: Points, weights: Points | None = None) -> Estimate:
@@ -20,7 +20,7 @@ def circle_mean(manifold: Manifold, points: Points, weights: Points | None = Non
     The manifold is `Sphere(2)`, `SO(2)`, or `Grassmann(2, 1)` for axes. Every local minimum is
     the plain mean of the angles unrolled from some cut, so all N cuts are compared.
     """
-    if (period := _CIRCUMFERENCES.get(manifold)) is None:
+    if (period := CIRCUMFERENCES.get(manifold)) is None:
         raise ValueError(
             f"{manifold} is not Sphere(2), SO(2) or Grassmann(2, 1): use karcher_mean for it"
         )

@@ -50,9 +50,9 @@ def descend(
     for _ in range(max_iter):
         trial = move(x, manifold.per_point(step) * pull)
         new_pull = manifold.to_tangent(trial, pull_at(trial))
-        new_pull2 = manifold.inner(trial, new_pull, new_pull)
         carried = manifold.transport(x, trial, pull) if long_step else pull
-        slope = manifold.inner(trial, new_pull, carried) / pull2
+        new_pull2, overlap = manifold.inner(trial, new_pull, torch.stack([new_pull, carried]))
+        slope = overlap / pull2
         # Below -1, the parabola through the two slopes ends higher than it began.
         accepted = moving & (slope > -1)
         if reach is not None:
@@ -109,11 +109,16 @@ def rounding_noise(shape: tuple[int, ...], like: Tensor) -> Tensor:
     return torch.finfo(like.dtype).eps * noise.to(like)
 
 
+def rounding_step(manifold: Manifold, x: Tensor) -> Tensor:
+    """A fixed tangent of about the length by which rounding moves x."""
+    return manifold.to_tangent(x, x * rounding_noise(manifold.shape, x))
+
+
 def _rounding_floor(
     manifold: Manifold, pull_at: Field, x: Tensor, spread_at: Field | None
 ) -> Tensor:
     """The residual that rounding alone explains: that of moving x by an ulp, and of the sum."""
-    nudged = x + manifold.to_tangent(x, 2 * x * rounding_noise(manifold.shape, x))
+    nudged = x + 2 * rounding_step(manifold, x)
     change = manifold.norm(x, pull_at(nudged) - pull_at(x))
     resolution = max(torch.finfo(x.dtype).eps, manifold.resolution)
     return 4 * (change + resolution * spread_at(x) if spread_at else change)

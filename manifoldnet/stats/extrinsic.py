@@ -17,9 +17,10 @@ from manifoldnet.stats.sample import (
     distances_from,
     pick,
     sample_axis,
-    start,
     weighted_sample,
+    weighted_sum,
 )
+from manifoldnet.stats.starts import start
 
 
 @functools.singledispatch
@@ -33,7 +34,7 @@ def extrinsic_mean(manifold: Manifold, points: Points, weights: Points | None = 
     points, weights = weighted_sample(manifold, points, weights)
     if type(manifold).chordal_dist2 is not Manifold.chordal_dist2:
         return _by_descent(manifold, points.detach(), weights.detach())
-    average = (manifold.per_point(weights) * points).sum(sample_axis(manifold))
+    average = weighted_sum(manifold, points, weights)
     mean = manifold.project(average)
     with torch.no_grad():  # where there are many nearest points, rounding chooses among them
         scale = manifold.largest(mean.abs())
@@ -69,7 +70,7 @@ def _of_curves(manifold: CurveSpace, points: Points, weights: Points | None = No
 
     def pull_at(x: Tensor) -> Tensor:
         aligned = manifold.align(x.unsqueeze(axis), points)
-        return manifold.to_tangent(x, (manifold.per_point(weights) * aligned).sum(axis) - x)
+        return manifold.to_tangent(x, weighted_sum(manifold, aligned, weights) - x)
 
     mean = descend(
         manifold,

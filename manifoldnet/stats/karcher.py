@@ -1,7 +1,8 @@
 """The Karcher mean, with gradients by implicit differentiation."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor
 
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import widen
-from manifoldnet.linalg.rule import Gradients, Rule, differentiating
-from manifoldnet.manifolds import Manifold
+from manifoldnet.linalg.rule import differentiating
+from manifoldnet.manifolds import SE3, SO, SPD, Euclidean, Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.opaque import opaque
-from manifoldnet.stats.descent import REMEDY, descend
+from manifoldnet.stats.circle import CIRCUMFERENCES, circle_mean
+from manifoldnet.stats.descent import REMEDY, descend, rounding_noise
+from manifoldnet.stats.implicit import solve_hessian, with_derivatives
 from manifoldnet.stats.sample import (
     Points,
     as_tensor,
@@ -21,9 +24,15 @@ from manifoldnet.stats.sample import (
     sample_axis,
     shaped_sample,
     shaped_weights,
-    start,
     weighted_sample,
+    weighted_sum,
 )
+from manifoldnet.stats.starts import across_cut_locus, cut_distance, start
+
+_AVERAGED = Euclidean, Sphere, SO, SE3, SPD  # the projected average is near their mean
+_NUDGE = 1e-2
+_RESTARTS = 8
+_LIGHT = 1 / 200  # a sample of less weight parts minima that differ by less than sampling error
 
 
 def karcher_mean(
@@ -37,10 +46,12 @@ def karcher_mean(
 ) -> Estimate:
     """The point that minimises the weighted sum of squared distances to points (..., N, *shape).
 
-    `weights` (..., N) are non-negative and need not sum to 1. The descent starts at `init`, or at
-    a central sample; data spread over more than a hemisphere can have several local minima.
-    It ends when `residual`, the length of the mean logarithm, is under `tol`: by default 6e-6
-    in float32 and 2e-12 in float64, or as low as rounding lets it fall.
+    `weights` (..., N) are non-negative and need not sum to 1. The descent ends when `residual`,
+    the length of the mean logarithm, is under `tol`: by default 6e-6 in float32 and 2e-12 in
+    float64, or as low as rounding lets it fall.
+
+    Samples near the cut locus make several local minima. From `init` the descent keeps the one
+    that it reaches. Otherwise it goes on to better ones nearby, and on a circle finds the best.
 
     The mean has first derivatives in points and weights. A batch item with a non-finite sample
     is NaN and not converged.
@@ -55,11 +66,9 @@ def karcher_mean(
         manifold, points.detach(), weights.detach(), init, tol, max_iter
     )
     if differentiating(samples, weights):
-        # One Newton step of length zero, which carries the derivative of the condition pull = 0.
         weights = weights / weights.sum(-1, keepdim=True)
-        pull = manifold.to_coords(mean, manifold.mean_log(mean, samples, weights))
-        step = _NewtonStep.apply(manifold, pull, mean, samples, weights)
-        mean = mean + manifold.from_coords(mean, step)
+        pull = manifold.mean_log(mean, samples, weights)
+        mean = with_derivatives(_solve_hessian, manifold, pull, mean, samples, weights)
     return Estimate(mean, converged, residual)
 
 
@@ -90,78 +99,54 @@ def _descend(
     max_iter: int,
 ) -> list[Tensor]:
     points, weights = weighted_sample(manifold, points, weights)
-    mean = descend(
-        manifold,
-        lambda x: manifold.mean_log(x, points, weights),
-        start(manifold, points, weights, init),
-        tol,
-        max_iter,
-        spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
-    )
+
+    def descend_from(x: Tensor) -> Estimate:
+        return descend(
+            manifold,
+            lambda x: manifold.mean_log(x, points, weights),
+            x,
+            tol,
+            max_iter,
+            spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
+        )
+
+    if init is not None:
+        mean = descend_from(start(manifold, points, weights, init))
+    elif manifold.dim == 1 and manifold in CIRCUMFERENCES:
+        mean = descend_from(circle_mean(manifold, points, weights).point)
+    else:
+        mean = _search(manifold, points, weights, descend_from)
     warn_unconverged("karcher_mean", mean.converged, mean.residual, REMEDY)
     return list(mean)
 
 
-@opaque(lambda manifold, pull, *_: [pull.new_empty(pull.shape)])
-def _solve_hessian(
-    manifold: Manifold, pull: Tensor, mean: Tensor, points: Tensor, weights: Tensor
-) -> list[Tensor]:
-    """Conjugate gradients in tangent coordinates, on central differences in double precision."""
-    origin, points, weights = widen(mean), widen(points), widen(weights)
-    reach = torch.finfo(weights.dtype).eps ** (1 / 3)
-    tol = max(torch.finfo(pull.dtype).eps, 10 * reach**2)
+def _search(
+    manifold: Manifold, points: Tensor, weights: Tensor, descend_from: Callable[[Tensor], Estimate]
+) -> Estimate:
+    if type(manifold) in _AVERAGED:
+        x = manifold.project(weighted_sum(manifold, points, weights))
+    else:
+        x = start(manifold, points, weights, None)
+    if (radius := cut_distance(manifold) / 2) == math.inf:
+        return descend_from(x)
+    far = (distances_from(manifold, x, points) > radius) & (weights > 0)
+    if not far.any():
+        return descend_from(x)
 
-    def hessian(c: Tensor) -> Tensor:
-        scale = reach / c.norm(dim=-1, keepdim=True).clamp_min(1e-30)
-        v = manifold.from_coords(origin, scale * c)
-        behind, ahead = (
-            manifold.mean_log(manifold.exp(origin, w), points, weights) for w in (-v, v)
-        )
-        return manifold.to_coords(origin, manifold.to_tangent(origin, behind - ahead)) / (2 * scale)
-
-    remainder = direction = widen(pull)
-    solution = torch.zeros_like(remainder)
-    size = start = remainder.square().sum(-1, keepdim=True)
-    for _ in range(min(2 * manifold.dim, 200)):
-        open_ = size > tol**2 * start
-        if not open_.any():
+    # Among symmetric samples, such as three on a great circle, descent would keep to a saddle.
+    nudge = manifold.to_tangent(x, rounding_noise(manifold.shape, x))
+    length = torch.where(far.any(-1), _NUDGE / manifold.norm(x, nudge), 0).nan_to_num(0, 0)
+    mean = descend_from(manifold.exp(x, manifold.per_point(length) * nudge))
+    for _ in range(_RESTARTS if (far & (weights > _LIGHT)).any() else 0):
+        if (better := across_cut_locus(manifold, mean.point, points, weights)) is None:
             break
-        image = hessian(direction)
-        length = torch.where(open_, size / (direction * image).sum(-1, keepdim=True), 0)
-        solution, remainder = solution + length * direction, remainder - length * image
-        previous, size = size, remainder.square().sum(-1, keepdim=True)
-        direction = remainder + torch.where(open_, size / previous, 0) * direction
-    residual = (size / start).sqrt().nan_to_num(0)[..., 0]
-    remedy = "the mean is nearly not unique, so its gradient is unreliable"
-    warn_unconverged("the gradient of karcher_mean", residual <= math.sqrt(tol), residual, remedy)
-    return [(solution + 0 * start).to(pull.dtype).contiguous()]  # a NaN item stays NaN
+        mean = descend_from(better)
+    return mean
 
 
-class _NewtonStep(Rule):
-    """Zero, with the inverse Hessian of the mean's cost as its derivative."""
-
-    @staticmethod
-    def value(manifold: Manifold, pull: Tensor, *problem: Tensor) -> Tensor:
-        return torch.zeros_like(pull)
-
-    @staticmethod
-    def vjp(manifold: Manifold, needed: Sequence[bool], grad: Tensor, *saved: Tensor) -> Gradients:
-        return [_NewtonStep.jvp(manifold, [grad], *saved)]  # the Hessian is symmetric
-
-    @staticmethod
-    def jvp(
-        manifold: Manifold, tangents: Sequence[Tensor], pull: Tensor, *problem: Tensor
-    ) -> Tensor:
-        return _LastDerivative.apply(manifold, tangents[0], *problem)
-
-
-class _LastDerivative(Rule):
-    @staticmethod
-    def value(manifold: Manifold, *inputs: Tensor) -> Tensor:
-        return _solve_hessian(manifold, *inputs)[0]
-
-    @staticmethod
-    def vjp(*_: Any) -> Any:
-        raise RuntimeError("karcher_mean has first derivatives only: detach it for higher ones")
-
-    jvp = vjp
+@opaque(lambda manifold, coords, *_: [coords.new_empty(coords.shape)])
+def _solve_hessian(
+    manifold: Manifold, coords: Tensor, mean: Tensor, points: Tensor, weights: Tensor
+) -> list[Tensor]:
+    pull_at = functools.partial(manifold.mean_log, points=widen(points), weights=widen(weights))
+    return [solve_hessian("karcher_mean", manifold, pull_at, coords, mean)]

@@ -1,23 +1,28 @@
 """The geometric median."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 from manifoldnet.convergence import Estimate, warn_unconverged
+from manifoldnet.linalg import widen
+from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold
-from manifoldnet.stats.descent import REMEDY, default_tol, descend
+from manifoldnet.stats.descent import REMEDY, default_tol, descend, rounding_step
+from manifoldnet.stats.implicit import solve_hessian, with_derivatives
 from manifoldnet.stats.sample import (
     Points,
     distances_from,
     pick,
     sample_axis,
-    start,
     upper_median,
     weighted_sample,
+    weighted_sum,
 )
+from manifoldnet.stats.starts import start
 
 
-@torch.no_grad()
 def geometric_median(
     manifold: Manifold,
     points: Points,
@@ -31,9 +36,12 @@ def geometric_median(
 
     Up to half of the weight can be far away without dragging it along. Options are those of
     `karcher_mean`, but the default `tol` shrinks with a spread under 1. `residual` is the length
-    of the next step. It has no gradient.
+    of the next step.
+
+    It has first derivatives in points and weights. Where it is a sample, it moves with that one.
     """
-    points, weights = weighted_sample(manifold, points, weights)
+    samples, shares = weighted_sample(manifold, points, weights)
+    points, weights = samples.detach(), shares.detach()
     x = start(manifold, points, weights, init)
     spread = upper_median(distances_from(manifold, x, points), weights).squeeze(-1)
     unit = spread.clamp_max(1)
@@ -50,7 +58,36 @@ def geometric_median(
         spread_at=lambda x: spread,
     )
     warn_unconverged("geometric_median", median.converged, median.residual, REMEDY)
-    return median
+    if not differentiating(samples, shares):
+        return median
+
+    # At a sample, the median is the mean of its copies.
+    x = median.point
+    error = 2 * median.residual + 16 * manifold.norm(x, rounding_step(manifold, x))
+    near = resolution + error.unsqueeze(-1)
+    copies = (distances_from(manifold, x, points) <= near) & (weights > 0)
+    held = copies.any(-1, keepdim=True)
+    shares = shares.masked_fill(held & ~copies, 0)
+    pull = _pull(manifold, x, samples, shares, held)
+    point = with_derivatives(_solve_hessian, manifold, pull, x, samples, shares, held.to(shares))
+    return median._replace(point=point)
+
+
+def _pull(manifold: Manifold, x: Tensor, points: Tensor, weights: Tensor, held: Tensor) -> Tensor:
+    """Minus the gradient of the sum of distances or, where `held`, of half their squares."""
+    distances = distances_from(manifold, x, points)
+    slopes = weights / distances.masked_fill(held | (distances == 0), 1)
+    return manifold.mean_log(x, points, slopes)
+
+
+def _solve_hessian(
+    manifold: Manifold, coords: Tensor, x: Tensor, points: Tensor, weights: Tensor, held: Tensor
+) -> list[Tensor]:
+    points, weights, held = widen(points), widen(weights), held > 0
+    distances = distances_from(manifold, x, points).masked_fill(held | (weights == 0), torch.inf)
+    smooth = distances.amin(-1).nan_to_num(1, 1)
+    pull_at = functools.partial(_pull, manifold, points=points, weights=weights, held=held)
+    return [solve_hessian("geometric_median", manifold, pull_at, coords, x, smooth)]
 
 
 def _weiszfeld_step(
@@ -74,7 +111,7 @@ def _weiszfeld_step(
     slopes = torch.where(in_cone | (weights == 0), 0, weights / distances)
     stiffness = slopes.sum(-1).clamp_min(torch.finfo(weights.dtype).tiny)
 
-    pull = (manifold.per_point(slopes) * logs).sum(sample_axis(manifold))
+    pull = weighted_sum(manifold, logs, slopes)
     pull = pull - manifold.per_point(stiffness) * apex
     strength, held = manifold.norm(x, pull), (weights * in_cone).sum(-1)
     share = torch.where(strength > held, (1 - held / strength) / stiffness, 0)

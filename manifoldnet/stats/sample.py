@@ -1,7 +1,6 @@
 """What every statistic does to its sample first. Samples sit just before the point axes."""
 
 import inspect
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,16 +12,12 @@ from manifoldnet.convergence import Estimate, first_item
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.manifolds.pairwise import table
 
 Points = Tensor | ArrayLike
 """What a statistic takes: a tensor, an array, or a list of either or of numbers."""
 
 Center = Callable[..., Estimate]
 """`center(manifold, points, weights)`, such as `karcher_mean` or `geometric_median`."""
-
-_CANDIDATES, _JUDGES = 3, 8
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def sample_axis(manifold: Manifold) -> int:
@@ -53,13 +48,16 @@ def shaped_sample(manifold: Manifold, points: Tensor, name: str = "points") -> T
 def shaped_weights(
     weights: Points | None, count: int, like: Tensor, name: str = "weights"
 ) -> Tensor:
-    """Weights (..., count), in the precision and on the device of `like`."""
+    """Weights (..., count) of at most 1, in the precision and on the device of `like`."""
     if weights is None:
         return like.real.new_ones(count)
-    weights = as_tensor(weights).to(like.device, like.real.dtype)
+    weights = as_tensor(weights).to(like.device)
     if weights.shape[-1:] != (count,):
         raise ValueError(f"{name} has shape {tuple(weights.shape)}, but there are {count} samples")
-    return weights
+    # Scaled first: likelihoods in double precision can lie outside the range of single.
+    weights = weights.to(torch.promote_types(weights.dtype, like.real.dtype))
+    largest = weights.detach().abs().amax(-1, keepdim=True)
+    return (weights / largest.masked_fill(largest == 0, 1)).to(like.real.dtype)
 
 
 def checked_sample(
@@ -107,40 +105,17 @@ def distances_from(manifold: Manifold, x: Tensor, points: Tensor) -> Tensor:
     return manifold.dist(x.unsqueeze(sample_axis(manifold)), points)
 
 
+def weighted_sum(manifold: Manifold, values: Tensor, weights: Tensor) -> Tensor:
+    """Of points or tangents (..., N, *shape). A matrix product would lose digits over many."""
+    return (manifold.per_point(weights) * values).sum(sample_axis(manifold))
+
+
 def upper_median(values: Tensor, weights: Tensor) -> Tensor:
     """The least value with more than half of the weight at or below it, as (..., 1)."""
     values, order = torch.broadcast_tensors(values, weights)[0].sort()
     below = widen(weights).expand(order.shape).gather(-1, order).cumsum(-1)
     half = 0.5 + 8 * torch.finfo(weights.dtype).eps
     return values.gather(-1, (below <= half).sum(-1, keepdim=True))
-
-
-def start(manifold: Manifold, points: Tensor, weights: Tensor, init: Points | None) -> Tensor:
-    """Where the search for a centre begins: at `init`, or else at a central sample."""
-    if init is None:
-        init = _central(manifold, points.detach(), weights.detach())
-    else:
-        init = as_tensor(init, points)
-        manifold.validate(init, "init")
-    x = manifold.project(init.detach().to(points.dtype))
-    return torch.broadcast_tensors(x, manifold.per_point(weights[..., 0]))[0]
-
-
-def _central(manifold: Manifold, points: Tensor, weights: Tensor) -> Tensor:
-    """The most central of a few samples: from an outlier, descent can end far from the data."""
-    count, axis = weights.shape[-1], sample_axis(manifold)
-    if count < _CANDIDATES:
-        return pick(manifold, points, weights.argmax(-1))
-    # Quantiles of the weight, spaced by the golden ratio so as to follow no period in the order.
-    draws = _JUDGES if count > _JUDGES else _CANDIDATES
-    levels = torch.arange(1, draws + 1, device=weights.device) * _GOLDEN % 1
-    below = widen(weights).cumsum(-1).contiguous()
-    places = torch.searchsorted(below, levels * below[..., -1:]).clamp_max(count - 1)
-    drawn = pick(manifold, points.unsqueeze(axis - 1), places)
-    candidates = drawn.narrow(axis, 0, _CANDIDATES)
-    judges, votes = (drawn, 1) if count > _JUDGES else (points, weights.unsqueeze(-2))
-    costs = (table(manifold, manifold.chordal_dist, candidates, judges) * votes).sum(-1)
-    return pick(manifold, candidates, costs.argmin(-1))
 
 
 def warm_started(center: Center) -> Center:

@@ -14,7 +14,8 @@ from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.stats.descent import REMEDY, descend
 from manifoldnet.stats.flags import require_grassmann
-from manifoldnet.stats.sample import Points, start, upper_median, weighted_sample
+from manifoldnet.stats.sample import Points, upper_median, weighted_sample
+from manifoldnet.stats.starts import start
 
 Aggregator = Callable[[Tensor, Tensor, Tensor], Tensor]
 """(tangents (..., N, n, p), weights (..., N), ascending angles (..., N, p)) -> (..., n, p)."""

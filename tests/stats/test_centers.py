@@ -198,3 +198,23 @@ def test_an_outlier_does_not_hold_the_center_wherever_it_stands(center, count):
     orders = torch.stack([angles.roll(shift) for shift in range(count + 1)])
     found = center(mn.Sphere(2), torch.stack([orders.cos(), orders.sin()], -1)).point
     assert torch.atan2(found[:, 1], found[:, 0]).abs().max() < 1.01 * 3.15 / (count + 1)
+
+
+@everywhere
+def test_gradients_of_the_median_between_samples_and_at_one(M):
+    points, probe = cloud(M, 5), M.random(dtype=F64)
+    weights = 1 + torch.rand(2, 5, dtype=F64)
+    weights[1, 0] = 20
+
+    def score(a, weights):
+        return M.chordal_dist2(geometric_median(M, M.project(a), weights).point, probe)
+
+    inputs = points.requires_grad_(), weights.requires_grad_()
+    assert gradcheck(score, inputs, fast_mode=True, atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_moving_all_samples_moves_the_median_as_far(scale):
+    points = (scale * torch.randn(50, 9, 2)).requires_grad_()
+    geometric_median(mn.Euclidean(2), points).point[:, 0].sum().backward()
+    torch.testing.assert_close(points.grad.sum(1), torch.eye(2)[[0] * 50], atol=1e-3, rtol=0)

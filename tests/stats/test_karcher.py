@@ -111,3 +111,33 @@ def test_compiles_whole_and_ignores_autocast(device):
     ours, plain = torch.compile(spread, fullgraph=True, backend="aot_eager")(points), spread(points)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(out, points) for out in (ours, plain)))
+
+
+@pytest.mark.parametrize("count", [3, 360])
+def test_points_around_the_equator_meet_at_a_pole(count):
+    angles = torch.arange(count, dtype=torch.float64) * 2 * math.pi / count
+    mean = karcher_mean(mn.Sphere(3), torch.stack([angles.cos(), angles.sin(), 0 * angles], -1))
+    assert mean.converged and abs(mean.point[2]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("M", [mn.Sphere(2), mn.SO(3), mn.Grassmann(3, 1)], ids=repr)
+def test_outliers_near_the_cut_locus_seldom_leave_a_worse_minimum(M):
+    points = cluster(M, 40, 12, spread=0.1, dtype=torch.float64)
+    points[:, :3] = M.random(40, 3, dtype=torch.float64)
+    starts = M.geodesic(points[:, -1], M.random(24, 40, dtype=torch.float64), 0.3)
+    rivals, mean = karcher_mean(M, points, init=starts), karcher_mean(M, points)
+    least = M.dist2(rivals.point[:, :, None], points).sum(-1).amin(0)
+    missed = M.dist2(mean.point[:, None], points).sum(-1) > least * (1 + 1e-5)
+    assert missed.sum() <= (M.dim > 1)
+
+
+@pytest.mark.parametrize("level", [-300, 300])
+def test_weights_may_lie_outside_the_range_of_the_points(level):
+    weights = math.exp(level) * torch.tensor([1, 3], dtype=torch.float64)
+    assert karcher_mean(mn.Euclidean(), torch.tensor([0.0, 4]), weights).point == 3
+
+
+def test_gradients_keep_their_digits_in_large_units():
+    points = (1e9 * torch.randn(20, 2, dtype=torch.float64)).requires_grad_()
+    karcher_mean(mn.Euclidean(2), points).point.sum().backward()
+    torch.testing.assert_close(points.grad, torch.full_like(points, 1 / 20), rtol=2e-4, atol=0)
