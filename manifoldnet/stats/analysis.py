@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from manifoldnet.manifolds import Euclidean, Kendall, Manifold
@@ -17,6 +18,7 @@ from manifoldnet.stats.hotelling import Significance, hotelling_test
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.pca import TangentPCA
 from manifoldnet.stats.permutation import permutation_test
+from manifoldnet.stats.sample import Points
 
 MAX_POINTS = 10_000  # all their distances are held, and written out as text
 
@@ -44,22 +46,26 @@ class Analysis:
 
 def analyze(
     manifold: Manifold,
-    points: Tensor,
-    groups: Sequence[str] | None = None,
+    points: Points,
+    groups: ArrayLike | None = None,
     *,
     modes: int = 3,
     clusters: int | None = None,
     generator: torch.Generator | None = None,
 ) -> Analysis:
-    """Analyse points (N, *shape). Without `clusters`, the most lasting partition is taken."""
+    """Analyse points (N, *shape), and compare their `groups` (N,), which are read as text.
+
+    Without `clusters`, the most lasting partition is taken.
+    """
     points = data_set(manifold, points, name="points")
     if not 3 <= len(points) <= MAX_POINTS:
         raise ValueError(
             f"an analysis takes 3 to {MAX_POINTS:,} points, not {len(points):,}: "
             + ("add some" if len(points) < 3 else "take a random subset")
         )
-    if groups is not None and len(groups) != len(points):
-        raise ValueError(f"there are {len(groups)} groups for {len(points)} points: give one each")
+    names = None if groups is None else [str(group) for group in np.asarray(groups)]
+    if names is not None and len(names) != len(points):
+        raise ValueError(f"there are {len(names)} groups for {len(points)} points: give one each")
     modes = min(size("modes", modes), len(points) - 1, manifold.dim)
     if clusters is not None:
         size("clusters", clusters, most=len(points))
@@ -75,10 +81,9 @@ def analyze(
     tree = AgglomerativeClustering(
         Euclidean(), clusters, linkage="ward", metric=lambda i, j: distances[i.long(), j.long()]
     ).fit(torch.arange(len(points)).to(distances))
-    tests = {} if groups is None else _tests(manifold, points, coords, groups, generator)
-    groups = None if groups is None else list(groups)
+    tests = {} if names is None else _tests(manifold, points, coords, names, generator)
     radii = manifold.dist(mean, points)
-    return Analysis(manifold, points, groups, distances, pca, scores, radii, tree, tests)
+    return Analysis(manifold, points, names, distances, pca, scores, radii, tree, tests)
 
 
 def _tests(

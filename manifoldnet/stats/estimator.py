@@ -1,6 +1,5 @@
 """What the scikit-learn estimators share: their checks of points, labels and seeds."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
-Metric = Callable[[Tensor, Tensor], Tensor]
 RandomState = int | np.random.RandomState | None
 
 

@@ -1,24 +1,27 @@
 """Agglomerative clustering, at every scale at once."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.stats.estimator import Metric, data_set
+from manifoldnet.manifolds.pairwise import Metric
+from manifoldnet.stats.estimator import data_set
 from manifoldnet.stats.sample import Points
+from manifoldnet.stats.triangle import upper_strips
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Linkage = Literal["average", "complete", "single", "ward", "weighted"]
 
-MAX_POINTS = 40_000  # the distances and SciPy's copies of them take about 12 N² bytes
+MAX_POINTS = 40_000  # the distances and SciPy's copy of them take 8 N² bytes
 
 
 class Scale(NamedTuple):
@@ -64,8 +67,8 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
                 "reduce more than that to the centres of KMeans first"
             )
         _check_cut(self.n_clusters, self.distance_threshold, len(points))
-        distances = self.manifold.cdist(points, metric=self.metric).numpy(force=True)
-        self.linkage_ = hierarchy.linkage(squareform(distances, checks=False), self.linkage)
+        distances = _condensed(upper_strips(self.manifold, points, self.metric), len(points))
+        self.linkage_ = hierarchy.linkage(distances, self.linkage)
         self.children_, self.distances_ = self.linkage_[:, :2].astype(int), self.linkage_[:, 2]
         self.labels_ = self.cut(self.n_clusters, distance_threshold=self.distance_threshold)
         self.n_clusters_ = int(self.labels_.max()) + 1
@@ -106,8 +109,20 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
         return hierarchy.dendrogram(self.linkage_, ax=ax, **options)
 
 
+def _condensed(strips: Iterable[Tensor], count: int) -> np.ndarray:
+    """SciPy's form of a distance matrix: the rows of its upper triangle, end to end."""
+    distances, end = np.empty(count * (count - 1) // 2), 0
+    for strip in strips:
+        for diagonal, row in enumerate(strip.numpy(force=True)):
+            begin, end = end, end + len(row) - diagonal - 1
+            distances[begin:end] = row[diagonal + 1 :]
+    return distances
+
+
 def _check_cut(n_clusters: int | None, distance_threshold: float | None, count: int) -> None:
     if n_clusters is not None and distance_threshold is not None:
         raise ValueError("give n_clusters or distance_threshold, not both")
+    if distance_threshold is not None and not distance_threshold >= 0:
+        raise ValueError(f"distance_threshold must be zero or more, not {distance_threshold}")
     if n_clusters is not None:
         size("n_clusters", n_clusters, most=count)

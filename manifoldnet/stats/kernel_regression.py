@@ -59,18 +59,16 @@ class KernelRegression(ManifoldRegressor):
         queries = features(X, self._targets, width=len(self._offset)) - self._offset
         average = self._karcher_means if self.intrinsic else self._tangent_means
         blocks = queries.split(block_length(queries, len(self._inputs)))
-        weights = (self._weights(self._distances2(block), self.bandwidth_) for block in blocks)
-        return torch.cat([means for block in weights for means in average(block)])
+        return torch.cat([means for block in blocks for means in average(self._weights(block))])
 
     def _distances2(self, queries: Tensor) -> Tensor:
         queries = widen(queries)
         lengths2 = queries.square().sum(1, keepdim=True) + self._lengths2
         return lengths2.addmm_(queries, self._inputs.mT, alpha=-2).clamp_min_(0)
 
-    def _weights(self, distances2: Tensor, bandwidth: float) -> Tensor:
-        exponents = (distances2.amin(1, keepdim=True) - distances2) / (2 * bandwidth**2)
-        # Denormal weights would slow the products down a hundredfold.
-        weights = exponents.to(self._targets.real.dtype).clamp_min_(-50).exp_()
+    def _weights(self, queries: Tensor) -> Tensor:
+        excess = _excess(self._distances2(queries), self.bandwidth_)
+        weights = _gaussian(excess.to(self._targets.real.dtype), 1.0)
         return weights.div_(weights.sum(1, keepdim=True))
 
     def _tangent_means(self, weights: Tensor) -> Iterator[Tensor]:
@@ -89,27 +87,41 @@ class KernelRegression(ManifoldRegressor):
                 yield karcher_mean(self.manifold, self._targets[nearest], block).point
 
     def _best_bandwidth(self) -> float:
+        """The best of a grid from under the usual gap between inputs to over their whole reach."""
+        reach = float(self._lengths2.mean().sqrt())
+        if reach == 0:
+            return 1.0  # all inputs are one, and every bandwidth gives their mean
         count, coords = len(self._inputs), self._coords
         chance = torch.Generator().manual_seed(0)
         held = torch.randperm(count, generator=chance, device="cpu")[:_HELD_OUT].to(coords.device)
         if coords.shape[1] > _SKETCH:  # a random projection keeps the ratios of summed errors
             coords = coords @ torch.randn(coords.shape[1], _SKETCH, generator=chance).to(coords)
-        blocks = held.split(block_length(coords, count))
+        # Single precision is enough to choose, in units that fit its range.
+        coords = (coords / coords.abs().max()).nan_to_num(0).float()
 
-        reach = float(self._lengths2.mean().sqrt())
-        if reach == 0:
-            return 1.0  # all inputs are one, and every bandwidth gives their mean
-        gaps = self._distances2(self._inputs[blocks[0]]).sqrt()
-        gap = float(gaps.masked_fill(gaps <= 1e-6 * reach, reach).amin(1).median())
+        def errors(rows: Tensor, candidates: Tensor) -> Tensor:
+            distances2 = self._distances2(self._inputs[rows])
+            excess = _excess(distances2.scatter_(1, rows.unsqueeze(1), math.inf), reach).float()
+            kernels = (_gaussian(excess, bandwidth / reach) for bandwidth in candidates.tolist())
+            fits = (kernel @ coords / kernel.sum(1, keepdim=True) for kernel in kernels)
+            return torch.stack([(fitted - coords[rows]).square().sum() for fitted in fits])
+
+        gaps = self._distances2(self._inputs[held[: block_length(coords, count)]]).sqrt_()
+        gap = float(gaps.masked_fill_(gaps <= 1e-6 * reach, reach).amin(1).median())
         candidates = torch.logspace(math.log10(gap / 16), math.log10(4 * reach), _CANDIDATES)
+        blocks = held.split(block_length(coords, 4, count))
         for _ in range(2):  # the second, finer grid lies between the neighbours of the best
-            errors = coords.new_zeros(len(candidates))
-            for rows in blocks:
-                distances2 = self._distances2(self._inputs[rows])
-                distances2.scatter_(1, rows.unsqueeze(1), math.inf)
-                for i, bandwidth in enumerate(candidates.tolist()):
-                    fitted = self._weights(distances2, bandwidth) @ coords
-                    errors[i] += (fitted - coords[rows]).square().sum()
-            best, ratio = float(candidates[int(errors.argmin())]), candidates[1] / candidates[0]
+            totals = torch.stack([errors(rows, candidates) for rows in blocks]).sum(0)
+            best, ratio = float(candidates[int(totals.argmin())]), candidates[1] / candidates[0]
             candidates = best * ratio ** torch.linspace(-0.75, 0.75, 7)
         return best
+
+
+def _excess(distances2: Tensor, unit: float) -> Tensor:
+    """Squared distances beyond the least of their row, in place, in a unit however small."""
+    return distances2.sub_(distances2.amin(1, keepdim=True)).div_(unit).div_(unit)
+
+
+def _gaussian(distances2: Tensor, bandwidth: float) -> Tensor:
+    # Denormal weights would slow the products down a hundredfold.
+    return (distances2 * (-0.5 / bandwidth**2)).clamp_min_(-50).exp_()

@@ -16,9 +16,9 @@ from manifoldnet.convergence import ConvergenceWarning, Estimate, warn_unconverg
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.pairwise import table
+from manifoldnet.manifolds.pairwise import Metric, table
 from manifoldnet.stats.descent import exact
-from manifoldnet.stats.estimator import Metric, RandomState, data_set, detached, generator_from
+from manifoldnet.stats.estimator import RandomState, data_set, detached, generator_from
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.sample import Center, Points, normalized

@@ -1,7 +1,7 @@
 """Permutation tests, with each block of relabellings scored by one matrix product."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -21,10 +21,11 @@ from manifoldnet.stats.hotelling import (
     white_scores,
 )
 from manifoldnet.stats.sample import Points, sample_axis
+from manifoldnet.stats.triangle import upper_strips
 
 Statistic = Literal["mean", "hotelling", "energy"]
 
-MAX_ENERGY_POINTS = 20_000  # their distances take 12 N² bytes
+MAX_ENERGY_POINTS = 20_000  # their distances take 4 N² bytes
 _TIE = 1e-10
 
 
@@ -55,12 +56,12 @@ def permutation_test(
     points, sizes = pooled(manifold, groups, [f"groups[{g}]" for g in range(len(groups))])
     count, rank = sum(sizes), torch.ones((), device=points.device)
     if statistic == "energy":
-        scatter = _Scatter(_energy_kernel(manifold, points), is_kernel=True)
+        scatter = _scatter_of_distances(manifold, points)
     elif statistic == "mean":
-        scatter = _Scatter(centered_coords(manifold, points))
+        scatter = _scatter_of_vectors(centered_coords(manifold, points))
     elif statistic == "hotelling":
         scores, rank = white_scores(manifold, points, len(groups), components)
-        scatter = _Scatter(scores)
+        scatter = _scatter_of_vectors(scores)
     else:
         raise ValueError(f'statistic must be "energy", "mean" or "hotelling", not {statistic!r}')
 
@@ -97,37 +98,54 @@ def two_sample_test(
     return TWO_SAMPLE_METHODS[method](manifold, X, Y, **options)
 
 
-class _Scatter:
-    """Sums of squares of centred vectors, given as rows (..., N, r) or by their inner products."""
+class _Scatter(NamedTuple):
+    """The sum of squares (...) of N centred vectors, and a way to those of their combinations.
 
-    def __init__(self, values: Tensor, is_kernel: bool = False) -> None:
-        if not is_kernel and values.shape[-1] > values.shape[-2]:
-            values, is_kernel = values @ values.mT, True
-        self.values, self.is_kernel = values, is_kernel
-        lengths2 = values.diagonal(0, -2, -1) if is_kernel else values.square().sum(-1)
-        self.total = lengths2.sum(-1)
+    For coefficients (P, N) that sum to zero, `factors` gives two tensors (..., P, r), linear in
+    the coefficients, whose inner product is the squared length of each combination.
+    """
+
+    total: Tensor
+    factors: Callable[[Tensor], tuple[Tensor, Tensor]]
 
     def between(self, labels: Tensor, sizes: list[int]) -> Tensor:
         """Σ_g |sum of group g|² / N_g for each row of labels (P, N), as (..., P)."""
-        # The vectors sum to zero, so the sum of the last group follows from the others.
-        members = [(labels == g).to(self.values.dtype) for g in range(len(sizes) - 1)]
-        sums = [member @ self.values for member in members]
-        duals = members if self.is_kernel else sums
-        pairs = [*zip(sums, duals, strict=True), (sum(sums[1:], sums[0]), sum(duals[1:], duals[0]))]
-        terms = [torch.linalg.vecdot(a, b) / n for (a, b), n in zip(pairs, sizes, strict=True)]
-        return sum(terms[1:], terms[0])
+        pairs = [
+            self.factors((labels == g).to(self.total.dtype).sub_(count / sum(sizes)))
+            for g, count in enumerate(sizes[:-1])
+        ]
+        # The sum of the last group is minus that of the others.
+        left, right = (sum(side[1:], side[0]) for side in zip(*pairs, strict=True))
+        terms = zip([*pairs, (left, right)], sizes, strict=True)
+        return torch.stack([torch.linalg.vecdot(*pair) / count for pair, count in terms]).sum(0)
 
 
-def _energy_kernel(manifold: Manifold, points: Tensor) -> Tensor:
-    """The centred inner products of vectors whose squared distances are the geodesic distances."""
+def _scatter_of_vectors(rows: Tensor) -> _Scatter:
+    """Of centred rows (..., N, r), by way of their inner products if those are fewer."""
+    total = rows.square().sum((-2, -1))
+    if rows.shape[-1] > rows.shape[-2]:
+        products = rows @ rows.mT
+        return _Scatter(total, lambda c: (c @ products, c))
+    return _Scatter(total, lambda c: (sums := c @ rows, sums))
+
+
+def _scatter_of_distances(manifold: Manifold, points: Tensor) -> _Scatter:
+    """Of vectors whose squared distances are the geodesic distances d.
+
+    A combination of them has the squared length -Σ cᵢ cⱼ dᵢⱼ over i < j.
+    """
     if (count := points.shape[sample_axis(manifold)]) > MAX_ENERGY_POINTS:
         raise ValueError(
             f"the energy statistic takes up to {MAX_ENERGY_POINTS:,} points, not {count:,}: "
             'use statistic="mean", or a random subset'
         )
-    kernel = widen(manifold.cdist(points))
-    kernel -= kernel.mean(-1, keepdim=True)
-    return kernel.sub_(kernel.mean(-2, keepdim=True)).mul_(-0.5)
+    strips = [widen(strip).triu_() for strip in upper_strips(manifold, points)]
+    total = torch.stack([strip.sum((-2, -1)) for strip in strips]).sum(0) / count
+
+    def factors(c: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.cat([c[:, -strip.shape[-1] :] @ strip.mT for strip in strips], -1).neg_(), c
+
+    return _Scatter(total, factors)
 
 
 def _shuffles(labels: Tensor, count: int, generator: torch.Generator | None) -> Tensor:

@@ -22,8 +22,9 @@ class ManifoldRegressor(RegressorMixin, BaseEstimator):
         manifold, predicted = self.manifold, self.predict(X)
         axis = sample_axis(manifold)
         targets = checked_sample(manifold, detached(y, predicted), "y")
-        given = None if sample_weight is None else detached(sample_weight)
-        weights = normalized(given, targets.shape[axis], targets, "sample_weight")
+        if (count := targets.shape[axis]) != predicted.shape[axis]:
+            raise ValueError(f"X has {predicted.shape[axis]} samples, but y has {count}")
+        weights = normalized(sample_weight, count, targets, "sample_weight").detach()
         mean = karcher_mean(manifold, targets, weights).point.unsqueeze(axis)
         left, total = ((weights * manifold.dist2(p, targets)).sum(-1) for p in (predicted, mean))
         return float(torch.where(total > 0, 1 - left / total, (left == 0).to(left)).mean())

@@ -9,6 +9,7 @@ import sklearn.naive_bayes
 import sklearn.neighbors
 import torch
 from matplotlib.figure import Figure
+from scipy.cluster.hierarchy import linkage
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score as agreement
 from sklearn.model_selection import cross_val_score
@@ -166,3 +167,16 @@ def test_estimators_clone_pickle_and_join_pipelines():
 def test_misuse_is_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call(torch.ones(4, 2))
+
+
+def test_a_tree_from_strips_of_distances_is_scipys(monkeypatch):
+    monkeypatch.setattr("manifoldnet.stats.triangle.block_length", lambda *_: 4)
+    points = np.random.default_rng(0).normal(size=(21, 2))
+    tree = AgglomerativeClustering(mn.Euclidean(2)).fit(points)
+    np.testing.assert_allclose(tree.linkage_, linkage(points, "average"))
+
+
+@pytest.mark.parametrize("form", [torch.tensor, np.array, list])
+def test_an_analysis_reads_any_groups_as_text(form):
+    found = mn.stats.analyze(mn.Euclidean(2), torch.randn(6, 2).numpy(), form([0, 0, 0, 1, 1, 1]))
+    assert found.groups == list("000111") and set(found.tests) == {"permutation", "hotelling"}

@@ -100,3 +100,14 @@ def test_bad_inputs_are_named(regressor):
         model.fit([1, np.nan, 3], points)
     with pytest.raises(ValueError, match="the fit had 1"):
         model.fit([1, 2, 3], points).predict([[1, 2]])
+
+
+def test_the_least_bandwidth_gives_the_nearest_target():
+    model = KernelRegression(mn.Euclidean(), 1e-200).fit([0.0, 1, 2], [5.0, 6, 7])
+    assert model.predict([0.9, 1.6]).tolist() == [6, 7]
+
+
+def test_a_score_needs_a_target_for_each_input():
+    model = GeodesicRegression(mn.Euclidean()).fit([0.0, 1, 2], [5.0, 6, 7])
+    with pytest.raises(ValueError, match="X has 1 samples, but y has 3"):
+        model.score([0.0], [5.0, 6, 7])

@@ -153,3 +153,13 @@ def test_hotellings_ratio_ignores_the_units_of_coordinates(dtype):
     plain = mn.stats.hotelling_test(mn.Euclidean(2), X, Y).statistic
     scaled = mn.stats.hotelling_test(mn.Euclidean(2), X * units, Y * units).statistic
     assert plain > 5 and scaled.item() == pytest.approx(plain.item(), rel=1e-4)
+
+
+def test_the_energy_statistic_is_the_same_in_strips(monkeypatch):
+    M = mn.Sphere(3)
+    groups = cloud(M, 2, 23).split([5, 8, 10], 1)
+    monkeypatch.setattr("manifoldnet.stats.triangle.block_length", lambda *_: 4)
+    within = sum(M.cdist(group).sum((1, 2)) / group.shape[1] for group in groups)
+    total = M.cdist(torch.cat(groups, 1)).sum((1, 2)) / 23
+    found = permutation_test(M, *groups, permutations=9).statistic
+    torch.testing.assert_close(found, (total - within) / 2 / (within / 20))
