@@ -1,6 +1,5 @@
 """Classification as regression on the sphere: a class distribution p is the unit vector √p."""
 
-import math
 from typing import Literal, get_args
 
 import torch
@@ -66,14 +65,21 @@ class ClassHead(nn.Module):
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         """The mean loss, for labels (...) or for roots of distributions (..., classes)."""
         sphere, output = self.manifold, self._output(features)
-        roots = self.roots(targets, output)
         if self.kind == "cross_entropy":
-            return -(roots.square() * output.log_softmax(-1)).sum(-1).mean()
+            targets = self._checked(targets, output)
+            truth = targets.square() if targets.is_floating_point() else targets
+            batch = output.ndim - 1
+            rows = output.reshape(-1, sphere.n)
+            return F.cross_entropy(rows, truth.reshape(len(rows), *truth.shape[batch:]))
+        roots = self.roots(targets, output)
         if self.kind.startswith("tangent"):
-            pole = self._pole(output)
-            normal_weight = {"tangent": 1, "tangent_orthogonal": 1 + self.penalty}.get(self.kind, 0)
-            error = sphere.to_tangent(pole, output) - sphere.log(pole, roots)
-            return (error.square().sum(-1) + normal_weight * (output * pole).sum(-1) ** 2).mean()
+            normal = output.mean(-1, keepdim=True)  # each entry of the part along the pole
+            if self.kind == "tangent_projected":
+                output = output - normal
+            error = F.mse_loss(output, sphere.log(self._pole(output), roots))
+            if self.kind == "tangent_orthogonal":
+                error = error + self.penalty * normal.square().mean()
+            return sphere.n * error
         point = sphere.project(output)
         if self.kind == "cosine":
             return sphere.chordal_dist2(point, roots).mean() / 2
@@ -81,16 +87,10 @@ class ClassHead(nn.Module):
 
     def roots(self, targets: Tensor, like: Tensor) -> Tensor:
         """Labels as axes of the sphere, in the shape and type of `like`. Roots stay as they are."""
-        labelled = not targets.is_floating_point()
-        if targets.shape != (like.shape[:-1] if labelled else like.shape):
-            raise ValueError(
-                f"targets of shape {tuple(targets.shape)} and type {targets.dtype} do not fit: "
-                f"give integer labels {tuple(like.shape[:-1])}, or the square roots of "
-                f"distributions {tuple(like.shape)}"
-            )
-        if targets.is_cpu and not torch.compiler.is_compiling():  # a GPU would have to wait
-            _check_values(targets, self.manifold.n)
-        return (F.one_hot(targets.long(), self.manifold.n) if labelled else targets).to(like)
+        targets = self._checked(targets, like)
+        if targets.is_floating_point():
+            return targets
+        return torch.zeros_like(like).scatter(-1, targets.unsqueeze(-1), 1)
 
     @torch.no_grad()
     def calibrate(self, features: Tensor, targets: Tensor) -> None:
@@ -117,13 +117,27 @@ class ClassHead(nn.Module):
         logs = logs.reshape(truth.shape)
         surest, chosen = logs.max(1)
         confidence, right = surest.exp(), truth.gather(1, chosen[:, None])[:, 0]
+        right = right.where(surest.isfinite(), 0)  # of NaN, `max` would choose the first class
         bins = (confidence * _BINS).long().clamp(0, _BINS - 1)
         gaps = right.new_zeros(_BINS).index_add(0, bins, right - confidence)
         return {
             "accuracy": right.double().mean().item(),
             "nll": -(truth * logs).sum(1).mean().item(),
-            "calibration_error": gaps.abs().sum().item() / len(right),
+            "calibration_error": (gaps.abs().sum() / len(right)).item(),
         }
+
+    def _checked(self, targets: Tensor, like: Tensor) -> Tensor:
+        labelled = not targets.is_floating_point()
+        if targets.shape != (like.shape[:-1] if labelled else like.shape):
+            raise ValueError(
+                f"targets of shape {tuple(targets.shape)} and type {targets.dtype} do not fit: "
+                f"give integer labels {tuple(like.shape[:-1])}, or the square roots of "
+                f"distributions {tuple(like.shape)}"
+            )
+        targets = targets.long() if labelled else targets
+        if targets.is_cpu and not torch.compiler.is_compiling():  # a GPU would have to wait
+            _check_values(targets, self.manifold.n)
+        return targets.to(like.device) if labelled else targets.to(like)
 
     def _log_probabilities(self, features: Tensor) -> Tensor:
         return (self._logits(features) / self.temperature).log_softmax(-1)
@@ -133,8 +147,7 @@ class ClassHead(nn.Module):
         if self.kind == "cross_entropy":
             return output
         if self.kind.startswith("tangent"):
-            pole = self._pole(output)
-            output = sphere.exp(pole, sphere.to_tangent(pole, output))
+            output = sphere.exp(self._pole(output), output - output.mean(-1, keepdim=True))
         return 2 * output.abs().clamp_min(1e-20).log()  # the softmax normalises it
 
     def _output(self, features: Tensor) -> Tensor:
@@ -142,7 +155,7 @@ class ClassHead(nn.Module):
         return output.to(torch.promote_types(output.dtype, torch.float32))
 
     def _pole(self, like: Tensor) -> Tensor:
-        return like.new_full((self.manifold.n,), 1 / math.sqrt(self.manifold.n))
+        return like.new_full((self.manifold.n,), self.manifold.n**-0.5)
 
     def extra_repr(self) -> str:
         return f"{self.manifold}, loss={self.kind!r}"

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.pole import WithPole, default_point
+from manifoldnet.nn.start import zero_linear
 
 Gain = float | list[float] | None
 
@@ -27,9 +28,7 @@ class TangentHead(WithPole):
         self.manifold = manifold
         _register_gain(self, gain)
         self._register_pole(pole)
-        self.linear = nn.Linear(in_features, ambient_width(manifold), device=self.pole.device)
-        nn.init.zeros_(self.linear.weight)
-        nn.init.zeros_(self.linear.bias)
+        self.linear = zero_linear(in_features, ambient_width(manifold), self.pole)
 
     def tangent(self, features: Tensor) -> Tensor:
         """The tangent vector at the pole, (..., *manifold.shape)."""
@@ -37,6 +36,7 @@ class TangentHead(WithPole):
         return self.manifold.isotropic_tangent(self.pole_for(ambient), ambient)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to points (..., *manifold.shape)."""
         tangent = self.tangent(features)
         return self.manifold.exp(self.pole_for(tangent), tangent)
 
@@ -65,6 +65,7 @@ class ProjectionHead(nn.Module):
         return _amplified(self, as_ambient(self.manifold, self.linear(features)))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to points (..., *manifold.shape)."""
         return self.manifold.project(self.ambient(features))
 
     def extra_repr(self) -> str:
@@ -86,6 +87,7 @@ def _amplified(head: Any, ambient: Tensor, power: int = 1) -> Tensor:
 
 
 def ambient_width(manifold: Manifold) -> int:
+    """How many real numbers a point holds."""
     return math.prod(manifold.shape) * (2 if manifold.is_complex else 1)
 
 
@@ -94,6 +96,7 @@ def _as_flat(point: Tensor) -> Tensor:
 
 
 def as_ambient(manifold: Manifold, flat: Tensor) -> Tensor:
+    """Real numbers (..., ambient_width) in the shape and the type of a point."""
     flat = flat.to(torch.promote_types(flat.dtype, torch.float32))
     if manifold.is_complex:
         flat = torch.complex(flat[..., 0::2], flat[..., 1::2])

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from manifoldnet.linalg import safe_sqrt
 from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.arguments import prepare
+from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.nn.pole import WithPole
 
 Reduction = Literal["mean", "sum", "none"]
@@ -23,6 +25,7 @@ class ManifoldLoss(nn.Module):
         self.manifold, self.reduction = manifold, reduction
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """The loss (...) of each prediction (..., *manifold.shape), before the reduction."""
         raise NotImplementedError
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
@@ -67,15 +70,42 @@ class CosineLoss(ManifoldLoss):
     """One minus the cosine between the embedded points.
 
     That is 1 - cos θ on the sphere and the mean of sin²θ between subspaces. It is computed from
-    the chord, so small angles keep their digits.
+    the chord, so small angles keep their digits. A zero vector is at right angles to everything.
     """
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
-        a = safe_sqrt(self.manifold.chordal_norm2(prediction))
-        b = safe_sqrt(self.manifold.chordal_norm2(target))
-        across = self.manifold.chordal_dist2(prediction, target) - (a - b).square()
-        undefined = a * b == 0  # a zero vector is at right angles to everything
+        manifold = self.manifold
+        if type(manifold).chordal_norm2 is Manifold.chordal_norm2 and not manifold.is_complex:
+            # Points are their own embedding, so they can be brought to one length first.
+            points = prepare(manifold, ["prediction", "target"], [prediction, target])
+            axes = len(manifold.shape)
+            rows = (each.flatten(-axes) if axes else each.unsqueeze(-1) for each in points)
+            return SquaredDistance.apply((_versine, _versine_log, 1), *rows)
+        a, b = (safe_sqrt(manifold.chordal_norm2(each)) for each in (prediction, target))
+        across = manifold.chordal_dist2(prediction, target) - (a - b).square()
+        undefined = a * b == 0
         return torch.where(undefined, 1, across / (2 * a * b + undefined))
+
+
+def _chord(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """To a from b at the length of a; 1 - cos θ; and 1 / |a|, or 0 if a vector is zero."""
+    first, second = (torch.linalg.vector_norm(each, dim=-1, keepdim=True) for each in (a, b))
+    zero = first.minimum(second) == 0
+    chord = torch.addcmul(a, b, first / (second + zero), value=-1)
+    inverse = ~zero / (first + zero)
+    length = torch.linalg.vector_norm(chord, dim=-1, keepdim=True) * inverse
+    return chord, torch.addcmul(zero, length, length, value=0.5), inverse
+
+
+def _versine(a: Tensor, b: Tensor) -> Tensor:
+    return _chord(a, b)[1].squeeze(-1)
+
+
+def _versine_log(a: Tensor, b: Tensor, weight: Tensor | None) -> Tensor:
+    """-1/2 of the gradient in a, as the logarithm is of a squared distance."""
+    chord, versine, inverse = _chord(a, b)
+    factor = inverse * (-0.5 if weight is None else -0.5 * weight) * inverse
+    return torch.addcmul(chord, a, versine, value=-1) * factor
 
 
 class TangentLoss(WithPole, ManifoldLoss):
@@ -88,6 +118,7 @@ class TangentLoss(WithPole, ManifoldLoss):
         self._register_pole(pole)
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
+        prediction, target = prepare(self.manifold, ["prediction", "target"], [prediction, target])
         pole = self.pole_for(prediction)
         error = prediction - self.manifold.log(pole, target)
         return self.manifold.inner(pole, error, error)

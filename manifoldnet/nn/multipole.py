@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
+from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.nn.heads import ambient_width, as_ambient
@@ -11,6 +13,7 @@ from manifoldnet.nn.pole import WithPole
 from manifoldnet.nn.start import StartsFromTargets, zero_linear
 
 _MOST_CLUSTERED = 4096
+_WORTH_SORTING = 1 << 18  # outputs of all poles, from which a product for each pole is faster
 
 
 class MultiPoleHead(WithPole, StartsFromTargets):
@@ -38,17 +41,15 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         self.manifold, self.poles, self.overlap = manifold, size("poles", poles, 2), overlap
         scattered = manifold.random(poles, generator=torch.Generator().manual_seed(0))
         self.register_buffer("pole", scattered)
-        self.register_buffer("softness", torch.tensor(overlap))
+        self.register_buffer("softness", torch.tensor(float(overlap)))
         self.gate = zero_linear(in_features, poles, self.pole)
         self.linear = zero_linear(in_features, poles * ambient_width(manifold), self.pole)
 
     def forward(self, features: Tensor) -> Tensor:
-        ambient, chosen = self._ambient(features), self.gate(features).argmax(-1, keepdim=True)
-        axis = chosen.ndim - 1
-        places = self.manifold.per_point(chosen).expand(*chosen.shape, *self.manifold.shape)
-        pole = self.pole_for(ambient)[chosen]
-        tangent = self.manifold.isotropic_tangent(pole, ambient.gather(axis, places))
-        return self.manifold.exp(pole, tangent).squeeze(axis)
+        chosen = self.gate(features).argmax(-1)
+        ambient = as_ambient(self.manifold, self._chosen_outputs(features, chosen))
+        pole = self.pole_for(ambient)[chosen.unsqueeze(-1)].squeeze(chosen.ndim)
+        return self.manifold.exp(pole, self.manifold.isotropic_tangent(pole, ambient))
 
     def candidates(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Every pole's answer (..., poles, *shape), and the gate's probabilities (..., poles)."""
@@ -93,11 +94,28 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         self.manifold.validate(pole, "pole")
         return self.manifold.project(pole.detach())
 
-    def _ambient(self, features: Tensor) -> Tensor:
-        return as_ambient(self.manifold, self.linear(features).unflatten(-1, (self.poles, -1)))
+    def _outputs(self, features: Tensor) -> Tensor:
+        return self.linear(features).unflatten(-1, (self.poles, -1))
+
+    def _chosen_outputs(self, features: Tensor, chosen: Tensor) -> Tensor:
+        """The rows of `_outputs` that `chosen` names; of a large batch, only those are computed."""
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or transformed()
+        if (
+            traced
+            or not features.is_cpu
+            or chosen.numel() * self.linear.out_features < _WORTH_SORTING
+        ):
+            outputs = self._outputs(features)
+            places = chosen[..., None, None].expand(*chosen.shape, 1, outputs.shape[-1])
+            return outputs.gather(-2, places).squeeze(-2)
+        order, counts = chosen.flatten().argsort(), chosen.flatten().bincount(minlength=self.poles)
+        groups = features.reshape(len(order), -1)[order]
+        maps = (each.chunk(self.poles) for each in (self.linear.weight, self.linear.bias))
+        outputs = torch.cat(list(map(linear, groups.split(counts.tolist()), *maps)))
+        return outputs[order.argsort()].view(*chosen.shape, -1)
 
     def _tangents(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        ambient = self._ambient(features)
+        ambient = as_ambient(self.manifold, self._outputs(features))
         poles = self.pole_for(ambient)
         return poles, self.manifold.isotropic_tangent(poles, ambient)
 

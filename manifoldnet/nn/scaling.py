@@ -1,10 +1,12 @@
 """The first layer of a model that takes inputs as they come."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
+
+from manifoldnet.blocks import block_length
 
 Layout = Literal["array", "hw", "chw", "hwc"]
 
@@ -30,6 +32,8 @@ class InputScaling(nn.Module):
         self, input_shape: Sequence[int], layout: Layout = "array", complex: bool = False
     ) -> None:
         super().__init__()
+        if layout not in get_args(Layout):
+            raise ValueError(f"layout must be one of {', '.join(get_args(Layout))}, not {layout!r}")
         self.input_shape, self.layout, self.complex = tuple(input_shape), layout, complex
         self.output_shape = tuple(self._arranged(torch.zeros(1, *input_shape)).shape[1:])
         shape = self.output_shape if layout == "array" else (self.output_shape[0], 1, 1)
@@ -40,11 +44,13 @@ class InputScaling(nn.Module):
         return (self._arranged(inputs) - self.mean) / self.scale
 
     @torch.no_grad()
-    def fit(self, batches: Iterable[Tensor]) -> None:
-        """Take the mean and the standard deviation from batches of inputs, in one pass."""
+    def fit(self, batches: Tensor | Iterable[Tensor]) -> None:
+        """Take the mean and the deviation from inputs (N, *input_shape), or batches of them."""
+        if isinstance(batches, Tensor):
+            batches = batches.split(block_length(batches, *self.input_shape))
         axes = (0,) if self.layout == "array" else (0, 2, 3)
         count, mean, squares = 0, self.mean.double() * 0, self.mean.double() * 0
-        for batch in batches:
+        for batch in filter(len, batches):
             values = self._arranged(batch).double()
             added = values.numel() // mean.numel()
             variance, center = (
@@ -53,6 +59,8 @@ class InputScaling(nn.Module):
             step, count = center - mean, count + added
             squares += added * (variance + step.square() * (1 - added / count))
             mean += step * (added / count)
+        if not (count and squares.isfinite().all()):
+            raise ValueError("there are no inputs, or some hold NaN or infinity: give finite ones")
         if self.layout == "array" and mean.ndim > 1:
             squares = squares.mean().expand_as(mean)
         deviation = (squares / count).sqrt()
@@ -61,6 +69,11 @@ class InputScaling(nn.Module):
         self.scale.copy_(deviation.where(~constant, mean.abs().clamp_min(1)))
 
     def _arranged(self, inputs: Tensor) -> Tensor:
+        item = inputs.shape[inputs.ndim - len(self.input_shape) :]
+        if self.layout == "array" and item != self.input_shape:  # it would broadcast
+            raise ValueError(
+                f"inputs have shape {tuple(inputs.shape)}, but must end with {self.input_shape}"
+            )
         if inputs.is_complex() and not self.complex:
             raise ValueError("the model was trained on real inputs: give it real ones")
         if self.layout in ("hw", "hwc"):

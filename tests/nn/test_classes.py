@@ -83,3 +83,17 @@ def test_calibration_finds_the_true_temperature_and_scores_match_peers():
 def test_mistakes_are_explained(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("loss", ["tangent", "cross_entropy"])
+def test_labels_may_be_bytes_with_several_axes(loss):
+    head, h = mn.nn.ClassHead(4, mn.Sphere(300), loss), torch.randn(2, 3, 4)
+    torch.nn.init.normal_(head.linear.weight)
+    labels = torch.randint(50, 256, (2, 3))
+    expected = head.loss(h.flatten(0, 1), labels.flatten())
+    torch.testing.assert_close(head.loss(h, labels.byte()), expected)
+
+
+def test_a_prediction_of_nan_is_never_right():
+    scores = passing_on("tangent").scores(torch.full((2, 4), torch.nan), torch.tensor([0, 0]))
+    assert scores["accuracy"] == 0

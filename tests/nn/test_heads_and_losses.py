@@ -203,3 +203,25 @@ def test_a_training_step_never_waits_and_can_be_captured(M):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e-6, 1, 1e6, 1e12])
+def test_the_cosine_ignores_lengths(scale):
+    a, b = torch.tensor([[scale, 0.0], [0, 0]]), torch.tensor([0.6, 0.8])
+    assert CosineLoss(mn.Euclidean(2), "none")(a, b).tolist() == pytest.approx([0.4, 1], rel=1e-6)
+    loss = CosineLoss(mn.SPD(2))(scale * torch.eye(2), b.diag())
+    assert loss.item() == pytest.approx(1 - 1.4 / 2**0.5, rel=1e-5)
+
+
+def test_the_cosine_has_two_derivatives_and_none_at_its_minimum():
+    loss, a, b = CosineLoss(mn.Sphere(3)), torch.randn(2, 3).double(), torch.randn(3).double()
+    inputs = a.requires_grad_(), b.requires_grad_()
+    assert torch.autograd.gradcheck(loss, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(loss, inputs)
+    for target in a.detach(), torch.zeros_like(a):
+        assert not torch.autograd.grad(loss(a, target), a)[0].any()
+
+
+def test_a_tangent_of_another_shape_is_refused():
+    with pytest.raises(ValueError, match=r"prediction has shape \(5, 1\)"):
+        TangentLoss(mn.Sphere(3))(torch.ones(5, 1), mn.Sphere(3).random(5))

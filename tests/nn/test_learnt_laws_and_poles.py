@@ -176,3 +176,24 @@ def test_poles_of_scalar_targets():
     head = mn.nn.MultiPoleHead(4, mn.Euclidean(), 2)
     head.initialize(torch.tensor([0.0, 0.2, 5.0, 5.2]))
     torch.testing.assert_close(head.pole.sort().values, torch.tensor([0.1, 5.1]))
+
+
+def test_a_large_batch_takes_the_answer_of_the_likeliest_pole():
+    G, features = mn.Grassmann(40, 2), torch.randn(2, 500, 3)
+    head = mn.nn.MultiPoleHead(3, G, poles=5)
+    for weight in head.gate.weight, head.linear.weight:
+        torch.nn.init.normal_(weight, std=0.1)
+    points, chances = head.candidates(features)
+    expected = points.take_along_dim(chances.argmax(-1)[..., None, None, None], 2).squeeze(2)
+    torch.testing.assert_close(head(features), expected)
+    torch.testing.assert_close(head(features[0, 0]), expected[0, 0])
+
+
+def test_the_overlap_may_be_a_whole_number():
+    S, losses = mn.Sphere(3), []
+    targets = S.random(40)
+    for overlap in 1, 1.0:
+        head = mn.nn.MultiPoleHead(3, S, 4, overlap)
+        head.initialize(targets)
+        losses.append(head.loss(targets, targets))
+    torch.testing.assert_close(*losses)

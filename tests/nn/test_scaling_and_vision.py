@@ -51,3 +51,15 @@ def test_a_torchvision_model_takes_gray_images_and_fetches_weights_only_on_reque
     assert torch.equal(backbone.network.conv1[0].weight, published["conv1.0.weight"])
     with pytest.raises(ValueError, match="use one of alexnet"):
         mn.nn.Torchvision("resnet")
+
+
+def test_scaling_fits_a_whole_tensor_and_refuses_what_would_broadcast():
+    inputs, scaling = torch.randn(50, 2) * torch.tensor([1, 100]), mn.nn.InputScaling([2])
+    for given in inputs, [inputs[:0], inputs]:
+        scaling.fit(given)
+        torch.testing.assert_close(scaling.scale, inputs.std(0, correction=0))
+    for bad in [], [inputs * torch.nan]:
+        with pytest.raises(ValueError, match="no inputs, or some hold NaN"):
+            scaling.fit(bad)
+    with pytest.raises(ValueError, match=r"must end with \(2,\)"):
+        scaling(inputs[:, :1])
