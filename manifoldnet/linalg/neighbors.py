@@ -1,13 +1,11 @@
 """The nearest points of another class and of one's own, without a table of all pairs."""
 
-import math
-
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.linalg.primitive import primitive
 
-_MOST_PAIRS = 2**22
 _EXACT_INTEGERS = 2**24  # labels and indices pass through the kernel as float32
 
 
@@ -50,7 +48,7 @@ def _class_neighbors(
     queries, references = queries - center, references - center
     lengths = references.square().sum(-1).unsqueeze(-2)
     places = torch.arange(len(labels), device=labels.device)
-    rows = max(1, _MOST_PAIRS // max(1, math.prod(queries.shape[:-2]) * len(labels)))
+    rows = block_length(queries, *queries.shape[:-2], len(labels))
     found = []
     for block, tag in zip(queries.split(rows, -2), tags.split(rows), strict=True):
         table = torch.add(lengths, block @ references.mT, alpha=-2)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -64,12 +64,18 @@ class Criterion(ABC):
         return _Sum(self.terms + Criterion.of(other).terms)
 
     def __sub__(self, other: Function) -> "Criterion":
-        return self + -1 * Criterion.of(other)
+        return self + -Criterion.of(other)
+
+    def __neg__(self) -> "Criterion":
+        return self * -1
 
     def __mul__(self, weight: float) -> "Criterion":
         return _Sum(tuple((float(weight) * each, term) for each, term in self.terms))
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __radd__(self, other: Function | Literal[0]) -> "Criterion":
+        return self if other == 0 else self + other  # `sum` starts with 0
+
+    __rmul__ = __mul__
 
 
 @dataclass(frozen=True)

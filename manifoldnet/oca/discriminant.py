@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length, in_blocks
 from manifoldnet.oca.spectrum import Spectrum
 
 _RIDGES = [10 ** (power / 2) for power in range(-10, 5)]
@@ -49,8 +50,11 @@ class ClassRegression:
         self.shares = labels.bincount().to(self.scores.dtype).unsqueeze(1) / len(labels)
         self.moments = self._moments(self.scores)
         self.ridge = ridge or _CAUTION * self.least_left_out_error()[1]
-        chunks = self.scores.split(_JUDGES)
-        self.slack = torch.cat([self._slack(chunk.square(), self.ridge) for chunk in chunks])
+        self.slack = in_blocks(
+            lambda scores: self._slack(scores.square(), self.ridge),
+            len(self.variances),
+            self.scores,
+        )
 
     def least_left_out_error(self) -> tuple[float, float]:
         """That error, and the ridge that gives it."""
@@ -68,8 +72,12 @@ class ClassRegression:
     def gains(self) -> Tensor:
         """How strongly each item (N, 1) shows its class: little in a dark image, for instance."""
         weights = self.moments * self._precisions(self.ridge)
-        chunks = zip(self.scores.split(_JUDGES), self.labels.split(_JUDGES), strict=True)
-        fitted = torch.cat([(scores * weights[own]).sum(1, True) for scores, own in chunks])
+        fitted = in_blocks(
+            lambda scores, own: (scores * weights[own]).sum(1, keepdim=True),
+            2 * len(self.variances),
+            self.scores,
+            self.labels,
+        )
         left_out = (1 - (1 - self.shares[self.labels] - fitted) / self.slack).clamp(0.02, 2)
         excess = left_out / self._class_means(left_out) - 1
         trend = self.scores.T @ excess / len(excess) * self._precisions(_SMOOTH_RIDGE).unsqueeze(1)
@@ -103,8 +111,9 @@ class ClassRegression:
     def _moments(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
         """Each class's part of the mean of `values` (N, k) times `weights` (N, 1)."""
         sums = values.new_zeros(len(self.shares), values.shape[1])
-        for first in range(0, len(values), _JUDGES):
-            rows = slice(first, first + _JUDGES)
+        length = block_length(values, values.shape[1])
+        for first in range(0, len(values), length):
+            rows = slice(first, first + length)
             part = values[rows] if weights is None else values[rows] * weights[rows]
             sums.index_put_((self.labels[rows],), part, accumulate=True)
         return sums / len(values)

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.bases import Space, basis_manifold
+from manifoldnet.manifolds.bases import Space, as_basis, as_point, basis_manifold
 from manifoldnet.oca import pyramid
 from manifoldnet.oca.climb import Climber
 from manifoldnet.oca.criteria import (
@@ -43,16 +43,18 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     Args:
         n_components: The number of features to make.
         criterion: A `Criterion`, or a function of a `Projection`. By default `Recognition()`.
-        space: `grassmann`, `stiefel`, `directions` or `euclidean`.
+        space: `grassmann` for a subspace, `stiefel` for orthonormal components, `directions` for
+            components of length 1, or `euclidean` for any.
         search: `gradient`, `stochastic`, or a `GradientSearch` or `StochasticSearch` of your own.
         init: `pca`, `ica`, `fda`, `axes`, `random`, or an array like `components_`. `auto` is `fda`
             if there are labels and `pca` if not.
         n_chains: The number of searches, run as one batch. The best one is kept.
-        max_iter: The steps of each search.
-        regularize: Whether to guard recognition against overfitting. Lengths and angles of
-            components are then measured by the within-class covariance plus a ridge, as in FDA.
-            False gives the published search, with orthonormal components. `auto` is True if the
-            criterion is recognition alone.
+        max_iter: The steps of each search. They shrink to nothing over that many, so there is no
+            tolerance to miss; `history_` shows whether the criterion was still rising.
+        regularize: Whether to guard recognition against overfitting. A subspace is then
+            given by a basis that is orthonormal under the within-class covariance plus a ridge,
+            as in FDA. False gives the published search, where it is orthonormal in the features.
+            `auto` is True if the criterion is recognition alone.
         ridge: That ridge, as a share of the mean variance. By default chosen by leaving one out.
         validation_fraction: The share of items, 2,000 at most, that decide when a regularised fit
             stops if no `X_val` is given. With 0 it searches among the discriminants only.
@@ -68,6 +70,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         components_: (n_components, n_features). `transform` is `(X - mean_) @ components_.T`.
+        mean_: (n_features,), that of the training items.
         history_: For every fifth step of the best chain: `stage`, `iteration`, `criterion` and,
             with labels, `accuracy`; with `X_val`, `val_criterion` and `val_accuracy` too.
         ridge_: The ridge of a regularised fit, or None.
@@ -150,8 +153,11 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 if isinstance(solver.init, Tensor):
                     solver.init.mul_(units.unsqueeze(1))
             basis, self.history_, self.ridge_ = solver.solve(data, shape, self.levels)
-        components = basis.T if units is None else basis.T / units
-        self.components_ = components.to(rows.dtype).contiguous().cpu().numpy()
+        basis = basis if units is None else basis / units.unsqueeze(1)
+        if solver.regularize and self.space in ("stiefel", "directions"):
+            manifold = basis_manifold(self.space, *basis.shape)  # the search had another metric
+            basis = as_basis(manifold, as_point(manifold, basis))
+        self.components_ = basis.T.to(rows.dtype).contiguous().cpu().numpy()
         self.mean_ = rows.mean(0).cpu().numpy()
         self.n_iter_ = solver.climber.steps
         return self

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.oca.criteria import Projection
+from manifoldnet.seeding import device_of
 
 _TOGETHER = 4  # an item, and the three mates that recognition looks for by default
 
@@ -66,13 +68,18 @@ class Sample:
 class ClassBatches:
     """A `batch_sampler` in which items come with others of their class, however many classes exist.
 
-    Each pass yields every index once, in batches of nearly equal size.
+    `labels` (N,) are numbers or names. Each pass yields every index once, in batches of nearly
+    equal size.
     """
 
     def __init__(
         self, labels: Any, batch_size: int = 2048, *, generator: torch.Generator | None = None
     ) -> None:
-        self.labels = torch.as_tensor(labels).unique(return_inverse=True)[1]
+        if not isinstance(labels, Tensor):  # they may be names
+            labels = torch.as_tensor(np.unique(labels, return_inverse=True)[1])
+        if labels.ndim != 1 or not len(labels):
+            raise ValueError(f"labels has shape {tuple(labels.shape)}: give one for each item")
+        self.labels = labels.unique(return_inverse=True)[1]
         self.batch_size, self.generator = size("batch_size", batch_size, 2 * _TOGETHER), generator
 
     def __len__(self) -> int:
@@ -90,8 +97,7 @@ class ClassBatches:
 
 
 def shuffled(count: int, generator: torch.Generator | None) -> Tensor:
-    device = generator.device if generator else None
-    return torch.randperm(count, generator=generator, device=device)
+    return torch.randperm(count, generator=generator, device=device_of(generator))
 
 
 def by_class(labels: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Euclidean, Manifold, Power
 from manifoldnet.optim import RiemannianAdam, parameter
 
@@ -45,14 +46,18 @@ class GradientSearch:
         generator: torch.Generator | None = None,
     ) -> Iterator[Tensor]:
         point = parameter(manifold, start)
-        # A short memory, as gradients fall fast; and no eps to speak of, as criteria have units.
+        # A short memory and no eps to speak of, as gradients fall fast.
         optimizer = RiemannianAdam([point], betas=(0.9, 0.99), eps=1e-20, maximize=True)
         # Adam moves each entry of a plain tensor, and each factor of a Power, by its lr.
         parts = manifold.dim if isinstance(manifold, Euclidean) else 1
         parts = manifold.k if isinstance(manifold, Power) else parts
         for done, objective in zip(range(steps), objectives, strict=False):
             optimizer.param_groups[0]["lr"] = self.step * (1 - done / steps) / math.sqrt(parts)
-            point.grad = _value_and_gradient(objective, point)[1]
+            gradient = _value_and_gradient(objective, point)[1]
+            if not done:  # criteria have units, and Adam's squares of them could leave the range
+                powers = manifold.largest(gradient.abs()).frexp().exponent
+                unit = manifold.per_point(powers.to(gradient.real.dtype).exp2())
+            point.grad = gradient / unit
             optimizer.step()
             yield point.detach().clone()
 
@@ -100,7 +105,8 @@ class StochasticSearch:
             if objective is not previous:  # gains are comparable on one mini-batch only
                 value, gradient = look(objective, x)
             if previous is None:
-                step, temperature = self._scales(manifold, manifold.norm(x, gradient))
+                scales = self._scales(manifold, manifold.norm(widen(x), widen(gradient)))
+                step, temperature = (scale.to(value) for scale in scales)
             previous = objective
 
             white = value.new_empty(len(x), manifold.dim).normal_(generator=generator)

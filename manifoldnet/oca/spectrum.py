@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
+
 MAX_RANK = 16_384
-_CHUNK = 2**22  # numbers widened at a time
 _NEGLIGIBLE = 1e-12  # a share of the largest variance
 
 
@@ -31,7 +32,7 @@ class Spectrum:
                 f"{count:,} items of {n:,} features exceed the limit of {MAX_RANK:,} on the "
                 "smaller number: shrink the images, or train an OCAModule on mini-batches"
             )
-        chunks = rows.split(max(1, _CHUNK // n))
+        chunks = rows.split(block_length(rows, n))
         mean = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / count
         if count < n:
             centered = rows - mean
@@ -67,7 +68,7 @@ def centered_product(
 ) -> Tensor:
     """(rows - mean) @ matrix in the precision of `matrix`, without a wide copy of all the rows."""
     out = rows.new_empty(len(rows), matrix.shape[1], dtype=dtype)
-    step = max(1, _CHUNK // rows.shape[1])
+    step = block_length(rows, rows.shape[1])
     for chunk, place in zip(rows.split(step), out.split(step), strict=True):
         place.copy_((chunk.to(matrix.dtype) - mean) @ matrix)
     return out

@@ -77,6 +77,7 @@ def test_criteria_and_plain_functions_are_weighted_and_added():
     p = project(torch.randn(2, 4, 2))
     total = corner + 2 * (Recognition() - Sparseness() * 0.5)
     torch.testing.assert_close(total(p), p.basis[:, 0, 0] + 2 * Recognition()(p) - Sparseness()(p))
+    torch.testing.assert_close(sum([Variance(), -Sparseness()])(p), Variance()(p) - Sparseness()(p))
     assert total.needs_labels and total.reads_basis
     assert not (Recognition() + 0 * Sparseness()).reads_basis
 

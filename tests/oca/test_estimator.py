@@ -208,3 +208,23 @@ def test_bad_classes_are_named(grid):
         OCA().fit(X, y, X_val=X, y_val=y + 1)
     with pytest.raises(ValueError, match="come together"):
         OCA().fit(X, y, X_val=X)
+
+
+@pytest.mark.parametrize("search", ["gradient", "stochastic"])
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_the_unit_of_the_data_does_not_stall_a_search(search, unit):
+    X = (np.random.RandomState(0).randn(50, 3) * [1, 5, 1] * unit).astype(np.float32)
+    oca = OCA(1, criterion=Variance(), search=search, init="axes", max_iter=40, random_state=0)
+    assert abs(oca.fit(X).components_[0, 1]) > 0.98
+
+
+def test_a_regularized_fit_returns_a_point_of_the_space_that_was_named():
+    y = np.arange(60) % 4
+    X = (np.random.RandomState(0).randn(60, 4) + 3 * np.eye(4)[y]) * [1, 2, 4, 100]
+    span, frame, lines = (
+        OCA(2, space=space, max_iter=0, random_state=0).fit(X, y).components_
+        for space in ("grassmann", "stiefel", "directions")
+    )
+    np.testing.assert_allclose(frame @ frame.T, np.eye(2), atol=1e-12)
+    np.testing.assert_allclose(np.linalg.norm(lines, axis=1), 1)
+    assert subspace_angles(span.T, frame.T).max() < 1e-6

@@ -49,6 +49,7 @@ def test_annealing_leaves_a_local_maximum_that_holds_the_gradient():
 
 def test_batches_cover_every_item_and_bring_its_mates():
     labels = torch.arange(500).repeat(8)
+    assert sorted(*ClassBatches(["b", "a", "b"])) == [0, 1, 2]
     batches = list(ClassBatches(labels, 100))
     assert sorted(itertools.chain(*batches)) == list(range(4000)) and len(batches) == 40
     assert all(labels[batch].unique(return_counts=True)[1].min() >= 4 for batch in batches)

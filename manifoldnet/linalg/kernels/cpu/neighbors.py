@@ -56,6 +56,7 @@ def _search(block: Any, start: int, stop: int, like: Any) -> None:
         for j in range(k):
             places[j], distances[j] = zero - 1, zero + math.inf
         label, barred, least, rival = vectors[d], vectors[d + 1], zero + math.inf, zero - 1
+        farthest = least  # of the k mates so far
 
         rows = item(references, first)
         for pair in range(0, n, 2):  # two at a time, to hide the latency of each sum
@@ -65,15 +66,14 @@ def _search(block: Any, start: int, stop: int, like: Any) -> None:
                 from_a, from_b = vectors[j] - a[j], vectors[j] - b[j]
                 to_a, to_b = to_a + from_a * from_a, to_b + from_b * from_b
             for i, distance in ((pair, to_a), (pair + 1, to_b)):
-                if i < n:
-                    gap = simd.absolute(label - labels[i * label_step])
-                    other = where(gap > 0, distance, math.inf)
-                    nearer = other < least
-                    if simd.any_lane(nearer):
-                        least, rival = where(nearer, other, least), where(nearer, i, rival)
-                    if simd.any_lane(gap < 1):
-                        allowed = (gap < 1) & (simd.absolute(barred - i) > 0)
-                        _insert(distances, places, k, where(allowed, distance, math.inf), zero + i)
+                gap = simd.absolute(label - labels[min(i, n - 1) * label_step])
+                # Soon hardly any reference beats what a lane has, so one test skips the rest.
+                if simd.any_lane(distance < where(gap > 0, least, farthest)) and i < n:
+                    nearer = (gap > 0) & (distance < least)
+                    least, rival = where(nearer, distance, least), where(nearer, i, rival)
+                    allowed = (gap < 1) & (simd.absolute(barred - i) > 0)
+                    _insert(distances, places, k, where(allowed, distance, math.inf), zero + i)
+                    farthest = distances[k - 1]
 
         vectors[d + 2] = rival
         for lane in range(count):
