@@ -1,5 +1,6 @@
 """The Bingham law of axes: directions whose sign means nothing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from manifoldnet.distributions.law import (
     refuse,
     until_accepted,
 )
-from manifoldnet.linalg import dot, eigh, matmul, sym, widen
+from manifoldnet.linalg import Eigen, dot, eigh, matmul, sym, widen
 from manifoldnet.linalg.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Euclidean, Sphere
@@ -42,7 +43,7 @@ class Bingham(Law):
         """The maximum-likelihood law of points (..., N, n), with 0 as the top eigenvalue of A."""
         points = as_tensor(points)
         points, weights = fitting_sample(Sphere(last_size("points", points, 1)), points, weights)
-        return cls(fit_matrix(points, weights).to(points.dtype))
+        return cls(fit_matrix(scatter_axes(points.unsqueeze(-1), weights)).to(points.dtype))
 
     @property
     def mode(self) -> Tensor:
@@ -127,17 +128,29 @@ def draw(
     return matmul(vectors.to(dtype), x.reshape(*batch, n, 1)).squeeze(-1)
 
 
-def fit_matrix(points: Tensor, weights: Tensor) -> Tensor:
-    """The A whose scatter matrix is the sample's, by Newton's method on its eigenvalues."""
-    x = widen(points)
-    moments = (x * widen(weights).unsqueeze(-1)).mT @ x
-    squares, vectors = eigh(moments / moments.diagonal(0, -2, -1).sum(-1)[..., None, None])
+def scatter_axes(frames: Tensor, weights: Tensor) -> Eigen:
+    """The spectrum of the mean of UUᵀ over frames (..., N, n, p), if a law can have it."""
+    n, p = frames.shape[-2:]
+    rows = (widen(frames) * widen(weights).sqrt()[..., None, None]).mT.flatten(-3, -2)
+    moments = rows.mT @ rows
+    squares, vectors = eigh(moments * (p / moments.diagonal(0, -2, -1).sum(-1))[..., None, None])
+    require_spread(squares[..., -1], frames.dtype, math.ceil(n / min(p, n - p)))
+    return Eigen(squares, vectors)
+
+
+def require_spread(least: Tensor, dtype: torch.dtype, count: int) -> None:
+    """Refuse samples whose `least` variance is rounding. `count` others would be enough."""
     refuse(
-        squares[..., -1] < max((4 * torch.finfo(points.dtype).eps) ** 2, 1e-14),
+        least < max((4 * torch.finfo(dtype).eps) ** 2, 1e-14),
         "points",
-        f"do not spread in every direction, so a concentration is infinite: give at least "
-        f"{x.shape[-1]} in general position",
+        f"do not spread in every direction, so a concentration is infinite: give "
+        f"{count} or more in general position",
     )
+
+
+def fit_matrix(axes: Eigen) -> Tensor:
+    """The A whose scatter matrix has this spectrum, by Newton's method on its eigenvalues."""
+    squares, vectors = axes
     gaps = 0.5 / squares - 0.5 / squares[..., :1]  # the saddle-point approximation
     for _ in range(50):
         contour = Contour(gaps - gaps.amin(-1, keepdim=True))

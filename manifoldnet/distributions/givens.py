@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from manifoldnet.distributions.von_mises_fisher import draw_versines
-from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import noise
 
 # From the frames and two lists of rows: the coefficients of cos mφ and sin mφ in the exponent.
@@ -29,7 +28,7 @@ def sweep(
     A turn takes the rows a, b to a cos φ - b sin φ and a sin φ + b cos φ.
     """
     frames = frames.clone()
-    for i, j in _rounds(frames.shape[-2], frames.device) * size("sweeps", sweeps):
+    for i, j in _rounds(frames.shape[-2], frames.device) * sweeps:
         of_cosine, of_sine = conditional(frames, i, j)
         versine = draw_versines(2, torch.hypot(of_cosine, of_sine), of_sine.shape, generator)
         side = noise(torch.rand, versine.shape, versine, generator) - 0.5

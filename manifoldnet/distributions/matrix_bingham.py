@@ -1,20 +1,29 @@
 """The matrix Bingham law of subspaces."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.distributions import givens
 from manifoldnet.distributions.bessel import log_area
-from manifoldnet.distributions.bingham import square_matrix
+from manifoldnet.distributions.bingham import (
+    fit_matrix,
+    require_spread,
+    scatter_axes,
+    square_matrix,
+)
 from manifoldnet.distributions.contour import Contour
-from manifoldnet.distributions.law import Law
+from manifoldnet.distributions.law import Law, fitting_sample
 from manifoldnet.distributions.matrix_fisher import orthonormal_in_double
 from manifoldnet.linalg import dot, eigh, matmul, sym, widen
 from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import noise
-from manifoldnet.stats.sample import Points
+from manifoldnet.stats.sample import Points, as_tensor
 
 
 class MatrixBingham(Law):
@@ -31,8 +40,31 @@ class MatrixBingham(Law):
     ) -> None:
         matrix = square_matrix(matrix)
         n = matrix.shape[-1]
-        self.p, self.sweeps = size("p", p, most=n - 1), sweeps
+        self.p, self.sweeps = size("p", p, most=n - 1), size("sweeps", sweeps)
         super().__init__(Grassmann(n, p), validate_args, matrix=(matrix, 2))
+
+    @classmethod
+    def fit(cls, points: Points, weights: Points | None = None) -> "MatrixBingham":
+        """The law of frames (..., N, n, p) with weights (..., N).
+
+        It has the greatest likelihood for p = 1 and p = n - 1. Otherwise the eigenvectors of A
+        still do, and its eigenvalues come from score matching, which needs no constant.
+        """
+        points = as_tensor(points)
+        if points.ndim < 3 or not 0 < points.shape[-1] < points.shape[-2]:
+            raise ValueError(
+                f"points has shape {tuple(points.shape)}, but needs (..., N, n, p) with 0 < p < n"
+            )
+        n, p = points.shape[-2:]
+        points, weights = fitting_sample(Grassmann(n, p), points, weights)
+        if p == 1:
+            matrix = fit_matrix(scatter_axes(points, weights))
+        elif p == n - 1:  # the normals have the law of -A
+            normals = torch.linalg.qr(points, "complete").Q[..., -1:]
+            matrix = -fit_matrix(scatter_axes(normals, weights))
+        else:
+            matrix = _match_score(points, weights)
+        return cls(matrix.to(points.dtype), p)
 
     @property
     def mode(self) -> Tensor:
@@ -58,6 +90,26 @@ class MatrixBingham(Law):
         # The chain turns by less than a right angle. Signs of rows are a symmetry of the law.
         sides = noise(torch.rand, (*frames.shape[:-1], 1), frames, generator)
         return matmul(vectors, torch.where(sides < 0.5, frames, -frames)).to(self.matrix.dtype)
+
+
+def _match_score(points: Tensor, weights: Tensor) -> Tensor:
+    """The A that minimises the mean of ½|∇f|² + Δf, for f = tr(UᵀAU) (Hyvärinen 2005).
+
+    With P = UUᵀ in the axes of its mean, the eigenvalues a of A solve
+    Σⱼ mean(Pᵢⱼ²) (aᵢ - aⱼ) = (n mean(Pᵢᵢ) - p) / 2. The first is taken to be 0.
+    """
+    n, p = points.shape[-2:]
+    means, vectors = scatter_axes(points, weights)
+    frames = matmul(vectors.mT.unsqueeze(-3), orthonormal_in_double(points))
+    frames = frames * widen(weights)[..., None, None] ** 0.25
+    links = torch.zeros_like(vectors)
+    for block in frames.split(block_length(frames, links.numel()), -3):
+        links += (block @ block.mT).square_().sum(-3)
+    links.diagonal(0, -2, -1).zero_()
+    system = (links.sum(-1).diag_embed() - links)[..., 1:, 1:]
+    require_spread(eigh(system).values[..., -1], points.dtype, math.ceil(n / min(p, n - p)))
+    values = torch.linalg.solve(system, (n * means[..., 1:, None] - p) / 2)[..., 0]
+    return compose(torch.nn.functional.pad(values, (1, 0)), vectors)
 
 
 def _log_normalizer(values: Tensor, p: int) -> Tensor:

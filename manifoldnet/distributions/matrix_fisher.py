@@ -9,11 +9,12 @@ from manifoldnet.distributions import bingham, givens
 from manifoldnet.distributions.bessel import log_area, log_integral, mean_cosine
 from manifoldnet.distributions.law import Law, fitting_sample, last_size
 from manifoldnet.distributions.von_mises_fisher import VonMisesFisher
-from manifoldnet.linalg import dot, gram, matmul, safe_sqrt, svd, widen
+from manifoldnet.linalg import dot, eigh, gram, matmul, safe_sqrt, svd, widen
 from manifoldnet.linalg.factor import identity
 from manifoldnet.linalg.quaternions import matrix_to_quaternion, quaternion_to_matrix
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds import SO
+from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.so import planar
 from manifoldnet.stats.sample import Points, as_tensor
 
@@ -25,7 +26,7 @@ class MatrixFisher(Law):
     """The density ∝ exp tr(AᵀR) on `SO(n)`, for any `matrix` A (..., n, n).
 
     For n = 2 and 3 all is exact. For n > 3 the constant in `log_prob` is approximate, each sample
-    is the end of its own Gibbs chain of `sweeps` sweeps, and `fit`, `mean` and `entropy` raise.
+    is the end of its own Gibbs chain of `sweeps` sweeps, and `mean` and `entropy` raise.
     """
 
     matrix: Tensor
@@ -34,20 +35,26 @@ class MatrixFisher(Law):
         self, matrix: Points, validate_args: bool | None = None, *, sweeps: int = 16
     ) -> None:
         matrix = bingham.square_matrix(matrix)
-        self.n, self.sweeps = matrix.shape[-1], sweeps
+        self.n, self.sweeps = matrix.shape[-1], size("sweeps", sweeps)
         super().__init__(SO(self.n), validate_args, matrix=(matrix, 2))
 
     @classmethod
     def fit(cls, points: Points, weights: Points | None = None) -> "MatrixFisher":
-        """The maximum-likelihood law of rotations (..., N, n, n) with weights (..., N)."""
+        """The law of rotations (..., N, n, n) with weights (..., N).
+
+        It has the greatest likelihood for n ≤ 3. Beyond that, the singular vectors of A still do,
+        and its singular values come from score matching, which needs no constant.
+        """
         points = as_tensor(points)
         n = last_size("points", points, 2)
-        _need_exact(n, "fit")
         points, weights = fitting_sample(SO(n), points, weights)
         if n == 2:
             circle = VonMisesFisher.fit(points[..., 0], weights)
             return cls(planar(*circle.loc.unbind(-1)) * circle.concentration[..., None, None] / 2)
-        quadratic = bingham.fit_matrix(matrix_to_quaternion(points, False), weights)
+        if n > 3:
+            return cls(_match_score(points, weights).to(points.dtype))
+        quaternions = matrix_to_quaternion(points, False).unsqueeze(-1)
+        quadratic = bingham.fit_matrix(bingham.scatter_axes(quaternions, weights))
         return cls((_from_quadratic(quadratic) / 4).to(points.dtype))
 
     @property
@@ -101,6 +108,22 @@ def orthonormal_in_double(frames: Tensor) -> Tensor:
     """One Newton-Schulz step, since a large A would magnify the rounding of float32 frames."""
     frames = widen(frames)
     return matmul(frames, 1.5 * identity(frames) - 0.5 * gram(frames))
+
+
+def _match_score(points: Tensor, weights: Tensor) -> Tensor:
+    """The A that minimises the mean of ½|∇f|² + Δf, for f = tr(AᵀR) (Hyvärinen 2005).
+
+    With Y a rotation in the singular axes of the mean, the singular values s of A solve
+    sᵢ - Σⱼ mean(Yᵢⱼ Yⱼᵢ) sⱼ = (n - 1) mean(Yᵢᵢ).
+    """
+    n, x, weights = points.shape[-1], orthonormal_in_double(points), widen(weights)[..., None, None]
+    u, means, v = svd((weights * x).sum(-3), proper=True)
+    # 1 - Yᵢᵢ² is the sum of the other squares in its row, which keeps its digits.
+    y = matmul(matmul(u.mT.unsqueeze(-3), x), v.unsqueeze(-3)) * (1 - identity(x))
+    system = (weights * y.square()).sum((-3, -1)).diag_embed() - (weights * y * y.mT).sum(-3)
+    bingham.require_spread(eigh(system).values[..., -1], points.dtype, n)
+    values = torch.linalg.solve(system, (n - 1) * means.unsqueeze(-1))
+    return matmul(u, values * v.mT)
 
 
 def _need_exact(n: int, what: str) -> None:

@@ -125,3 +125,29 @@ def test_lines_and_hyperplanes_have_the_exact_constant(p):
         Bingham(matrix).log_prob(frame[:, 0]) if p == 1 else Bingham(-matrix).log_prob(frame[:, 3])
     )
     torch.testing.assert_close(MatrixBingham(matrix, p).log_prob(frame[:, :p]), axis + math.log(2))
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_fit_without_a_constant_recovers_the_law_of_reweighted_uniform_points(which):
+    truth = chain_laws(0.7)[which]
+    uniform = truth.manifold.random(60000, dtype=torch.float64)
+    fitted = type(truth).fit(uniform, truth.log_prob(uniform).exp())
+    assert (fitted.log_prob(uniform[:500]) - truth.log_prob(uniform[:500])).std() < 0.15
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_such_fits_hold_for_concentrated_batches_in_single_precision(which):
+    truth = chain_laws(1e4)[which]
+    x = truth.sample((2, 1000)).float()
+    fitted, values = type(truth).fit(x), truth.log_prob(x[0])
+    assert fitted.batch_shape == (2,) and fitted.matrix.dtype == torch.float32
+    assert (fitted.log_prob(x[0, :, None]) - values[:, None]).std() < 0.2 * values.std()
+    with pytest.raises(ValueError, match="do not spread"):
+        type(truth).fit(x[0, :2])
+
+
+@pytest.mark.parametrize("p", [1, 3])
+def test_fits_of_lines_and_hyperplanes_are_stationary(p):
+    x = mn.Grassmann(4, p).random(30, dtype=torch.float64)
+    matrix = MatrixBingham.fit(x).matrix.requires_grad_()
+    assert torch.autograd.grad(MatrixBingham(matrix, p).log_prob(x).sum(), matrix)[0].norm() < 1e-6
