@@ -1,9 +1,20 @@
 """The best re-parametrisation of one closed curve onto another."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.kernels.layout import SLIDE_GAP, SLIDES, WARP_REACH, WARP_STEPS
+from manifoldnet.linalg.kernels.layout import (
+    CUT_PRICE,
+    FIRST_DAMPING,
+    LEAST_GAIN,
+    LEAST_GAP,
+    WARP_REACH,
+    WARP_STEPS,
+)
+from manifoldnet.linalg.precision import widen
 from manifoldnet.linalg.primitive import primitive
 
 
@@ -55,40 +66,86 @@ def best_warp(p: Tensor, q: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @primitive
-def slide_vertices(p: Tensor, q: Tensor, places: Tensor, sweeps: int) -> Tensor:
-    """Refine the places (..., 1, m) of a warp below one sample, to (..., m).
+def refine_warp(p: Tensor, q: Tensor, places: Tensor, steps: int) -> Tensor:
+    """Move the places (..., 1, m) of a warp by any part of a sample, to (..., m).
 
-    Each sweep gives every other vertex the best of a few small moves. Best is the least angle
-    between p and the square-root velocity of the polygon that joins the places on q.
+    The places make a polygon on q. Damped Gauss-Newton steps in all of them and in the rotation
+    raise its score: its cosine with p, less CUT_PRICE / 2 times Σ (arc - chord)² / arc.
     """
-    p, q = (torch.complex(*t.unbind(-1)) for t in (p, q))
-    p, q, places = torch.broadcast_tensors(p, q, places.squeeze(-2))
-    m, edges, places = p.shape[-1], q * q.abs(), places.clone()
-    slides = places.new_tensor(SLIDES)
-    for sweep in range(sweeps):
-        vertices = integral(edges, places)
-        chords = vertices.roll(-1, -1) - vertices
-        lengths = chords.abs().clamp_min(1e-12)
-        total = (p.conj() * chords * lengths.rsqrt()).sum(-1, keepdim=True)
-        aims = (p * total.sgn()).conj()
-        # To first order, what a unit of length costs when the polygon is scaled back to 1.
-        price = (total.abs() / (2 * lengths.sum(-1, keepdim=True))).unsqueeze(-1)
+    p, q = (torch.complex(*widen(t).unbind(-1)) for t in (p, q))
+    p, edges, given = torch.broadcast_tensors(p, q * q.abs(), places.squeeze(-2))
+    places, m = widen(given), p.shape[-1]
+    first = best = _inscribed(p, edges, places).score
+    damping = torch.full_like(first, FIRST_DAMPING)
+    for _ in range(steps):
+        trial = places + _gauss_newton(p, edges, places, damping)
+        gaps = spans(trial).clamp_min(LEAST_GAP)
+        rising = (gaps.cumsum(-1) - gaps) * (m / gaps.sum(-1, keepdim=True))
+        trial = rising + (trial - rising).mean(-1, keepdim=True)
+        score = _inscribed(p, edges, trial).score
+        better = score > best
+        places, best = trial.where(better, places), score.where(better, best)
+        damping = damping * torch.where(better, 0.5, 4)
+    return places.to(given.dtype).where(best > first + LEAST_GAIN / m**2, given)
 
-        here = torch.arange(sweep % 2, m - m % 2, 2, device=p.device)
-        behind, ahead = (here - 1) % m, (here + 1) % m
-        options = places[..., here, None] + slides
-        moved = integral(edges, options.flatten(-2)).unflatten(-1, options.shape[-2:])
-        score = torch.zeros_like(options)
-        for aim, chord in [
-            (aims[..., behind, None], moved - vertices[..., behind, None]),
-            (aims[..., here, None], vertices[..., ahead, None] - moved),
-        ]:
-            length = chord.abs().clamp_min(1e-12)
-            score += (aim * chord).real * length.rsqrt() - price * length
-        room = places.diff(append=places[..., :1] + m).unsqueeze(-1) - SLIDE_GAP
-        blocked = (slides > room[..., here, :].relu()) | (-slides > room[..., behind, :].relu())
-        places[..., here] += slides[score.nan_to_num(0).masked_fill(blocked, -torch.inf).argmax(-1)]
-    return places
+
+class _Polygon(NamedTuple):
+    """`roots` is its square-root velocity, `total` their product with p, `cuts` 1 - chord / arc."""
+
+    score: Tensor
+    total: Tensor
+    chords: Tensor
+    roots: Tensor
+    cuts: Tensor
+
+
+def _inscribed(p: Tensor, edges: Tensor, places: Tensor) -> _Polygon:
+    lap = torch.cat([places, places[..., :1] + p.shape[-1]], -1)
+    chords, arcs = integral(edges, lap).diff(), integral(edges.abs(), lap).diff().clamp_min(1e-12)
+    lengths = chords.abs().clamp_min(1e-12)
+    roots, cuts = chords * (lengths * lengths.sum(-1, keepdim=True)).rsqrt(), 1 - lengths / arcs
+    total = (p.conj() * roots).sum(-1, keepdim=True)
+    score = total.abs() - CUT_PRICE / 2 * (arcs * cuts.square()).sum(-1, keepdim=True)
+    return _Polygon(score, total, chords, roots, cuts)
+
+
+def _gauss_newton(p: Tensor, edges: Tensor, places: Tensor, damping: Tensor) -> Tensor:
+    """The step of the places. Each root depends on two of them, so its system is tridiagonal."""
+    _, total, chords, roots, cuts = _inscribed(p, edges, places)
+    weights, miss = roots.abs().square(), p * total.sgn() / roots - total.abs()
+    tangents = edges.gather(-1, places.floor().long() % p.shape[-1])
+    # How the logarithm of a root changes with the place behind it, and with that ahead.
+    behind, ahead = (t - t.real / 2 for t in (-tangents / chords, tangents.roll(-1, -1) / chords))
+    spring = (-miss.real).relu() / (2 * spans(places).square())  # so that a gap does not close
+
+    def by_place(term: Callable[[Tensor], Tensor]) -> Tensor:
+        return weights * term(behind) + (weights * term(ahead)).roll(1, -1)
+
+    def cut_slope(tangent: Tensor) -> Tensor:
+        return CUT_PRICE * cuts * ((1 - cuts / 2) * tangent.abs() - (tangent / chords.sgn()).real)
+
+    diagonal = by_place(lambda rate: rate.abs().square() + spring) * (1 + damping)
+    upper = weights * ((behind.conj() * ahead).real - spring)
+    forces, turns = by_place(lambda rate: (rate.conj() * miss).real), by_place(torch.imag)
+    forces = forces + cut_slope(tangents) - cut_slope(tangents.roll(-1, -1)).roll(1, -1)
+    moves, per_turn = _solve_cyclic(diagonal, upper, torch.stack([forces, turns]))
+    turn = (turns * moves).sum(-1, keepdim=True) / (1 - (turns * per_turn).sum(-1, keepdim=True))
+    return moves + turn * per_turn
+
+
+def _solve_cyclic(diagonal: Tensor, upper: Tensor, right: Tensor) -> Tensor:
+    """Cyclic reduction: each pass doubles the reach of `upper`, until damping leaves none of it."""
+    for reach in (2**k for k in range(12)):
+        lower = upper.roll(reach, -1)
+        ahead, behind = upper / diagonal.roll(-reach, -1), lower / diagonal.roll(reach, -1)
+        right = right - ahead * right.roll(-reach, -1) - behind * right.roll(reach, -1)
+        diagonal, upper = diagonal - ahead * upper - behind * lower, -ahead * upper.roll(-reach, -1)
+    return right / diagonal
+
+
+def spans(places: Tensor) -> Tensor:
+    """The steps from each of the places (..., m) of a warp to the next."""
+    return places.diff(append=places[..., :1] + places.shape[-1])
 
 
 def integral(values: Tensor, places: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from manifoldnet.manifolds.curve_space import CurveSpace, Paths
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.polygons import Outline, edges_of, polygon_from, smooth_noise
-from manifoldnet.manifolds.shape_space import Undo, comes_first
+from manifoldnet.manifolds.shape_space import Undo
 
 MAX_SAMPLES = 4000
 _OVERSAMPLING = 4
@@ -72,6 +72,9 @@ class AngleCurves(CurveSpace):
     def _circle(self, like: Tensor) -> Tensor:
         return _ramp(like)
 
+    def _periodic(self, x: Tensor) -> Tensor:
+        return x - _ramp(x)
+
     def _closed(self, theta: Tensor) -> Tensor:
         return self.preshapes.retract(theta, torch.zeros_like(theta))
 
@@ -99,7 +102,7 @@ class AngleCurves(CurveSpace):
 
     def _length2(self, x: Tensor, y: Tensor) -> Tensor:
         def solve(x: Tensor, y: Tensor) -> Paths:
-            ordered = comes_first(x - _ramp(x), y - _ramp(y))
+            ordered = self._roughness(x) <= self._roughness(y)
             x, y = x.where(ordered, y), y.where(ordered, x)
             return self._straightened(x, self._restarted(x, y)[0], for_length=True)
 

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import warn_unconverged
+from manifoldnet.linalg import dot, widen
 from manifoldnet.linalg.rule import differentiating
+from manifoldnet.manifolds.arguments import member
 from manifoldnet.manifolds.constrained import straighten
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.polygons import Outline
@@ -16,6 +18,8 @@ from manifoldnet.manifolds.shape_space import ShapeSpace
 
 Paths = tuple[Tensor, Tensor, Tensor]
 """The velocities of geodesics, up to a normal; their squared lengths; whether each converged."""
+
+_CANDIDATES = 16
 
 
 class CurveSpace(ShapeSpace):
@@ -48,15 +52,44 @@ class CurveSpace(ShapeSpace):
         return gaps.abs().amax(-1) <= self.tolerance(x, atol)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        if xs.ndim > len(self.shape) + 1 or not xs.is_set_to(ys):
+        if not xs.is_set_to(ys):
             return super().dist_table(xs, ys)
-        rows, columns = torch.triu_indices(len(xs), len(xs), 1, device=xs.device)
-        out = torch.diag(0 * self.largest(xs))  # a block against itself needs one triangle
-        out[rows, columns] = out[columns, rows] = self.dist(xs[rows], xs[columns])
+        axis = -len(self.shape) - 1  # a block against itself needs one triangle
+        rows, columns = torch.triu_indices(xs.shape[axis], xs.shape[axis], 1, device=xs.device)
+        upper = self.dist(xs.index_select(axis, rows), xs.index_select(axis, columns))
+        out = torch.diag_embed(0 * self.largest(xs))
+        out[..., rows, columns] = out[..., columns, rows] = upper
         return out
+
+    @member(1)
+    def template(self, points: Tensor, weights: Tensor) -> Tensor:
+        """A central shape of points (..., N, *shape), whatever their order, where means start.
+
+        `weights` (..., N) sum to 1. This is the medoid of up to 16 curves, from smooth to rough.
+        """
+        axis = -len(self.shape) - 1
+        points = torch.broadcast_tensors(points, self.per_point(weights))[0]
+        order = self._roughness(points)[..., 0].argsort(-1)
+        below = widen(weights).expand(order.shape).gather(-1, order).cumsum(-1)
+        count = min(order.shape[-1], _CANDIDATES)
+        levels = (torch.arange(count, device=order.device) + 0.5) / count * below[..., -1:]
+        drawn = order.gather(-1, torch.searchsorted(below, levels).clamp_max(order.shape[-1] - 1))
+        drawn = points.take_along_dim(self.per_point(drawn), axis)
+        medoid = self.dist_table(drawn, drawn).square().sum(-1).argmin(-1, keepdim=True)
+        return drawn.take_along_dim(self.per_point(medoid), axis).squeeze(axis)
 
     @abstractmethod
     def _circle(self, like: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _periodic(self, x: Tensor) -> Tensor:
+        """A real or complex sequence (..., m) that only rolls and turns as x is moved."""
+
+    def _roughness(self, x: Tensor) -> Tensor:
+        """An order (..., 1) of shapes. A search that takes two in this order is symmetric."""
+        sequence = self._periodic(x.detach())
+        steps = sequence - sequence.roll(1, -1)
+        return dot(steps, steps, 1).unsqueeze(-1)
 
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
         ends = torch.broadcast_tensors(self._flat(x), self._flat(y))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, view_as_real
 
 from manifoldnet.linalg.kernels.layout import WARP_REACH
-from manifoldnet.linalg.warping import integral
-from manifoldnet.manifolds.arguments import size
+from manifoldnet.linalg.warping import integral, spans
+from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.manifolds.elastic_search import (
@@ -20,10 +20,11 @@ from manifoldnet.manifolds.elastic_search import (
 )
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.polygons import Outline, as_complex, edges_of, polygon_from, smooth_noise
-from manifoldnet.manifolds.shape_space import Undo, comes_first, exact_if_same
+from manifoldnet.manifolds.shape_space import Undo, exact_if_same
 from manifoldnet.manifolds.sphere import Sphere
 
 MAX_SAMPLES = 2000  # a distance takes time and memory as the square of this
+_TEMPLATE_ROUNDS = 6
 
 
 class ElasticCurves(CurveSpace):
@@ -74,10 +75,27 @@ class ElasticCurves(CurveSpace):
         own = torch.arange(self.m, dtype=x.dtype, device=x.device)
         on_p = inverse(own + t.detach().clamp(0, 1) * (places - places[..., :1].round() - own))
         p, q, places, on_p = torch.broadcast_tensors(p, q, places, on_p)
-        on_q = places[..., :1] + integral(places.diff(append=places[..., :1] + self.m), on_p)
+        on_q = places[..., :1] + integral(spans(places), on_p)
         start = resampled(p, on_p)
         x, y = view_as_real(start), view_as_real(_onto(start, q, flipped, on_q)[0])
         return self.exp(x, t.unsqueeze(-1) * self._log_aligned(x, y))
+
+    @member(1)
+    def template(self, points: Tensor, weights: Tensor) -> Tensor:
+        """The medoid, moved toward the mean and resampled until the average warp is none.
+
+        Its vertices are then spread as the samples need them, not as the medoid had them.
+        """
+        x, weights = super().template(points, weights), weights.unsqueeze(-1)
+        for _ in range(_TEMPLATE_ROUNDS):
+            p, q = torch.broadcast_tensors(as_complex(x).unsqueeze(-2), as_complex(points))
+            flipped, places, _ = self._match(p, q)
+            average = (weights * _onto(p, q, flipped, places)[0]).sum(-2)
+            edges = average * average.abs()
+            closed = edges - edges.abs() * edges.sum(-1, True) / edges.abs().sum(-1, True)
+            warp = (weights * (places - places[..., :1])).sum(-2)
+            x = view_as_real(resampled(velocity_root(closed), inverse(warp)))
+        return x
 
     def from_noise(self, noise: Tensor) -> Tensor:
         circle = as_complex(self._circle(noise))
@@ -93,8 +111,11 @@ class ElasticCurves(CurveSpace):
         angles = torch.arange(self.m, dtype=like.dtype, device=like.device) * 2 * torch.pi / self.m
         return torch.stack([angles.cos(), angles.sin()], -1) / self.m**0.5
 
+    def _periodic(self, x: Tensor) -> Tensor:
+        return as_complex(x)
+
     def _match(self, p: Tensor, q: Tensor) -> Match:
-        ordered = comes_first(p, q)
+        ordered = self._roughness(view_as_real(p)) <= self._roughness(view_as_real(q))
         flipped, there, back = match(p.where(ordered, q), q.where(ordered, p), self.mirror)
         return Match(flipped, there.where(ordered, back), back.where(ordered, there))
 

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from manifoldnet.blocks import in_blocks
-from manifoldnet.linalg.warping import best_warp, integral, slide_vertices
+from manifoldnet.linalg.warping import best_warp, integral, refine_warp, spans
 
 _STARTS = 20  # evenly spaced, and each given one warp
 _KEPT = 4  # the best of those, which are then refined
 _CUTS = (1 / 2, 1 / 4, 3 / 4)  # where each refinement holds the path, leaving the rest free
-_SWEEPS = 8
+_NEWTON_STEPS = 10
 
 
 class Match(NamedTuple):
@@ -65,8 +65,7 @@ def inverse(places: Tensor) -> Tensor:
     laps = m * ((vertices - places[..., :1]) / m).floor()
     wanted = vertices - laps
     before = torch.searchsorted(places.contiguous(), wanted, right=True).clamp(1, m) - 1
-    spans = places.diff(append=places[..., :1] + m)
-    return laps + before + (wanted - places.gather(-1, before)) / spans.gather(-1, before)
+    return laps + before + (wanted - places.gather(-1, before)) / spans(places).gather(-1, before)
 
 
 def _match(p: Tensor, q: Tensor, mirror: bool) -> Match:
@@ -74,7 +73,7 @@ def _match(p: Tensor, q: Tensor, mirror: bool) -> Match:
     side, places = _search(p.unsqueeze(1), rivals)
     pair = torch.view_as_real(torch.stack([p, rivals.take_along_dim(side[..., None], 1)[:, 0]]))
     both = torch.stack([places, inverse(places)]).unsqueeze(-2)
-    forward, backward = slide_vertices(pair, pair.flip(0), both, _SWEEPS)
+    forward, backward = refine_warp(pair, pair.flip(0), both, _NEWTON_STEPS)
     # The places of mirrored q in p, as those of q in mirrored p.
     m = p.shape[-1]
     reflected = torch.cat([-backward[:, :1], m - backward[:, 1:].flip(-1)], -1)

@@ -107,15 +107,6 @@ class ShapeSpace(Manifold):
         return a.unflatten(-1, self.shape)
 
 
-def comes_first(x: Tensor, y: Tensor) -> Tensor:
-    """Whether the closed sequence x (..., m) is the smoother, as (..., 1).
-
-    A numerical search that takes its two curves in this order is exactly symmetric.
-    """
-    steps = [(t - t.roll(1, -1)).detach() for t in (x, y)]
-    return (dot(steps[0], steps[0], 1) <= dot(steps[1], steps[1], 1)).unsqueeze(-1)
-
-
 def exact_if_same(near: Tensor, x: Tensor, y: Tensor, axes: int) -> Tensor:
     """`near`, which is y aligned with x, without rounding where y is x: there d has no slope."""
     same = (x == y).all(tuple(range(-axes, 0)), keepdim=True)

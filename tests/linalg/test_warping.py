@@ -5,7 +5,7 @@ import torch
 
 from manifoldnet.linalg import use_kernels
 from manifoldnet.linalg.kernels.layout import WARP_STEPS
-from manifoldnet.linalg.warping import best_warp, integral, slide_vertices
+from manifoldnet.linalg.warping import best_warp, integral, refine_warp, spans
 
 
 def problem(count, m, device):
@@ -51,10 +51,10 @@ def test_kernels_agree_with_the_reference(count, m, device):
 
     edges = torch.polar(torch.ones(m), torch.arange(m) * 2 * torch.pi / m).to(device)
     arguments = (p, torch.view_as_real(edges) / m**0.5, places.unsqueeze(-2), 4)
-    slid = slide_vertices(*arguments)
+    refined = refine_warp(*arguments)
     with use_kernels(False):
-        assert ((slide_vertices(*arguments) - slid).abs() < 1e-4).float().mean() > 0.97
-    assert (slid.diff(append=slid[:, :1] + m) > 0.04).all() and not torch.equal(slid, places)
+        torch.testing.assert_close(refine_warp(*arguments), refined, atol=1e-3, rtol=0)
+    assert (spans(refined) > 0.04).all() and not torch.equal(refined, places)
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import minimize
 
 import manifoldnet as mn
 from manifoldnet.testing import check_manifold
@@ -166,6 +167,56 @@ def test_the_elastic_distance_of_rectangles_has_a_closed_form():
     square, wide = space.from_outline([[[0, 0], [w, 0], [w, 1], [0, 1]] for w in (1.0, 3.0)])
     expected = math.acos(2 * math.sqrt(1 / 4 * 3 / 8) + 2 * math.sqrt(1 / 4 * 1 / 8))
     assert space.dist(square, wide).item() == pytest.approx(expected, rel=0.03)
+
+
+def smooth_curve(angles, depth=0.15):
+    radii = 1 + depth * (2 * angles).cos() + 0.12 * (3 * angles + 1).cos()
+    z = torch.polar(radii, angles)
+    edges = z.roll(-1) - z
+    return torch.view_as_real(edges / (edges.abs() * edges.abs().sum()).sqrt())
+
+
+def test_a_smooth_warp_changes_no_elastic_shape():
+    space, t = mn.ElasticCurves(100), torch.arange(100).double() * math.pi / 50
+    warped = torch.stack([smooth_curve(t + 0.03 + size * t.sin()) for size in (0, 0.03, 0.3)])
+    assert (space.dist(smooth_curve(t), warped) < 0.006).all()
+
+
+@pytest.mark.parametrize("depth", [0.17, 0.25])
+def test_the_elastic_distance_is_the_least_over_smooth_warps_of_exact_curves(depth):
+    t = torch.arange(400).double() * math.pi / 200
+    phases = torch.arange(12)[:, None] * t
+    waves, target = torch.cat([phases.cos(), phases[1:].sin()]), smooth_curve(t)
+
+    def angle(warp):
+        other = smooth_curve(t + torch.from_numpy(warp) @ waves, depth)
+        product = torch.vdot(torch.view_as_complex(other), torch.view_as_complex(target))
+        return product.abs().acos().item()
+
+    expected = minimize(angle, np.zeros(len(waves)), tol=1e-3).fun
+    x, y = smooth_curve(t[::4]), smooth_curve(t[::4] + 0.4, depth)
+    assert mn.ElasticCurves(100).dist(x, y).item() == pytest.approx(expected, rel=0.02)
+
+
+@both
+def test_log_inverts_exp_along_shortest_paths(space):
+    x, y = blobs(space, 8).split(4)
+    v = 0.5 * space.log(x, y)
+    errors = space.norm(x, space.log(x, space.exp(x, v)) - v) / space.norm(x, v)
+    assert errors.median() < 0.01  # another warp can be as good, so only the length is sure
+    lengths = space.dist(x, space.exp(x, v))
+    torch.testing.assert_close(lengths, space.norm(x, v), rtol=0.02, atol=0)
+    assert (space.dist(space.exp(x, 2 * v), y) < 0.15 * space.dist(x, y)).all()
+
+
+@both
+def test_a_template_ignores_order_and_follows_weights(space):
+    points, weights = blobs(space, 5), torch.tensor([0.1, 0.3, 0.2, 0.15, 0.25]).double()
+    orders = torch.tensor([[0, 1, 2, 3, 4], [3, 4, 2, 0, 1]])
+    first, second = space.template(points[orders], weights[orders])
+    torch.testing.assert_close(first, second)
+    assert space.contains(first)
+    assert space.dist(space.template(points, torch.eye(5).double()[3]), points[3]) < 1e-7
 
 
 def test_the_elastic_distance_is_the_length_of_the_geodesics_among_closed_curves():

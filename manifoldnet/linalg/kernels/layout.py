@@ -20,8 +20,9 @@ HEADROOM, NEGLIGIBLE, MAX_SWEEPS = 2.0**20, 1e-30, 40
 # A step of a warp pairs a samples of one curve with b of the other.
 _STRETCHES = [(1, 2), (1, 3), (1, 5), (1, 8), (2, 3), (3, 4)]
 WARP_STEPS, WARP_REACH = [(1, 1), *_STRETCHES, *[(b, a) for a, b in _STRETCHES]], 8
-# Then vertices slide by these parts of a sample, and stay SLIDE_GAP apart.
-SLIDES, SLIDE_GAP = (0.0, -0.125, 0.125, -0.5, 0.5), 0.05
+# Its refinement keeps places LEAST_GAP apart, and ignores gains under LEAST_GAIN / m², the error of
+# sampling. Without CUT_PRICE, a chord would jump over any limb that the other curve lacks.
+LEAST_GAP, LEAST_GAIN, CUT_PRICE, FIRST_DAMPING = 0.05, 0.125, 2.0, 0.05
 
 
 class Layout(NamedTuple):

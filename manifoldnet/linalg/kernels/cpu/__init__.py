@@ -23,9 +23,9 @@ from manifoldnet.linalg.kernels.cpu.rotations import (
     turned,
     vector_to_matrix,
 )
-from manifoldnet.linalg.kernels.cpu.sliding import slide_vertices
 from manifoldnet.linalg.kernels.cpu.taylor import exponential
 from manifoldnet.linalg.kernels.cpu.triangular import cholesky
+from manifoldnet.linalg.kernels.cpu.warp_refinement import refine_warp
 from manifoldnet.linalg.kernels.cpu.warping import best_warp
 
 __all__ = [
@@ -45,8 +45,8 @@ __all__ = [
     "qr",
     "quaternion_gradient",
     "quaternion_to_matrix",
+    "refine_warp",
     "right_singular",
-    "slide_vertices",
     "squared_arc",
     "squared_gaps",
     "squared_planar_arc",
