@@ -3,7 +3,7 @@
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, cast
 
@@ -49,6 +49,7 @@ def primitive(reference: Function) -> Function:
     """
     name = reference.__name__.lstrip("_")
 
+    @functools.wraps(reference)
     def plain(*args: Any) -> Any:
         with full_precision(args[0]), conjugation():
             out = reference(*args)
@@ -81,14 +82,9 @@ def primitive(reference: Function) -> Function:
 
         return run
 
-    _library.define(name + torch.library.infer_schema(reference, mutates_args=()))
-    _library.impl(name, plain, "CompositeExplicitAutograd")
+    op = define_op(name, plain, plain)
     _library.impl(name, on("cpu"), "CPU")
     _library.impl(name, on("cuda"), "CUDA")
-    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    op = getattr(torch.ops.manifoldnet, name).default
-    torch.library.register_fake(op, plain, lib=_library)
-    torch.library.register_vmap(op, functools.partial(batched, op), lib=_library)
 
     @functools.wraps(reference)
     def call(*args: Any) -> Any:
@@ -111,6 +107,31 @@ def fused(formula: Function) -> Function:
     return cast(Function, call)
 
 
+def shortcut(formula: Function) -> Function:
+    """`fused` for elementwise steps on a CPU. A compiler sees the formula, which it can fuse."""
+    op = fused(formula)
+
+    @functools.wraps(formula)
+    def call(*args: Any) -> Tensor:
+        eager = args[0].is_cpu and not torch.compiler.is_compiling()
+        return op(*args) if eager else formula(*args)
+
+    return cast(Function, call)
+
+
+def define_op(
+    name: str, body: Callable[..., Any], shapes: Callable[..., Any], tags: Sequence[torch.Tag] = ()
+) -> Callable[..., Any]:
+    """An op without derivatives that maps over leading axes; `shapes` runs on fake tensors."""
+    _library.define(name + torch.library.infer_schema(body, mutates_args=()), tags=tags)
+    _library.impl(name, body, "CompositeExplicitAutograd")
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    op = getattr(torch.ops.manifoldnet, name).default
+    torch.library.register_fake(op, shapes, lib=_library)
+    torch.library.register_vmap(op, functools.partial(_batched, op), lib=_library)
+    return op
+
+
 def _exported(name: str, reference: Callable[..., Any]) -> Callable[..., Any]:
     """ONNX has no factorisations, so there `elementary` stands in for `torch.linalg`."""
     if not torch.onnx.is_in_onnx_export():
@@ -125,7 +146,7 @@ def _plan(device: str, name: str, args: tuple[Any, ...]) -> Callable[..., Any] |
     return planner(*args) if planner else None
 
 
-def batched(op: Callable[..., Any], _: Any, axes: tuple[int | None, ...], *args: Any) -> Any:
+def _batched(op: Callable[..., Any], _: Any, axes: tuple[int | None, ...], *args: Any) -> Any:
     """Under vmap, the mapped axis becomes one more leading axis."""
     pairs = list(zip(args, axes, strict=True))
     rank = max(a.ndim - (axis is not None) for a, axis in pairs if isinstance(a, Tensor))

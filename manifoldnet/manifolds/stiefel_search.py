@@ -5,7 +5,6 @@ that take one frame to the other, which differ by a turn Φ of the m - p spare a
 of |logm|² / 2 in Φ is the corner of the logarithm on those axes (Zimmermann, 2017).
 """
 
-import functools
 import math
 
 import torch
@@ -14,7 +13,7 @@ from torch import Tensor
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import dot, matmul, qr, svd, svdvals, widen
 from manifoldnet.linalg.exponential import expm, logm
-from manifoldnet.linalg.primitive import batched
+from manifoldnet.linalg.primitive import define_op
 
 _LONGEST_TURN = 1.0
 # Rival minima lie across a half turn. None has been seen to beat one whose angles are under 2.8.
@@ -121,15 +120,4 @@ def _shapes(x: Tensor, y: Tensor, max_iter: int) -> tuple[Tensor, Tensor, Tensor
 
 
 # As one op, the loop stays inside a compiled graph and sees the whole batch of a vmap.
-_library = torch.library.Library("manifoldnet", "FRAGMENT")
-_library.define(
-    "stiefel_log" + torch.library.infer_schema(_search, mutates_args=()),
-    tags=[torch.Tag.cudagraph_unsafe],
-)
-_library.impl("stiefel_log", _search, "CompositeExplicitAutograd")
-_library.impl("stiefel_log", torch.library.fallthrough_kernel, "Autograd")
-shortest_tangent = torch.ops.manifoldnet.stiefel_log.default
-torch.library.register_fake(shortest_tangent, _shapes, lib=_library)
-torch.library.register_vmap(
-    shortest_tangent, functools.partial(batched, shortest_tangent), lib=_library
-)
+shortest_tangent = define_op("stiefel_log", _search, _shapes, [torch.Tag.cudagraph_unsafe])

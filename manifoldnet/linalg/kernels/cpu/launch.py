@@ -116,7 +116,7 @@ def plan(
 
     def run(*operands: Tensor) -> Any:
         tensors = prepare(operands) if prepare else operands
-        out = [tensors[0].new_empty(shape) for shape in shapes]
+        out = [tensors[0].new_empty(size=shape) for shape in shapes]  # by name is faster
         if huge:
             _ask_for_huge_pages(out)
         block = template[:]
