@@ -12,8 +12,8 @@ from torch import Tensor
 
 from manifoldnet.linalg import euler, quaternions
 from manifoldnet.linalg.triad import triad
-from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.manifolds.so import SO, as_vectors
+from manifoldnet.manifolds.arguments import as_vectors, prepare
+from manifoldnet.manifolds.so import SO
 
 Order = Literal["wxyz", "xyzw"]
 

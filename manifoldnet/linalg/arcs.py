@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg import scalar
-from manifoldnet.linalg.primitive import fused, primitive
+from manifoldnet.linalg.primitive import fused, primitive, shortcut
 from manifoldnet.linalg.rule import Gradients, Rule
 
 
@@ -34,14 +34,14 @@ def arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
 
 @fused
 def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-    cosine = (x * y).sum(-1, keepdim=True)
+    cosine = _dot(x, y)
     near = cosine > 0
     # Subtracting the nearer of ±x first is exact where y is close to either.
-    across = _reject(x, torch.where(near, y - x, y + x))
+    across = rejection(x, torch.where(near, y - x, y + x))
     sine2 = across.square().sum(-1, keepdim=True)
     antipodal = ~near & (sine2 < torch.finfo(x.dtype).eps ** 2)
     axes = torch.eye(2, x.shape[-1], dtype=x.dtype, device=x.device)
-    any_way = _reject(x, torch.where(x[..., :1].abs() < x[..., 1:2].abs(), axes[0], axes[1]))
+    any_way = rejection(x, torch.where(x[..., :1].abs() < x[..., 1:2].abs(), axes[0], axes[1]))
     any_way = any_way / torch.linalg.vector_norm(any_way, dim=-1, keepdim=True)
     sine = torch.where(near | antipodal, 1, sine2).sqrt()
     wide_angle = torch.atan2(torch.where(antipodal, 0, sine), cosine)
@@ -50,8 +50,75 @@ def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     return torch.where(antipodal, any_way, across) * (length if weight is None else length * weight)
 
 
-def _reject(x: Tensor, a: Tensor) -> Tensor:
-    return torch.addcmul(a, (x * a).sum(-1, keepdim=True), x, value=-1)
+def arc_end(x: Tensor, v: Tensor) -> Tensor:
+    """Where the arc from x with the tangent v ends."""
+    return _ArcEnd.apply(None, x, v)
+
+
+@shortcut
+def _arc_end(x: Tensor, v: Tensor) -> Tensor:
+    angle2 = _dot(v, v)
+    return torch.addcmul(x * scalar.cos_sqrt(angle2, 0), v, scalar.sinc_sqrt(angle2, 0))
+
+
+def _sinc_and_slope(v: Tensor) -> tuple[Tensor, Tensor]:
+    angle2 = _dot(v, v)
+    sinc = scalar.elementwise(scalar.sinc_sqrt, angle2)
+    return sinc, scalar.elementwise(scalar.sinc_sqrt, angle2, order=1)
+
+
+@shortcut
+def _arc_end_gradient(x: Tensor, v: Tensor, grad: Tensor) -> Tensor:
+    sinc, slope = _sinc_and_slope(v)
+    return torch.addcmul(grad * sinc, v, 2 * slope * _dot(grad, v) - sinc * _dot(grad, x))
+
+
+class _ArcEnd(Rule):
+    @staticmethod
+    def value(_: None, x: Tensor, v: Tensor) -> Tensor:
+        return _arc_end(x, v)
+
+    @staticmethod
+    def vjp(_: None, needed: Sequence[bool], grad: Tensor, x: Tensor, v: Tensor) -> Gradients:
+        return [
+            grad * scalar.elementwise(scalar.cos_sqrt, _dot(v, v)) if needed[0] else None,
+            _arc_end_gradient(x, v, grad) if needed[1] else None,
+        ]
+
+    @staticmethod
+    def jvp(_: None, tangents: Sequence[Tensor], x: Tensor, v: Tensor) -> Tensor:
+        (dx, dv), (sinc, slope) = tangents, _sinc_and_slope(v)
+        cosine = scalar.elementwise(scalar.cos_sqrt, _dot(v, v))
+        return dx * cosine + dv * sinc + _dot(v, dv) * (2 * slope * v - sinc * x)
+
+
+@shortcut
+def arc_transport(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+    """The tangent v at x, carried in parallel along the arc of `arc_tangent`."""
+    u = arc_tangent(x, y)
+    angle2, along = _dot(u, u), -_dot(u, v)
+    sinc = scalar.elementwise(scalar.sinc_sqrt, angle2)
+    versine = 0.5 * scalar.elementwise(scalar.sinc_sqrt, 0.25 * angle2).square()
+    return torch.addcmul(torch.addcmul(v, x, along * sinc), u, along * versine)
+
+
+def rejection(x: Tensor, a: Tensor) -> Tensor:
+    """The part of a that is orthogonal to the unit vector x."""
+    return _rejection(x, a, None)
+
+
+@shortcut
+def _rejection(x: Tensor, a: Tensor, unscaled: Tensor | None) -> Tensor:
+    """With `unscaled`, a multiple of x, the result is divided by its length unless that is 0."""
+    across = torch.addcmul(a, _dot(x, a), x, value=-1)
+    if unscaled is None:
+        return across
+    length = _dot(unscaled, x)
+    return across / (length + (length == 0))
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)
 
 
 def unit(a: Tensor) -> Tensor:
@@ -80,5 +147,4 @@ class _Unit(Rule):
 
     @staticmethod
     def jvp(_: None, tangents: Sequence[Tensor], a: Tensor, x: Tensor) -> Tensor:
-        length = (a * x).sum(-1, keepdim=True)
-        return _reject(x, tangents[0]) / (length + (length == 0))
+        return _rejection(x, tangents[0], a)

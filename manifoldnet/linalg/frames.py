@@ -1,11 +1,27 @@
-"""The two steps between an SVD and a map of subspaces that would each take a dozen small ops."""
+"""Steps that the maps of orthonormal frames share. The primitives stand for a dozen small ops."""
 
 import torch
 from torch import Tensor
 
 from manifoldnet.linalg import scalar
+from manifoldnet.linalg.factor import identity
 from manifoldnet.linalg.primitive import primitive
-from manifoldnet.linalg.products import full_product
+from manifoldnet.linalg.products import full_product, gram, matmul
+
+_FEW_NUMBERS, _MANY_COLUMNS = 1 << 14, 24
+
+
+def frame_defect(x: Tensor) -> Tensor:
+    """The largest entry of |xᴴx - I|."""
+    return (gram(x) - identity(x)).abs().amax((-2, -1))
+
+
+def minus_product(a: Tensor, x: Tensor, s: Tensor) -> Tensor:
+    """a - x s. For many thin frames, one pass with an identity matrix beats two without."""
+    few = not torch.compiler.is_compiling() and a.numel() <= _FEW_NUMBERS
+    if few or a.shape[-1] > _MANY_COLUMNS:
+        return a - matmul(x, s)
+    return matmul(a, identity(a), x, -s)
 
 
 @primitive

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet.linalg.arcs import unit
 from manifoldnet.linalg.factor import SVD, Eigen, identity, svd
 from manifoldnet.linalg.products import matmul
 from manifoldnet.linalg.rule import Gradients, Rule, differentiating
@@ -16,6 +17,8 @@ def polar(a: Tensor, factors: SVD | None = None) -> Tensor:
 
     Where rank is lost there are many nearest frames: this is one, with finite derivatives.
     """
+    if factors is None and a.shape[-1] == 1 and not a.is_complex():
+        return unit(a.squeeze(-1)).unsqueeze(-1)
     return _Polar.apply(None, a, *(svd(a) if factors is None else factors))
 
 

@@ -18,6 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _library = torch.library.Library("manifoldnet", "FRAGMENT")
 _kernels_enabled = True
 _MOST_PLANS = 4096
+_UNPLANNED: Any = object()
 
 
 @contextmanager
@@ -67,9 +68,8 @@ def primitive(reference: Function) -> Function:
                     tensors.append(a)
                     a = (a.shape, a.stride(), a.dtype, a.get_device())
                 key.append(a)
-            try:
-                plan = plans[tuple(key)]
-            except KeyError:
+            plan = plans.get(tuple(key), _UNPLANNED)
+            if plan is _UNPLANNED:
                 if len(plans) >= _MOST_PLANS:
                     plans.clear()
                 plan = plans[tuple(key)] = _plan(device, name, args)

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg.precision import rounds_products, widen
-from manifoldnet.linalg.primitive import primitive
+from manifoldnet.linalg.primitive import primitive, shortcut
 from manifoldnet.linalg.rule import Gradients, Rule
+
+_FEW = 2048  # numbers, or multiplications, that torch is done with before a kernel is reached
 
 
 def matmul(a: Tensor, b: Tensor, c: Tensor | None = None, d: Tensor | None = None) -> Tensor:
@@ -24,18 +26,37 @@ def gram(a: Tensor) -> Tensor:
 
 def dot(a: Tensor, b: Tensor, axes: int) -> Tensor:
     """The real Frobenius inner product over the last `axes` axes."""
+    if axes and _many(a, b) and a.shape[-axes:] == b.shape[-axes:]:
+        return _dots(a.flatten(-axes), b.flatten(-axes))
     product = (a.conj() * b).real if a.is_complex() else a * b
     return product.sum(tuple(range(-axes, 0))) if axes else product
 
 
 def sym(a: Tensor) -> Tensor:
     """The Hermitian part, (a + aᴴ) / 2."""
-    return (a + a.mH) * 0.5
+    return _with_transpose(a, 1) if _many(a, a) else (a + a.mH) * 0.5
 
 
 def skew(a: Tensor) -> Tensor:
     """The skew-Hermitian part, (a - aᴴ) / 2."""
-    return (a - a.mH) * 0.5
+    return _with_transpose(a, -1) if _many(a, a) else (a - a.mH) * 0.5
+
+
+def _many(a: Tensor, b: Tensor) -> bool:
+    """Whether a kernel is worth reaching. A compiler is not asked, since it would fix the sizes."""
+    if torch.compiler.is_compiling() or not a.is_cpu or a.is_complex():
+        return False
+    return a.numel() > _FEW or b.numel() > _FEW
+
+
+@shortcut
+def _dots(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+@shortcut
+def _with_transpose(a: Tensor, sign: int) -> Tensor:
+    return torch.add(a, a.mT, alpha=sign) * 0.5
 
 
 @primitive
@@ -52,9 +73,8 @@ def full_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _product(a: Tensor, b: Tensor, c: Tensor | None, d: Tensor | None) -> Tensor:
-    # For one small matrix, reaching a kernel takes longer than torch's own product.
     single = a.ndim == 2 == b.ndim and a.is_cpu and c is None and not torch.compiler.is_compiling()
-    if single and a.numel() * b.shape[1] <= 2048 and not torch._C._is_any_autocast_enabled():
+    if single and a.numel() * b.shape[1] <= _FEW and not torch._C._is_any_autocast_enabled():
         return torch.mm(a, b)
     return _matmul(a, b, c, d)
 

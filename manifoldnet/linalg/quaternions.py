@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.primitive import fused, primitive
-from manifoldnet.linalg.products import matmul
+from manifoldnet.linalg.frames import frame_defect
+from manifoldnet.linalg.primitive import fused, primitive, shortcut
+from manifoldnet.linalg.products import dot, matmul
 from manifoldnet.linalg.rule import Gradients, Rule
 from manifoldnet.linalg.scalar import angle_over_sine, cos_sqrt, elementwise, sinc_sqrt
 from manifoldnet.linalg.skew_coords import hat, vee
@@ -83,6 +84,14 @@ def squared_turn(x: Tensor, y: Tensor) -> Tensor:
     return torch.atan2(sine, 1 - 0.25 * step.square().sum((-2, -1))).square() + 0 * sine
 
 
+@shortcut
+def rotation_defect(x: Tensor) -> Tensor:
+    """The largest entry of |xᵀx - I|, or infinity unless the determinant is positive."""
+    first, second, third = x.unbind(-2)
+    proper = dot(first, torch.linalg.cross(second, third), 1) > 0
+    return torch.where(proper, frame_defect(x), torch.inf)
+
+
 @fused
 def turn_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     """The tangent at x of the shortest turn to y, times `weight` (..., 1, 1)."""
@@ -103,7 +112,7 @@ def mean_turn(vector: Tensor, a: Tensor, inverse: bool) -> Tensor:
     quarter = 0.25 * (vector * vector).sum(0)
     # With h half the angle: sinc h, cos h and (sinc h - cos h) / h², none of which cancels.
     sinc, cosine = elementwise(sinc_sqrt, quarter), elementwise(cos_sqrt, quarter)
-    bessel = -2 * elementwise(_sinc_sqrt_slope, quarter)
+    bessel = -2 * elementwise(sinc_sqrt, quarter, order=1)
     sinc2 = sinc.square()
     once = cross(vector, a)
     if inverse:
@@ -117,10 +126,6 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
     """The cross product of vectors (3, ...)."""
     (ax, ay, az), (bx, by, bz) = a.unbind(), b.unbind()
     return torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
-
-
-def _sinc_sqrt_slope(t: Tensor, order: int) -> Tensor:
-    return sinc_sqrt(t, order + 1)
 
 
 def _scaled(q: Tensor, real_last: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -15,9 +15,9 @@ from manifoldnet.linalg.rule import Gradients, Rule
 Scalar = Callable[[Tensor, int], Tensor]
 
 
-def elementwise(f: Scalar, t: Tensor) -> Tensor:
-    """f(t), differentiable to every order."""
-    return _Elementwise.apply((f, 0), t)
+def elementwise(f: Scalar, t: Tensor, order: int = 0) -> Tensor:
+    """f(t), or its derivative of this order; differentiable to every order."""
+    return _Elementwise.apply((f, order), t)
 
 
 def safe_sqrt(t: Tensor) -> Tensor:

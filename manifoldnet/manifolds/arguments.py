@@ -61,7 +61,7 @@ def prepare(
     manifold: "Manifold", names: Sequence[str], tensors: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     """`tensors` in their common working dtype, or an error that names the one at fault."""
-    shape = manifold.shape
+    shape, axes = manifold.shape, -len(manifold.shape)
     dtype = single = torch.complex64 if manifold.is_complex else torch.float32
     uniform = True
     for i, tensor in enumerate(tensors):
@@ -70,15 +70,15 @@ def prepare(
                 f"{manifold} needs a tensor for {names[i]}, not {type(tensor).__name__}: "
                 "convert it with torch.as_tensor"
             )
-        if shape and tensor.shape[-len(shape) :] != shape:
+        if shape and tensor.shape[axes:] != shape:
             raise ValueError(
                 f"{names[i]} has shape {tuple(tensor.shape)}, but {manifold} needs "
                 f"(..., {', '.join(map(str, shape))}): put batch axes first, or change its sizes"
             )
-        if tensor.dtype != dtype:
+        if tensor.dtype is not dtype:
             dtype = torch.promote_types(dtype, tensor.dtype)
             uniform = i == 0 and tensor.dtype == dtype
-    if dtype.is_complex != single.is_complex:
+    if dtype is not single and dtype.is_complex != single.is_complex:
         raise TypeError(f"{manifold} is real but got complex input: use a complex manifold")
     return tensors if uniform else [tensor.to(dtype) for tensor in tensors]
 
@@ -91,3 +91,19 @@ def size(name: str, value: int, least: int = 1, most: int | None = None) -> int:
         allowed = f"at least {least}" if most is None else f"between {least} and {most}"
         raise ValueError(f"{name} must be {allowed}, not {value}")
     return int(value)
+
+
+def spread_over(x: Tensor, a: Tensor) -> Tensor:
+    """`a` with the batch axes of x as well as its own, for a map that does not read x."""
+    return a if a.shape == x.shape else torch.broadcast_tensors(x, a)[1]
+
+
+def as_vectors(name: str, a: Tensor, length: int) -> Tensor:
+    """`a` in at least single precision, after checking that it holds real vectors of `length`."""
+    if not isinstance(a, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(a).__name__}: use torch.as_tensor")
+    if a.shape[-1:] != (length,) or a.is_complex():
+        raise ValueError(
+            f"{name} must be real with shape (..., {length}), not {a.dtype} {tuple(a.shape)}"
+        )
+    return a if a.dtype in (torch.float32, torch.float64) else a.float()

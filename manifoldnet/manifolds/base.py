@@ -11,16 +11,18 @@ from torch import Tensor
 
 from manifoldnet.convergence import first_item
 from manifoldnet.linalg import cholesky, dot, safe_sqrt
-from manifoldnet.manifolds import pairwise
-from manifoldnet.manifolds.arguments import member, with_coords
+from manifoldnet.manifolds import pairwise, tables
+from manifoldnet.manifolds.arguments import member, spread_over, with_coords
 from manifoldnet.manifolds.opaque import TOKEN, register, registering
+from manifoldnet.seeding import device_of
 
 # How many leading arguments of each member are points or tangents.
 _MEMBERS = (
     dict.fromkeys(["project", "contains", "chordal_norm2"], 1)
     | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
     | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
-    | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log", "dist_table"], 2)
+    | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
+    | dict.fromkeys(["dist_table", "chordal_table"], 2)
     | dict.fromkeys(["inner", "transport"], 3)
 )
 _DEFAULT_BASIS_LIMIT = 256
@@ -76,7 +78,7 @@ class Manifold(ABC):
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         """The metric: the inner product of two tangents at x."""
-        return dot(torch.broadcast_tensors(x, u)[1], v, len(self.shape))
+        return dot(spread_over(x, u), v, len(self.shape))
 
     def norm(self, x: Tensor, v: Tensor) -> Tensor:
         """The length of a tangent, with gradient 0 at 0."""
@@ -93,8 +95,7 @@ class Manifold(ABC):
 
     def geodesic(self, x: Tensor, y: Tensor, t: float | Tensor) -> Tensor:
         """The point at time t from x (0) to y (1). A tensor t broadcasts with the batch axes."""
-        v = self.log(x, y)
-        return self.exp(x, v * (self.per_point(t.to(v)) if isinstance(t, Tensor) else t))
+        return self.exp(x, self.log(x, y) * self.times(t, x))
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """A step that agrees with `exp` to first order and sheds rounding drift."""
@@ -102,12 +103,12 @@ class Manifold(ABC):
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         """The `dim` real coordinates of v in an orthonormal basis of the tangent space at x."""
-        axis = -len(self.shape) - 1
+        axis = self.sample_axis
         return self.inner(x.unsqueeze(axis), self._basis(x), v.unsqueeze(axis))
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         """The tangent at x with coordinates c (..., dim): the inverse of `to_coords`."""
-        return (self.per_point(c) * self._basis(x)).sum(-len(self.shape) - 1)
+        return (self.per_point(c) * self._basis(x)).sum(self.sample_axis)
 
     def random(
         self,
@@ -119,9 +120,7 @@ class Manifold(ABC):
         """Random points: uniform ones on the built-in compact manifolds."""
         dtype = dtype or torch.get_default_dtype()
         dtype = torch.promote_types(dtype, torch.complex64 if self.is_complex else torch.float32)
-        if device is None and generator is not None:
-            device = generator.device
-        source = device if generator is None else generator.device
+        source = device_of(generator, device)
         noise = torch.randn((*batch, *self.shape), generator=generator, dtype=dtype, device=source)
         return self.from_noise(noise.to(device))
 
@@ -180,21 +179,44 @@ class Manifold(ABC):
 
     def mean_log(self, x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
         """The sum of weights (..., N) times log(x, points), for points (..., N, *shape)."""
-        axis = -len(self.shape) - 1
+        axis = self.sample_axis
         return (self.per_point(weights) * self.log(x.unsqueeze(axis), points)).sum(axis)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         """One block of `cdist`, without gradients; override it where a product is faster."""
-        return pairwise.table(self, self.dist, xs, ys)
+        return tables.table(self, self.dist, xs, ys)
+
+    def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
+        """`dist_table` for `chordal_dist`."""
+        if type(self).chordal_dist2 is Manifold.chordal_dist2 and not self.is_complex:
+            return tables.flat_table(self.flatten(xs), self.flatten(ys))
+        return tables.table(self, self.chordal_dist, xs, ys)
+
+    def isometric(self, points: Tensor) -> tuple["Manifold", Tensor]:
+        """A manifold, and points of it with the same distances, on which `cdist` is cheaper."""
+        return self, points
 
     @property
     def table_cost(self) -> int:
         """How many numbers `dist_table` holds per pair, which sets the size of its blocks."""
         return math.prod(self.shape)
 
+    @property
+    def sample_axis(self) -> int:
+        """The axis of the N in a sample (..., N, *shape), counted from the end."""
+        return -len(self.shape) - 1
+
+    def flatten(self, a: Tensor) -> Tensor:
+        """The entries of each item along one axis."""
+        return a.flatten(-len(self.shape)) if self.shape else a.unsqueeze(-1)
+
     def per_point(self, values: Tensor) -> Tensor:
         """One number per item, shaped to multiply points or tangents."""
         return values.reshape((*values.shape, *[1] * len(self.shape)))
+
+    def times(self, t: float | Tensor, like: Tensor) -> float | Tensor:
+        """The t of `geodesic`, ready to multiply tangents such as `like`."""
+        return self.per_point(t.to(like)) if isinstance(t, Tensor) else t
 
     def largest(self, a: Tensor) -> Tensor:
         """The largest entry of each item."""
@@ -214,7 +236,7 @@ class Manifold(ABC):
                 f"the default tangent basis serves points of up to {_DEFAULT_BASIS_LIMIT} numbers: "
                 f"define to_coords and from_coords for {self}"
             )
-        axis, size = -len(self.shape) - 1, math.prod(self.shape)
+        axis, size = self.sample_axis, math.prod(self.shape)
         # Fixed, so that the basis is the same in every process, and smooth almost everywhere.
         seeds = torch.randn(
             self.dim, size, generator=torch.Generator().manual_seed(0), device="cpu"

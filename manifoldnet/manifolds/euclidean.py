@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.manifolds.arguments import size
+from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold
-from manifoldnet.manifolds.pairwise import flat_table
 
 
 class Euclidean(Manifold):
@@ -23,30 +22,30 @@ class Euclidean(Manifold):
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         return y - x
 
+    def dist2(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.chordal_dist2(x, y)
+
     def project(self, a: Tensor) -> Tensor:
         return a.clone()
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return torch.broadcast_tensors(x, a)[1].clone()
+        return spread_over(x, a).clone()
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return torch.broadcast_tensors(x, y, v)[2].clone()
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        return self._flat(self.to_tangent(x, v))
+        return self.flatten(self.to_tangent(x, v))
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         return self.to_tangent(x, c.reshape((*c.shape[:-1], *self.shape)))
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        return flat_table(self, self._flat(xs), self._flat(ys), xs, ys)
+        return self.chordal_table(xs, ys)
 
     @property
     def table_cost(self) -> int:
         return 1
-
-    def _flat(self, a: Tensor) -> Tensor:
-        return a.reshape(*a.shape[: a.ndim - len(self.shape)], self.dim)
 
     def _arguments(self) -> list[str]:
         return [str(n) for n in self.shape]

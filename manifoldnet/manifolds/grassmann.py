@@ -13,6 +13,7 @@ from manifoldnet.linalg import (
     matmul,
     matrix_function,
     polar,
+    qr,
     safe_sqrt,
     scalar,
     svd,
@@ -21,13 +22,13 @@ from manifoldnet.linalg import (
     trace_function,
 )
 from manifoldnet.linalg.factor import identity, right_singular
-from manifoldnet.linalg.frames import coefficients, squared_gaps
+from manifoldnet.linalg.frames import coefficients, frame_defect, minus_product, squared_gaps
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.spectral import simple_eigenvectors
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.distance_rule import SquaredDistance
-from manifoldnet.manifolds.pairwise import refined_table
+from manifoldnet.manifolds.tables import refined_table
 
 
 class Grassmann(Manifold):
@@ -71,7 +72,7 @@ class Grassmann(Manifold):
         return polar(a)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return matmul(a, identity(a), x, -matmul(x.mH, a))
+        return minus_product(a, x, matmul(x.mH, a))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """(H - (X + Y') (I + XᴴY')⁻¹ Y'ᴴH) Q, where Y' = YQᴴ is the frame of y aligned to x."""
@@ -93,7 +94,7 @@ class Grassmann(Manifold):
         return from_complement(x, c.unflatten(-1, (self.n - self.p, self.p)))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        return self.largest((gram(x) - identity(x)).abs()) <= self.tolerance(x, atol)
+        return frame_defect(x) <= self.tolerance(x, atol)
 
     @member(2)
     def align(self, x: Tensor, y: Tensor) -> Tensor:
@@ -103,16 +104,21 @@ class Grassmann(Manifold):
     @member(2)
     def principal_angles(self, x: Tensor, y: Tensor) -> Tensor:
         """The p principal angles, ascending, each accurate from 0 to π/2."""
-        chords, _, _ = self._principal_chords(x, y)
-        half_sine2 = 0.25 * gram(chords).diagonal(0, -2, -1).real
-        half_sine2 = _above_rounding(half_sine2, 0.25)
-        return (2 * torch.atan2(safe_sqrt(half_sine2), (1 - half_sine2).sqrt())).sort().values
+        chords = self._chords(x, y)
+        if differentiating(chords):
+            chords = matmul(chords, _pairing(chords))
+            lengths2 = gram(chords).diagonal(0, -2, -1).real.sort().values
+            lengths = safe_sqrt(_above_rounding(lengths2, 1))
+        else:
+            lengths = _snap(svdvals(qr(chords)[1]).square(), 1).sqrt().flip(-1)
+        return 2 * torch.asin(0.5 * lengths)  # of at most √½, where asin keeps its digits
 
     @member(2)
     def principal_vectors(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Frames of x and of y whose i-th columns meet at the i-th principal angle."""
-        _, aligned, basis = self._principal_chords(x, y)
-        return matmul(x, basis), matmul(aligned, basis)
+        chords = self._chords(x, y)
+        basis = _pairing(chords)
+        return matmul(x, basis), matmul(x, basis, chords, basis)
 
     @member(2)
     def smallest_angle(self, x: Tensor, y: Tensor) -> Tensor:
@@ -122,14 +128,16 @@ class Grassmann(Manifold):
     @member(2)
     def fubini_study_dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The angle whose cosine is the product of the cosines of the principal angles."""
-        versines = 0.5 * gram(self.align(x, y) - x)
+        versines = 0.5 * gram(self._chords(x, y))
         log_cosine = trace_function(_log_one_minus, versines, right_singular(versines))
         sine2 = _above_rounding(-torch.expm1(2 * log_cosine), self.p)
         return torch.atan2(safe_sqrt(sine2), log_cosine.exp())
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The sum of the squared sines of the principal angles, |XXᴴ - YYᴴ|² / 2."""
-        return SquaredDistance.apply((_sum_of_squared_sines, _weighted_sines, 2), x, y)
+        overlap = matmul(x.detach().mH, y.detach())
+        geometry = (_sum_of_squared_sines, _weighted_sines, 2)
+        return SquaredDistance.apply(geometry, x, y, overlap, overlap.mH)
 
     def chordal_norm2(self, x: Tensor) -> Tensor:
         return x.real.new_full(x.shape[:-2], self.p / 2)
@@ -141,32 +149,44 @@ class Grassmann(Manifold):
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         return refined_table(self, self._distances_from_cosines, xs, ys)
 
+    def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
+        return refined_table(self, self._chords_from_cosines, xs, ys, self.chordal_dist)
+
     @property
     def table_cost(self) -> int:
         return self.p * self.p
 
     def _distances_from_cosines(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
-        """All overlaps from one product. A rounded cosine moves d by about p eps / d."""
+        overlaps = self._overlaps(xs, ys).transpose(-3, -2)
+        cosines = overlaps[..., 0].abs() if self.p == 1 else svdvals(overlaps)
+        return self._with_doubts(torch.linalg.vector_norm(cosines.clamp_max_(1).acos_(), dim=-1))
+
+    def _chords_from_cosines(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
+        overlaps = self._overlaps(xs, ys)
+        cosines2 = (overlaps.abs() if self.complex else overlaps).square_().sum(-3).sum(-1)
+        return self._with_doubts((self.p - cosines2).clamp_min_(0).sqrt_())
+
+    def _overlaps(self, xs: Tensor, ys: Tensor) -> Tensor:
+        """XᴴY for all pairs, from one product, as (..., N, p, M, p)."""
         products = _stacked_columns(xs).conj() @ _stacked_columns(ys).mT
-        overlaps = (
-            products.unflatten(-1, (-1, self.p)).unflatten(-3, (-1, self.p)).transpose(-3, -2)
-        )
-        distances = torch.linalg.vector_norm(svdvals(overlaps).clamp_max_(1).acos_(), dim=-1)
+        return products.unflatten(-1, (-1, self.p)).unflatten(-3, (-1, self.p))
+
+    def _with_doubts(self, distances: Tensor) -> tuple[Tensor, Tensor]:
+        """A rounded cosine moves a distance d by about p eps / d."""
         close = 0.12 * self.p**0.75 * (1 + math.sqrt(self.n) / 150)
         return distances, distances < (close if distances.dtype == torch.float32 else close / 10)
 
-    def _principal_chords(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The differences of the principal vectors, y aligned to x, and the basis that pairs them.
+    def _chords(self, x: Tensor, y: Tensor) -> Tensor:
+        """`align(x, y) - x`, whose singular values are 2 sin(θ / 2)."""
+        return matmul(y, polar(matmul(y.mH, x)), x, -identity(x))
 
-        Cosines cannot tell small angles apart, so the basis comes from the chords.
-        """
-        aligned = self.align(x, y)
-        difference = aligned - x
-        _, lengths, basis = svd(difference)
-        if differentiating(difference):
-            basis = simple_eigenvectors(gram(difference), Eigen(lengths.square(), basis))
-        basis = basis.flip(-1)
-        return matmul(difference, basis), aligned, basis
+
+def _pairing(chords: Tensor) -> Tensor:
+    """The basis of principal vectors, nearest pair first. Cosines would confuse small angles."""
+    lengths, basis = right_singular(qr(chords)[1])
+    if differentiating(chords):
+        basis = simple_eigenvectors(gram(chords), Eigen(lengths.square(), basis))
+    return basis.flip(-1)
 
 
 def _log_coefficients(
@@ -194,13 +214,16 @@ def _sum_of_squared_angles(x: Tensor, y: Tensor, u: Tensor, cosines: Tensor, v: 
     return _snap(squared_gaps(x, u, y, -v, cosines.unsqueeze(-2)), x.shape[-1])
 
 
-def _sum_of_squared_sines(x: Tensor, y: Tensor) -> Tensor:
-    return _snap(squared_gaps(x, -matmul(x.mH, y), y, identity(y), None), x.shape[-1])
+def _sum_of_squared_sines(x: Tensor, y: Tensor, overlap: Tensor, _: Tensor) -> Tensor:
+    return _snap(squared_gaps(x, -overlap, y, identity(y), None), x.shape[-1])
 
 
-def _weighted_sines(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
+def _weighted_sines(
+    x: Tensor, y: Tensor, weight: Tensor | None, overlap: Tensor, _: Tensor
+) -> Tensor:
     """(Y - XM) Mᴴ: what `_weighted_log` is to the geodesic distance, for the chordal one."""
-    overlap = matmul(x.mH, y)
+    if differentiating(x, y):
+        overlap = matmul(x.mH, y)
     of_y = overlap.mH if weight is None else weight * overlap.mH
     return matmul(y, of_y, x, -matmul(overlap, of_y))
 

@@ -25,9 +25,9 @@ from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.constrained.equations import generic
-from manifoldnet.manifolds.pairwise import refined_table
 from manifoldnet.manifolds.shape_space import ShapeSpace, Undo, exact_if_same
-from manifoldnet.manifolds.sphere import Sphere, angles_from_cosines
+from manifoldnet.manifolds.sphere import Sphere
+from manifoldnet.manifolds.tables import angles_from_cosines, refined_table
 
 _THIN = 1e-5  # landmarks this near to a line count as on it
 

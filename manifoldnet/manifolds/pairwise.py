@@ -1,7 +1,7 @@
 """All-pairs distances and nearest neighbours, block by block in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,18 +10,18 @@ import torch.distributed
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from manifoldnet.blocks import block_length
 from manifoldnet.linalg import widen
-from manifoldnet.linalg.precision import rounds_products
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.arguments import prepare, size
+from manifoldnet.manifolds.tables import Metric, table
 
 if TYPE_CHECKING:
     from manifoldnet.manifolds.base import Manifold
 
-Metric = Callable[[Tensor, Tensor], Tensor]
-
 MAX_RESULT_BYTES = 1 << 36
-_CPU_BLOCK, _GPU_BLOCK = 1 << 20, 1 << 24  # numbers per block: within cache, and filling a GPU
+_SCRATCH = 4  # a block should leave room in the cache for this many of its size
+_STRIPS = 8  # of a symmetric table, whose blocks on the diagonal do twice the work needed
 _SECONDS_BEFORE_PROGRESS = 3
 
 
@@ -99,71 +99,6 @@ def nearest(
     return Neighbors(best.masked_fill(best == unknown, math.nan), index)
 
 
-def table(manifold: "Manifold", metric: Metric, xs: Tensor, ys: Tensor) -> Tensor:
-    """`metric` on all pairs at once, by broadcasting."""
-    axis = -len(manifold.shape) - 1
-    return metric(xs.unsqueeze(axis), ys.unsqueeze(axis - 1))
-
-
-def refined_table(
-    manifold: "Manifold",
-    rough: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
-    xs: Tensor,
-    ys: Tensor,
-) -> Tensor:
-    """Distances from inner products, recomputed by `dist` for the pairs where those lose digits.
-
-    `rough(xs, ys)` returns the distances and a mask of such pairs. Where they are many, as in a
-    tight cluster, products in double precision are the cheaper repair.
-    """
-    single = xs.real.dtype == torch.float32 and not xs.is_mps
-    if not rounds_products(xs):
-        out, doubtful = rough(xs, ys)
-        pairs = _places(doubtful)
-        # A block against itself always has its diagonal to repair.
-        if not single or len(pairs[0]) <= out.numel() // 32 + out.shape[-1]:
-            return _repair(manifold, out, pairs, xs, ys)
-    return rough(manifold.project(widen(xs)), manifold.project(widen(ys)))[0].float()
-
-
-def flat_table(manifold: "Manifold", a: Tensor, b: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
-    """Distances between points xs and ys that are those between the vectors a and b."""
-    dtype, a, b = a.dtype, widen(a), widen(b)
-    center = a.nanmean(-2, keepdim=True).nan_to_num(0, 0, 0)
-    a, b = a - center, b - center
-    aa, bb = a.square().sum(-1, keepdim=True), b.square().sum(-1, keepdim=True)
-    left = torch.cat([-2 * a, aa, torch.ones_like(aa)], -1)
-    squares = (left @ torch.cat([b, torch.ones_like(bb), bb], -1).mT).to(dtype)
-    # What is left of |a|² + |b|² - 2⟨a, b⟩ has enough digits unless it is this small a share.
-    share = 1e-8 if a.dtype != dtype else 1e-2
-    pairs = _places(squares <= (share * aa).to(dtype))
-    return _repair(manifold, squares.sqrt_(), pairs, xs, ys)
-
-
-def _places(mask: Tensor) -> tuple[Tensor, ...]:
-    """The indices of the true entries; NumPy scans a sparse mask many times faster than torch."""
-    if not mask.is_cpu:
-        return mask.nonzero(as_tuple=True)
-    found = np.unravel_index(np.flatnonzero(mask.numpy()), mask.shape)
-    return tuple(torch.from_numpy(index) for index in found)
-
-
-def _repair(
-    manifold: "Manifold", out: Tensor, pairs: tuple[Tensor, ...], xs: Tensor, ys: Tensor
-) -> Tensor:
-    xs = xs.expand(*out.shape[:-1], *manifold.shape)
-    ys = ys.expand(*out.shape[:-2], out.shape[-1], *manifold.shape)
-    step = max(1, _block_numbers(xs) // math.prod(manifold.shape))
-    for start in range(0, len(pairs[0]), step):
-        *batch, i, j = (index[start : start + step] for index in pairs)
-        out[(*batch, i, j)] = manifold.dist(xs[(*batch, i)], ys[(*batch, j)])
-    return out
-
-
-def _block_numbers(like: Tensor) -> int:
-    return _CPU_BLOCK if like.is_cpu else _GPU_BLOCK
-
-
 def _smallest(k: int, keys: list[Tensor], indices: list[Tensor]) -> tuple[Tensor, Tensor]:
     best, order = torch.cat(keys, -1).topk(k, largest=False)
     return best, torch.cat(indices, -1).gather(-1, order)
@@ -187,19 +122,26 @@ class _Blocks:
         progress: bool,
         distributed: bool,
     ) -> None:
-        self.manifold, self.metric, self.progress = manifold, metric, progress
-        self.symmetric = ys is None
-        self.axis = -len(manifold.shape) - 1
+        self.symmetric, self.progress = ys is None, progress
         for name, points in [("X", xs)] + ([] if ys is None else [("Y", ys)]):
             prepare(manifold, [name], [points])
-            if points.ndim < -self.axis:
+            if points.ndim == len(manifold.shape):
                 raise ValueError(f"{name} is a single point: add an axis, as in {name}[None]")
             manifold.validate(points, name, allow_nan=True)
-        self.xs, self.ys = prepare(manifold, "XY", [xs, xs if ys is None else ys])
-        self.batch = torch.broadcast_shapes(xs.shape[: self.axis], self.ys.shape[: self.axis])
+        xs, ys = prepare(manifold, "XY", [xs, xs if ys is None else ys])
+        if metric in (None, manifold.dist):
+            ys = ys if self.symmetric else manifold.isometric(ys)[1]
+            manifold, xs = manifold.isometric(xs)
+            metric = manifold.dist
+        self.manifold, self.metric, self.axis = manifold, metric, manifold.sample_axis
+        self.xs, self.ys = xs, xs if self.symmetric else ys
+        self.batch = np.broadcast_shapes(xs.shape[: self.axis], self.ys.shape[: self.axis])
         self.rows, self.columns = xs.shape[self.axis], self.ys.shape[self.axis]
         self.like = self.xs.real.new_empty(0)
         self.with_gradients = differentiating(self.xs, self.ys)
+        self.table: Metric | None = None
+        if metric in (manifold.dist, manifold.chordal_dist) and not self.with_gradients:
+            self.table = manifold.dist_table if metric == manifold.dist else manifold.chordal_table
         self.rank, self.ranks = self._join() if distributed else (0, 1)
 
     def _join(self) -> tuple[int, int]:
@@ -220,38 +162,47 @@ class _Blocks:
     def __iter__(self) -> Iterator[tuple[slice, slice, Tensor]]:
         from tqdm.auto import tqdm  # slow to import
 
-        broadcasts = self.metric is not None or self.with_gradients
-        cost = math.prod(self.manifold.shape) if broadcasts else self.manifold.table_cost
-        pairs = max(1, _block_numbers(self.xs) // (cost * max(1, math.prod(self.batch))))
-        # Blocks are square unless one side is short, and there is one for every rank.
-        height = min(
-            max(math.isqrt(pairs), pairs // max(1, self.columns)), -(-self.rows // self.ranks)
-        )
-        height = max(1, height)
-        width = height if self.symmetric else max(1, pairs // height)
-        starts = [
-            (i, range(i if self.symmetric else 0, self.columns, width))
+        height, width = self._block_shape()
+        # A strip of a symmetric table begins with its square on the diagonal.
+        strips = [
+            (i, range(i + height if self.symmetric else 0, self.columns, width))
             for i in range(0, self.rows, height)
         ]
-        corners = ((i, j) for i, columns in starts for j in columns)
+
+        def places() -> Iterator[tuple[slice, slice]]:
+            for i, starts in strips:
+                rows = slice(i, i + height)
+                if self.symmetric:
+                    yield rows, rows
+                yield from ((rows, slice(j, j + width)) for j in starts)
+
         with tqdm(
-            total=sum(len(columns) for _, columns in starts),
+            total=sum(len(starts) + self.symmetric for _, starts in strips),
             desc="distances",
             unit="block",
             delay=_SECONDS_BEFORE_PROGRESS,
             disable=not self.progress or self.rank > 0,
         ) as bar:
-            for count, (i, j) in enumerate(corners):
+            for count, (rows, columns) in enumerate(places()):
                 if count % self.ranks == self.rank:
-                    yield from self._at(slice(i, i + height), slice(j, j + width))
+                    yield from self._at(rows, columns)
                 bar.update()
+
+    def _block_shape(self) -> tuple[int, int]:
+        """Square unless one side is short, with a strip for every rank."""
+        cost = self.manifold.table_cost if self.table else math.prod(self.manifold.shape)
+        pairs = block_length(self.xs, _SCRATCH, cost, *self.batch)
+        height = max(math.isqrt(pairs), pairs // max(1, self.columns))
+        if self.symmetric:
+            height = min(height, max(math.isqrt(pairs // _STRIPS), self.rows // _STRIPS))
+        height = max(1, min(height, -(-self.rows // self.ranks)))
+        return height, max(1, pairs // height)
 
     def _at(self, rows: slice, columns: slice) -> Iterator[tuple[slice, slice, Tensor]]:
         xs, ys = self._part(self.xs, rows), self._part(self.ys, columns)
         block = self._compute(xs, ys)
         if self.symmetric and rows == columns:
-            upper = torch.ones(block.shape[-2:], dtype=torch.bool, device=block.device).triu_()
-            block = torch.where(upper, block, block.mT)
+            block = torch.minimum(block, block.mT)
             block.diagonal(0, -2, -1).mul_(0)  # NaN stays, for a point that is not finite
         elif self.symmetric:
             yield columns, rows, block.mT
@@ -262,9 +213,9 @@ class _Blocks:
         return points.narrow(self.axis, span.start, length)
 
     def _compute(self, xs: Tensor, ys: Tensor) -> Tensor:
-        if self.metric is None and not self.with_gradients:
-            return self.manifold.dist_table(xs, ys)
-        arguments = (self.manifold, self.metric or self.manifold.dist, xs, ys)
+        if self.table:
+            return self.table(xs, ys)
+        arguments = (self.manifold, self.metric, xs, ys)
         # Recomputed in the backward pass, so that only one block is ever held.
         if self.with_gradients and not torch._C._are_functorch_transforms_active():
             return checkpoint(table, *arguments, use_reentrant=False)

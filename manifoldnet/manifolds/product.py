@@ -1,5 +1,6 @@
 """Manifolds made of others, with the product metric: squared distances add."""
 
+import functools
 import math
 from typing import Any
 
@@ -19,6 +20,10 @@ class _Composite(Manifold):
 
     def _numbers(self, name: str, *tensors: Tensor, **options: Any) -> Tensor:
         """A member that returns one number, with the parts along the last axis."""
+        raise NotImplementedError
+
+    def _table(self, name: str, xs: Tensor, ys: Tensor) -> Tensor:
+        """A member that returns all distances."""
         raise NotImplementedError
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
@@ -60,6 +65,12 @@ class _Composite(Manifold):
     def chordal_norm2(self, x: Tensor) -> Tensor:
         return self._numbers("chordal_norm2", x).sum(-1)
 
+    def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
+        return self._table("dist_table", xs, ys)
+
+    def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
+        return self._table("chordal_table", xs, ys)
+
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         return self._numbers("contains", x, atol=atol).all(-1)
 
@@ -79,6 +90,11 @@ class Product(_Composite):
         self._sizes = [math.prod(f.shape) * (2 if f.is_complex else 1) for f in factors]
         self.shape = (sum(self._sizes),)
         self.dim = sum(factor.dim for factor in factors)
+        self.resolution = max(factor.resolution for factor in factors)
+
+    @property
+    def table_cost(self) -> int:
+        return len(self.factors) + max(factor.table_cost for factor in self.factors)
 
     @member(1)
     def split(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -96,12 +112,12 @@ class Product(_Composite):
         flats = []
         for i, factor in enumerate(self.factors):
             (part,) = prepare(factor, [f"part {i}"], [parts[i]])
-            flat = part.reshape(
-                *part.shape[: part.ndim - len(factor.shape)], math.prod(factor.shape)
-            )
+            flat = factor.flatten(part)
             flats += [flat.real, flat.imag] if factor.is_complex else [flat]
-        batch = torch.broadcast_shapes(*[flat.shape[:-1] for flat in flats])
-        return torch.cat([flat.expand(*batch, flat.shape[-1]) for flat in flats], -1)
+        if any(flat.shape[:-1] != flats[0].shape[:-1] for flat in flats):
+            batch = torch.broadcast_shapes(*[flat.shape[:-1] for flat in flats])
+            flats = [flat.expand(*batch, -1) for flat in flats]
+        return torch.cat(flats, -1)
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         return torch.cat(self._each("to_coords", x, v), -1)
@@ -123,6 +139,9 @@ class Product(_Composite):
     def _numbers(self, name: str, *tensors: Tensor, **options: Any) -> Tensor:
         return torch.stack(self._each(name, *tensors, **options), -1)
 
+    def _table(self, name: str, xs: Tensor, ys: Tensor) -> Tensor:
+        return functools.reduce(torch.hypot, self._each(name, xs, ys))
+
     def _arguments(self) -> list[str]:
         return [repr(factor) for factor in self.factors]
 
@@ -136,7 +155,14 @@ class Power(_Composite):
         self.manifold, self.k = manifold, size("k", k)
         self.shape = (self.k, *manifold.shape)
         self.dim = self.k * manifold.dim
-        self.is_complex = manifold.is_complex
+        self.is_complex, self.resolution = manifold.is_complex, manifold.resolution
+
+    @property
+    def table_cost(self) -> int:
+        return self.k * self.manifold.table_cost
+
+    def mean_log(self, x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+        return self.manifold.mean_log(x, self._by_part(points), weights.unsqueeze(-2))
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         return self.manifold.to_coords(x, v).flatten(-2)
@@ -149,3 +175,11 @@ class Power(_Composite):
 
     def _numbers(self, name: str, *tensors: Tensor, **options: Any) -> Tensor:
         return getattr(self.manifold, name)(*tensors, **options)
+
+    def _table(self, name: str, xs: Tensor, ys: Tensor) -> Tensor:
+        parts = getattr(self.manifold, name)(self._by_part(xs), self._by_part(ys))
+        return parts.square().sum(-3).sqrt_()
+
+    def _by_part(self, points: Tensor) -> Tensor:
+        """A sample (..., N, k, *shape) as k samples of the parts."""
+        return points.transpose(self.sample_axis, self.sample_axis + 1)

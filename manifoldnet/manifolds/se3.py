@@ -5,9 +5,10 @@ from torch import Tensor
 
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.linalg.quaternions import matrix_to_vector, mean_turn, vector_to_matrix
-from manifoldnet.manifolds.arguments import member, prepare
+from manifoldnet.manifolds.arguments import as_vectors, member, prepare
 from manifoldnet.manifolds.base import Manifold
-from manifoldnet.manifolds.so import SO, as_vectors
+from manifoldnet.manifolds.so import SO
+from manifoldnet.manifolds.tables import flat_table
 
 _ROTATIONS = SO(3)
 
@@ -69,7 +70,7 @@ class SE3(Manifold):
         return _tangent(_ROTATIONS.riemannian_gradient(_turn(x), _turn(gradient)), _shift(gradient))
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        lengths = torch.cdist(_shift(xs), _shift(ys), compute_mode="donot_use_mm_for_euclid_dist")
+        lengths = flat_table(_shift(xs), _shift(ys))
         return torch.hypot(_ROTATIONS.dist_table(_turn(xs), _turn(ys)), lengths)
 
     @property

@@ -5,15 +5,17 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import dot, gram, matmul, nearest_rotation, quaternions, skew, svd, svdvals
+from manifoldnet.linalg import dot, matmul, nearest_rotation, quaternions, skew, svd, svdvals
 from manifoldnet.linalg.arcs import squared_arc
+from manifoldnet.linalg.chords import ARCS, LINES, chord_table, suits_chords
 from manifoldnet.linalg.exponential import expm, logm
 from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg.frames import frame_defect
 from manifoldnet.linalg.skew_coords import hat, vee
-from manifoldnet.manifolds.arguments import size
+from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.distance_rule import SquaredDistance
-from manifoldnet.manifolds.pairwise import refined_table
+from manifoldnet.manifolds.tables import refined_table
 
 
 class SO(Manifold):
@@ -43,7 +45,7 @@ class SO(Manifold):
         return SquaredDistance.apply((_sum_of_squared_angles, _lowered_log, 2), x, y)
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        return 0.5 * dot(torch.broadcast_tensors(x, u)[1], v, 2)
+        return 0.5 * dot(spread_over(x, u), v, 2)
 
     def project(self, a: Tensor) -> Tensor:
         """The rotation nearest to a in the Frobenius norm."""
@@ -80,8 +82,10 @@ class SO(Manifold):
         return self.project(noise)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        orthogonal = self.largest((gram(x) - identity(x)).abs()) <= self.tolerance(x, atol)
-        return orthogonal & _keeps_orientation(x.detach())
+        x = x.detach()
+        if self.n == 3:
+            return quaternions.rotation_defect(x) <= self.tolerance(x, atol)
+        return (frame_defect(x) <= self.tolerance(x, atol)) & (svd(x, proper=True).s[..., -1] > 0)
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         return math.sqrt(2) * self.to_tangent(x, a)
@@ -90,6 +94,10 @@ class SO(Manifold):
         return 2 * self.to_tangent(x, gradient)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
+        if self.n == 2 and suits_chords(xs):
+            return chord_table(self.flatten(xs), self.flatten(ys), ARCS)
+        if self.n == 3 and suits_chords(xs):
+            return chord_table(_quaternions(xs), _quaternions(ys), LINES).mul_(2)
         if self.n == 3:
             return refined_table(self, _angles_from_quaternions, xs, ys)
         return super().dist_table(xs, ys)
@@ -97,17 +105,6 @@ class SO(Manifold):
     @property
     def table_cost(self) -> int:
         return 2 if self.n == 3 else 2 * self.n * self.n
-
-
-def as_vectors(name: str, a: Tensor, length: int) -> Tensor:
-    """`a` in at least single precision, after checking that it holds real vectors of `length`."""
-    if not isinstance(a, Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(a).__name__}: use torch.as_tensor")
-    if a.shape[-1:] != (length,) or a.is_complex():
-        raise ValueError(
-            f"{name} must be real with shape (..., {length}), not {a.dtype} {tuple(a.shape)}"
-        )
-    return a if a.dtype in (torch.float32, torch.float64) else a.float()
 
 
 def planar(cosine: Tensor, sine: Tensor) -> Tensor:
@@ -166,14 +163,10 @@ def _sum_of_squared_angles(x: Tensor, y: Tensor) -> Tensor:
     return 2 * torch.atan2(sines, cosines.flip(-1)).square().sum(-1)
 
 
-def _keeps_orientation(x: Tensor) -> Tensor:
-    if x.shape[-1] != 3:
-        return svd(x, proper=True).s[..., -1] > 0
-    first, second, third = x.unbind(-2)
-    return dot(first, torch.linalg.cross(second, third), 1) > 0
+def _quaternions(x: Tensor) -> Tensor:
+    return quaternions.matrix_to_quaternion(x, False)
 
 
 def _angles_from_quaternions(xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
-    left, right = (quaternions.matrix_to_quaternion(t, False) for t in (xs, ys))
-    cosines = (left @ right.mT).abs_().clamp_max_(1)
+    cosines = (_quaternions(xs) @ _quaternions(ys).mT).abs_().clamp_max_(1)
     return cosines.acos().mul_(2), cosines > (0.99 if xs.dtype == torch.float32 else 0.9999)

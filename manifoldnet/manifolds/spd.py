@@ -1,6 +1,8 @@
 """Symmetric positive definite matrices, under two metrics."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -22,9 +24,10 @@ from manifoldnet.linalg import (
 from manifoldnet.linalg.factor import identity, right_singular
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.spectral import matrix_differential
-from manifoldnet.manifolds.arguments import size
+from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold
-from manifoldnet.manifolds.pairwise import flat_table
+from manifoldnet.manifolds.euclidean import Euclidean
+from manifoldnet.manifolds.tables import flat_table
 
 
 class _Cone(Manifold):
@@ -38,8 +41,8 @@ class _Cone(Manifold):
         self.shape = (self.n, self.n)
         self.dim = self.n * (self.n + 1) // 2
 
-    def _flatten(self, x: Tensor, v: Tensor) -> Tensor:
-        """The symmetric matrix whose Frobenius norm is the length of v."""
+    def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        """The map from a tangent at x to a symmetric matrix whose Frobenius norm is its length."""
         raise NotImplementedError
 
     def project(self, a: Tensor) -> Tensor:
@@ -59,11 +62,12 @@ class _Cone(Manifold):
         return (point + unit * sym(lift)).to(a.dtype)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return sym(torch.broadcast_tensors(x, a)[1])
+        return sym(spread_over(x, a))
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        flat = self._flatten(x, u)
-        return dot(flat, flat if v is u else self._flatten(x, v), 2)
+        whiten = self._whitening(x)
+        flat = whiten(u)
+        return dot(flat, flat if v is u else whiten(v), 2)
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """The same as `exp`, which is closed and cannot leave the cone."""
@@ -71,7 +75,7 @@ class _Cone(Manifold):
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         rows, columns = torch.triu_indices(self.n, self.n, device=x.device)
-        return (self._flatten(x, v) * self._off_diagonal(x, math.sqrt(2)))[..., rows, columns]
+        return (self._whitening(x)(v) * self._off_diagonal(x, math.sqrt(2)))[..., rows, columns]
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         index = torch.arange(self.n, device=x.device)
@@ -118,9 +122,17 @@ class SPD(_Cone):
         if differentiating(root):
             square = trace_function(scalar.log_squared, *_spectrum(root))
         else:
-            square = scalar.log_squared(svdvals(root).square(), 0).sum(-1)
-        # Exactly 0 at x = y, so that d has gradient 0 there.
-        return square - square.detach() * (x == y).flatten(-2).all(-1)
+            square = 4 * scalar.log_squared(svdvals(root), 0).sum(-1)
+        return _zero_at_equal(square, x, y)
+
+    def geodesic(self, x: Tensor, y: Tensor, t: float | Tensor) -> Tensor:
+        """L (L⁻¹ Y L⁻ᵀ)ᵗ Lᵀ."""
+        lower, inverse = cholesky(x)
+        logarithm, (values, vectors) = _log_point(*_spectrum(_relative(inverse, y)))
+        half = 0.5 * self.times(t, x)
+        eigen = Eigen((half * values.unsqueeze(-2)).squeeze(-2).detach(), vectors)
+        root = matrix_function(scalar.exp, half * logarithm, eigen)
+        return gram(matmul(root, lower.mT))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """E V Eᵀ, with E = (Y X⁻¹)^½."""
@@ -139,8 +151,8 @@ class SPD(_Cone):
         logs = matrix_function(scalar.log, *_spectrum(_relative(inverse.unsqueeze(-3), points)))
         return _congruence(lower, (self.per_point(weights) * logs).sum(-3))
 
-    def _flatten(self, x: Tensor, v: Tensor) -> Tensor:
-        return _congruence(cholesky(x)[1], v)
+    def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        return functools.partial(_congruence, cholesky(x)[1])
 
 
 class LogEuclideanSPD(_Cone):
@@ -158,39 +170,51 @@ class LogEuclideanSPD(_Cone):
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """Dexp at log X of (log Y - log X)."""
-        return self.isotropic_tangent(x, _logm(y) - _logm(x))
+        point = _log_point(*_eigen(x))
+        return _exp_differential(point, _logm(y) - point[0])
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         difference = _logm(x) - _logm(y)
-        square = dot(difference, difference, 2)
-        return square - square.detach() * (x == y).flatten(-2).all(-1)
+        return _zero_at_equal(dot(difference, difference, 2), x, y)
+
+    def geodesic(self, x: Tensor, y: Tensor, t: float | Tensor) -> Tensor:
+        """exp((1 - t) log X + t log Y)."""
+        start = _logm(x)
+        return _expm(start + (_logm(y) - start) * self.times(t, x))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        return self.isotropic_tangent(y, self._flatten(x, v))
+        return self.isotropic_tangent(y, self._whitening(x)(v))
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        point, eigen = _eigen(x)
-        logarithm = matrix_function(scalar.log, point, eigen)
-        return sym(
-            matrix_differential(scalar.exp, logarithm, Eigen(eigen.values.log(), eigen.vectors), a)
-        )
+        return _exp_differential(_log_point(*_eigen(x)), a)
 
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
-        return self.isotropic_tangent(x, self.isotropic_tangent(x, gradient))
+        point = _log_point(*_eigen(x))
+        return _exp_differential(point, _exp_differential(point, gradient))
 
     def mean_log(self, x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-        differences = _logm(points) - _logm(x).unsqueeze(-3)
-        return self.isotropic_tangent(x, (self.per_point(weights) * differences).sum(-3))
+        point = _log_point(*_eigen(x))
+        differences = _logm(points) - point[0].unsqueeze(-3)
+        return _exp_differential(point, (self.per_point(weights) * differences).sum(-3))
+
+    def isometric(self, points: Tensor) -> tuple[Manifold, Tensor]:
+        return Euclidean(self.n, self.n), _logm(points)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        return flat_table(self, _logm(xs).flatten(-2), _logm(ys).flatten(-2), xs, ys)
+        return flat_table(self.flatten(_logm(xs)), self.flatten(_logm(ys)))
 
     @property
     def table_cost(self) -> int:
         return 1
 
-    def _flatten(self, x: Tensor, v: Tensor) -> Tensor:
-        return sym(matrix_differential(scalar.log, *_eigen(x), v))
+    def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        point = _eigen(x)
+        return lambda v: sym(matrix_differential(scalar.log, *point, v))
+
+
+def _zero_at_equal(square: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """A squared distance that is exactly 0 at x = y, so that its root has gradient 0 there."""
+    return torch.addcmul(square, square.detach(), (x == y).all((-2, -1)), value=-1)
 
 
 def _congruence(m: Tensor, a: Tensor) -> Tensor:
@@ -210,7 +234,17 @@ def _spectrum(root: Tensor) -> tuple[Tensor, Eigen]:
 
 
 def _eigen(x: Tensor) -> tuple[Tensor, Eigen]:
-    return sym(x), _spectrum(cholesky(x.detach())[0].mT)[1]
+    eigen = _spectrum(cholesky(x.detach())[0].mT)[1]
+    return sym(x) if differentiating(x) else x, eigen
+
+
+def _log_point(a: Tensor, eigen: Eigen) -> tuple[Tensor, Eigen]:
+    """log a and its eigendecomposition."""
+    return matrix_function(scalar.log, a, eigen), Eigen(eigen.values.log(), eigen.vectors)
+
+
+def _exp_differential(point: tuple[Tensor, Eigen], a: Tensor) -> Tensor:
+    return sym(matrix_differential(scalar.exp, *point, a))
 
 
 def _logm(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from manifoldnet.convergence import Estimate
 from manifoldnet.linalg import dot, from_complement, gram, matmul, polar, skew, sym, to_complement
 from manifoldnet.linalg.exponential import expm
 from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg.frames import frame_defect, minus_product
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
@@ -73,7 +74,7 @@ class Stiefel(Manifold):
         return polar(a)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return matmul(a, identity(a), x, -sym(matmul(x.mT, a)))
+        return minus_product(a, x, sym(matmul(x.mT, a)))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """expm(Z) W(1), where the skew Z turns x along the geodesic and W' = -[Z, W] / 2 at x."""
@@ -100,10 +101,10 @@ class Stiefel(Manifold):
         return across + matmul(x, hat(c[..., :turns], self.p))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        return self.largest((gram(x) - identity(x)).abs()) <= self.tolerance(x, atol)
+        return frame_defect(x) <= self.tolerance(x, atol)
 
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
-        return matmul(gradient, identity(x), x, -matmul(gradient.mT, x))
+        return minus_product(gradient, x, matmul(gradient.mT, x))
 
     @property
     def table_cost(self) -> int:
@@ -111,7 +112,8 @@ class Stiefel(Manifold):
 
 
 def _inner(x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-    return dot(u, v, 2) - 0.5 * dot(matmul(x.mT, u), matmul(x.mT, v), 2)
+    spin = matmul(x.mT, u)
+    return torch.sub(dot(u, v, 2), dot(spin, spin if v is u else matmul(x.mT, v), 2), alpha=0.5)
 
 
 def _squared_length(x: Tensor, y: Tensor, there: Tensor, back: Tensor) -> Tensor:
@@ -123,7 +125,7 @@ def _lowered_log(
 ) -> Tensor:
     """The matrix whose Frobenius product with a tangent is the metric's product with the log."""
     v = InverseOfExp.apply(None, x, y, there)
-    lowered = matmul(v, identity(v), x, -0.5 * matmul(x.mT, v))
+    lowered = minus_product(v, x, 0.5 * matmul(x.mT, v))
     return lowered if weight is None else weight * lowered
 
 

@@ -14,7 +14,8 @@ from manifoldnet.convergence import first_item
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.pairwise import Metric, Neighbors
+from manifoldnet.manifolds.pairwise import Neighbors
+from manifoldnet.manifolds.tables import Metric
 from manifoldnet.stats.estimator import data_set, detached, encode_labels
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean

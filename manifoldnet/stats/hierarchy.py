@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.pairwise import Metric
+from manifoldnet.manifolds.tables import Metric
 from manifoldnet.stats.estimator import data_set
 from manifoldnet.stats.sample import Points
 from manifoldnet.stats.triangle import upper_strips

@@ -16,7 +16,7 @@ from manifoldnet.convergence import ConvergenceWarning, Estimate, warn_unconverg
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.pairwise import Metric, table
+from manifoldnet.manifolds.tables import Metric, table
 from manifoldnet.stats.descent import exact
 from manifoldnet.stats.estimator import RandomState, data_set, detached, generator_from
 from manifoldnet.stats.groups import group_centers

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import SE3, SO, Grassmann, Kendall, Manifold, Power, Product, Sphere
-from manifoldnet.manifolds.pairwise import table
+from manifoldnet.manifolds.tables import table
 from manifoldnet.stats.sample import Points, as_tensor, pick, sample_axis
 
 _CANDIDATES, _JUDGES = 3, 8

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from manifoldnet.blocks import block_length
 from manifoldnet.manifolds import Manifold
-from manifoldnet.manifolds.pairwise import Metric
+from manifoldnet.manifolds.tables import Metric
 from manifoldnet.stats.sample import sample_axis
 
 _SECONDS_BEFORE_PROGRESS = 3

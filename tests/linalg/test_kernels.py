@@ -1,5 +1,7 @@
 """The primitives against float64 torch, through the kernels and through the references."""
 
+import math
+
 import mpmath
 import pytest
 import roma
@@ -10,7 +12,14 @@ from scipy.spatial.transform import Rotation
 
 from manifoldnet import linalg
 from manifoldnet.linalg import quaternions
-from manifoldnet.linalg.arcs import arc_tangent, squared_arc, unit
+from manifoldnet.linalg.arcs import (
+    arc_end,
+    arc_tangent,
+    arc_transport,
+    rejection,
+    squared_arc,
+    unit,
+)
 from manifoldnet.linalg.factor import right_singular
 from manifoldnet.linalg.frames import coefficients, squared_gaps
 from manifoldnet.linalg.spectral import slopes
@@ -55,7 +64,21 @@ def awkward(n, p, dtype, device):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 1), (3, 3, 3), (5, 300, 5), (70, 5, 5), (10, 10, 17), (9, 4, 1), (20, 40, 33)]
+    "sizes",
+    [
+        (1, 1, 1),
+        (3, 3, 3),
+        (5, 300, 5),
+        (70, 5, 5),
+        (10, 10, 17),
+        (9, 4, 1),
+        (20, 40, 33),
+        (2, 2, 2),
+        (3, 1, 1),
+        (1, 3, 1),
+        (1, 1300, 1),
+        (21, 1, 1),
+    ],
 )
 def test_products(sizes, dtype, device):
     rows, depth, columns = sizes
@@ -173,6 +196,23 @@ def test_arcs(n, dtype, device):
     close(tangent[:-1], (u * angle)[:-1], 64)
     close(tangent.norm(dim=-1), angle[:, 0], 16)
     close((tangent * x).sum(-1), angle[0], 16)
+    close(arc_end(x, (u * angle).to(dtype)), y, 16)
+    close(arc_end(x, 40 * u.to(dtype)), x.double() * math.cos(40) + u * math.sin(40), 128)
+    close(rejection(x, y), u * angle.sin(), 8)
+    carried = arc_transport(x, y, u.to(dtype))
+    close(carried[:-1], (u * angle.cos() - x * angle.sin())[:-1], 64)
+    close(arc_transport(x, y, tangent)[-1], -tangent[-1], 32)
+
+
+@pytest.mark.parametrize("shape", [(3000, 1), (1500, 3), (40, 67), (2, 30_000), (900, 3, 3)])
+def test_inner_products_and_symmetric_parts_of_many_items(shape, dtype, device):
+    a, b = torch.rand(2, *shape, dtype=dtype, device=device)
+    axes = tuple(range(1, len(shape)))
+    close(linalg.dot(a, b, len(axes)), (a.double() * b).sum(axes), 8)
+    close(linalg.dot(a[0], b, len(axes)), (a[0].double() * b).sum(axes), 8)
+    if len(shape) == 3:
+        assert torch.equal(linalg.sym(a.mT), (a + a.mT) / 2)
+        assert torch.equal(linalg.skew(a), (a - a.mT) / 2)
 
 
 @pytest.mark.parametrize("n", [2, 19, 1500])

@@ -3,6 +3,7 @@ import torch
 import torch.distributed as dist
 
 import manifoldnet as mn
+from manifoldnet import blocks
 from manifoldnet.manifolds import pairwise
 
 MANIFOLDS = [
@@ -11,25 +12,54 @@ MANIFOLDS = [
     mn.Grassmann(8, 3),
     mn.Grassmann(5, 2, complex=True),
     mn.SPD(2),
+    mn.Euclidean(40),
+    mn.Sphere(40),
+    mn.Grassmann(6, 1),
+    mn.SO(2),
+    mn.SO(3),
+    mn.SE3(),
+    mn.LogEuclideanSPD(2),
+    mn.Power(mn.Grassmann(5, 2), 3),
+    mn.Product(mn.SO(3), mn.Euclidean(), mn.Grassmann(4, 1, complex=True)),
 ]
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(pairwise, "_block_numbers", lambda like: 200)
+    monkeypatch.setattr(blocks, "_CPU_NUMBERS", 800)
+    monkeypatch.setattr(blocks, "_GPU_NUMBERS", 800)
 
 
 @pytest.mark.parametrize("M", MANIFOLDS, ids=repr)
 @pytest.mark.parametrize("spread", [1, 1e-3])
-def test_blocks_match_single_distances(M, spread, device, small_blocks):
+@pytest.mark.parametrize("name", ["dist", "chordal_dist"])
+def test_blocks_match_single_distances(M, spread, name, device, small_blocks):
+    metric = getattr(M, name)
     x = M.geodesic(M.random(device=device), M.random(2, 23, device=device), spread)
     x[0, 7] = x[0, 20]
-    expected = M.dist(x[:, :, None], x[:, None])
-    table = M.cdist(x)
+    expected = metric(x[:, :, None], x[:, None])
+    table = M.cdist(x, metric=metric)
     torch.testing.assert_close(table, expected, atol=5e-6, rtol=0)
     assert torch.equal(table, table.mT) and not table.diagonal(0, -2, -1).any()
-    torch.testing.assert_close(M.cdist(x[0, :5], x)[0], expected[0, :5], atol=5e-6, rtol=0)
+    part = M.cdist(x[0, :5], x, metric=metric)[0]
+    torch.testing.assert_close(part, expected[0, :5], atol=5e-6, rtol=0)
     assert M.cdist(x[0, :0], x[0]).shape == (0, 23) and M.cdist(x[:0]).shape == (0, 23, 23)
+
+
+@pytest.mark.parametrize("M", [mn.Euclidean(3), mn.Sphere(5), mn.SO(2), mn.SO(3)], ids=repr)
+def test_chords_and_products_give_one_table(M):
+    x = M.random(70)
+    x[1], x[2], x[3] = x[0], -x[0] if M.shape != (3, 3) else x[0], torch.nan
+    with mn.linalg.use_kernels(False):
+        expected = M.cdist(x)
+    torch.testing.assert_close(M.cdist(x), expected, atol=5e-6, rtol=0, equal_nan=True)
+
+
+def test_a_symmetric_table_computes_little_more_than_one_triangle():
+    M, pairs = mn.SPD(12), []
+    M.dist_table = lambda xs, ys: pairs.append(len(xs) * len(ys)) or xs.new_ones(len(xs), len(ys))
+    M.cdist(M.random(300))
+    assert sum(pairs) < 0.6 * 300**2
 
 
 @pytest.mark.parametrize("k", [1, 4, 22])

@@ -1,7 +1,7 @@
 """Numba kernels, each under the name of its primitive."""
 
 from manifoldnet.linalg.kernels.cpu.angle_paths import angle_geodesic
-from manifoldnet.linalg.kernels.cpu.arcs import arc_tangent, squared_arc, unit
+from manifoldnet.linalg.kernels.cpu.arcs import arc_tangent, arc_transport, squared_arc
 from manifoldnet.linalg.kernels.cpu.frames import coefficients, squared_gaps
 from manifoldnet.linalg.kernels.cpu.householder import qr
 from manifoldnet.linalg.kernels.cpu.jacobi import right_singular, svd, svdvals
@@ -16,6 +16,7 @@ from manifoldnet.linalg.kernels.cpu.rotations import (
     mean_turn,
     quaternion_gradient,
     quaternion_to_matrix,
+    rotation_defect,
     squared_turn,
     triad,
     triad_gradient,
@@ -23,6 +24,10 @@ from manifoldnet.linalg.kernels.cpu.rotations import (
     turned,
     vector_to_matrix,
 )
+from manifoldnet.linalg.kernels.cpu.rows import arc_end, arc_end_gradient, dots, rejection, unit
+from manifoldnet.linalg.kernels.cpu.slopes import slopes
+from manifoldnet.linalg.kernels.cpu.symmetry import with_transpose
+from manifoldnet.linalg.kernels.cpu.tables import chord_table
 from manifoldnet.linalg.kernels.cpu.taylor import exponential
 from manifoldnet.linalg.kernels.cpu.triangular import cholesky
 from manifoldnet.linalg.kernels.cpu.warp_refinement import refine_warp
@@ -30,11 +35,16 @@ from manifoldnet.linalg.kernels.cpu.warping import best_warp
 
 __all__ = [
     "angle_geodesic",
+    "arc_end",
+    "arc_end_gradient",
     "arc_tangent",
+    "arc_transport",
     "best_warp",
     "cholesky",
+    "chord_table",
     "class_neighbors",
     "coefficients",
+    "dots",
     "euler_to_matrix",
     "exponential",
     "matmul",
@@ -46,7 +56,10 @@ __all__ = [
     "quaternion_gradient",
     "quaternion_to_matrix",
     "refine_warp",
+    "rejection",
     "right_singular",
+    "rotation_defect",
+    "slopes",
     "squared_arc",
     "squared_gaps",
     "squared_planar_arc",
@@ -59,4 +72,5 @@ __all__ = [
     "turned",
     "unit",
     "vector_to_matrix",
+    "with_transpose",
 ]

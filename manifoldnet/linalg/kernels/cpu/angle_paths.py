@@ -14,7 +14,7 @@ from torch import Tensor
 from manifoldnet.linalg.kernels.cpu import simd
 from manifoldnet.linalg.kernels.cpu.launch import helper, item, operand, output, plan, scratch, size
 from manifoldnet.linalg.kernels.cpu.simd import advance, total
-from manifoldnet.linalg.kernels.cpu.triples import cos_and_sin
+from manifoldnet.linalg.kernels.cpu.trig import cos_and_sin
 from manifoldnet.linalg.kernels.layout import Plan, are_rows, describe
 
 _MOST_ITERATIONS = 100

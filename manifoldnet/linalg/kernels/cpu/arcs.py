@@ -11,7 +11,9 @@ from torch import Tensor
 
 from manifoldnet.linalg.kernels.cpu import simd
 from manifoldnet.linalg.kernels.cpu.launch import helper, item, operand, output, plan, scratch, size
+from manifoldnet.linalg.kernels.cpu.rows import mix, row_dot
 from manifoldnet.linalg.kernels.cpu.simd import advance, sqrt, where
+from manifoldnet.linalg.kernels.cpu.trig import angle_from_chords
 from manifoldnet.linalg.kernels.layout import Plan, are_rows, describe
 
 
@@ -30,41 +32,11 @@ def arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Plan | None:
     return plan(_tangents, layout, x.dtype, [(n,)], (n, len(operands)), 30 + n // 2, 16)
 
 
-def unit(a: Tensor) -> Plan | None:
-    if not are_rows(a, a):
+def arc_transport(x: Tensor, y: Tensor, v: Tensor) -> Plan | None:
+    if not (are_rows(x, y) and are_rows(x, v)):
         return None
-    n = a.shape[-1]
-    return plan(_units, describe([a], 1, dense=True), a.dtype, [(n,)], (n,), 20 + n // 3)
-
-
-@helper
-def _scaled(a: Any, factor: float, n: int, out: Any) -> float:
-    """Write a times `factor`, and return its squared length."""
-    zero = simd.narrow_zeros(a)
-    lanes, squares, tail = simd.width(zero), zero, 0.0
-    for k in range(n // lanes):
-        scaled = simd.load(advance(a, k * lanes), zero) * factor
-        simd.store(advance(out, k * lanes), scaled)
-        squares += scaled * scaled
-    for i in range(n - n % lanes, n):
-        out[i] = a[i] * factor
-        tail += out[i] * out[i]
-    return tail + simd.total(squares)
-
-
-def _units(block: Any, start: int, stop: int, like: Any) -> None:
-    n, rows = size(block, 0), operand(block, 0, like)
-    for index in range(start, stop):
-        a, out = item(rows, index), advance(output(block, 1, like), index * n)
-        square = _scaled(a, 1.0, n, out)
-        if square < 1e-25 or square > 1e35:  # the squares may have vanished or overflowed
-            largest = 0.0
-            for i in range(n):
-                largest = max(largest, abs(a[i]))
-            for i in range(n):
-                out[i] = a[i] / largest if largest else i == 0
-            square = _scaled(out, 1.0, n, out)
-        _scaled(out, 1 / math.sqrt(square), n, out)
+    n, layout = x.shape[-1], describe([x, y, v], 1, dense=True)
+    return plan(_transports, layout, x.dtype, [(n,)], (n,), 40 + n, 16)
 
 
 @helper
@@ -96,21 +68,6 @@ def _chords(xs: Any, ys: Any, first: int, count: int, n: int, numbers: Any) -> A
     return sums[0], sums[1], sums[2]
 
 
-@helper
-def angle_from_chords(dd: Any, ss: Any) -> Any:
-    """2 atan √(dd / ss): reduced to a tangent under 0.42, then by the series."""
-    obtuse = dd > ss
-    tangent = sqrt(where(obtuse, ss / dd, dd / ss))
-    shifted = tangent > math.sqrt(2) - 1
-    tangent = where(shifted, (tangent - 1) / (tangent + 1), tangent)
-    terms = 8 if simd.width(dd) == 16 else 19  # for single and for double precision
-    series = 0 * dd
-    for k in range(terms, -1, -1):
-        series = 2 / (2 * k + 1) - series * (tangent * tangent)
-    angle = series * tangent + where(shifted, math.pi / 2, 0 * dd)
-    return where(obtuse, math.pi - angle, angle)
-
-
 def _squared_arcs(block: Any, start: int, stop: int, like: Any) -> None:
     n, out = size(block, 0), output(block, 2, like)
     xs, ys = operand(block, 0, like), operand(block, 1, like)
@@ -127,7 +84,7 @@ def _squared_arcs(block: Any, start: int, stop: int, like: Any) -> None:
 
 
 @helper
-def _mix(x: Any, y: Any, of_d: Any, of_s: Any, n: int, out: Any) -> None:
+def _mix_chords(x: Any, y: Any, of_d: Any, of_s: Any, n: int, out: Any) -> None:
     zero = simd.narrow_zeros(out)
     lanes = simd.width(zero)
     for k in range(n // lanes):
@@ -146,36 +103,64 @@ def _any_way(x: Any, weight: Any, n: int, out: Any) -> None:
         out[i] = length * ((i == axis) - x[axis] * x[i])
 
 
+@helper
+def _log_factors(dd: Any, ss: Any, ds: Any, eps: float) -> Any:
+    """The multiples of d and of s that make the log, and 1 at the antipode, where none do."""
+    # (ss - ds) d + (dd - ds) s is orthogonal to x, and 2 |x| √area2 long.
+    area2 = dd * ss - ds * ds  # 4 sin²θ
+    antipodal = (ss < dd) & (area2 < 4 * eps * (eps + 4 * dd * ss))
+    # Near x, rounding along x enters the angle and dd alike, and cancels in their ratio.
+    length = angle_from_chords(dd, ss) / sqrt(where(ss > dd, dd * ss, area2))
+    length = where(dd * ss < eps * eps, 2 / ss, length) / sqrt(dd + ss - 2 * ds)
+    return length * (ss - ds), length * (dd - ds), where(antipodal, 1, 0 * dd)
+
+
+@helper
+def _write_log(x: Any, y: Any, factors: Any, weight: Any, n: int, out: Any) -> None:
+    """`factors` points to this row's lane of the three `_log_factors`."""
+    rows = simd.width(simd.wide_zeros(out))
+    if factors[2 * rows] > 0:
+        _any_way(x, weight, n, out)
+    else:
+        _mix_chords(x, y, factors[0] * weight, factors[rows] * weight, n, out)
+
+
 def _tangents(block: Any, start: int, stop: int, like: Any) -> None:
     n, operands = size(block, 0), size(block, 1)
-    xs, ys, weights = (
-        operand(block, 0, like),
-        operand(block, 1, like),
-        operand(block, operands - 1, like),
-    )
+    xs, ys = operand(block, 0, like), operand(block, 1, like)
+    weights = operand(block, operands - 1, like)
     numbers, owner = scratch(3, like)
-    eps, group = simd.epsilon(like), simd.wide_zeros(like)
-    rows, results = simd.width(group), simd.as_lanes(numbers, group)
+    group = simd.wide_zeros(like)
+    rows, factors = simd.width(group), simd.as_lanes(numbers, group)
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
         dd, ss, ds = _chords(xs, ys, first, count, n, numbers)
-        # (ss - ds) d + (dd - ds) s is orthogonal to x, and 2 |x| √area2 long.
-        area2 = dd * ss - ds * ds  # 4 sin²θ
-        antipodal = (ss < dd) & (area2 < 4 * eps * (eps + 4 * dd * ss))
-        # Near x, rounding along x enters the angle and dd alike, and cancels in their ratio.
-        length = angle_from_chords(dd, ss) / sqrt(where(ss > dd, dd * ss, area2))
-        length = where(dd * ss < eps * eps, 2 / ss, length) / sqrt(dd + ss - 2 * ds)
-        results[0], results[1] = length * (ss - ds), length * (dd - ds)
-        results[2] = where(antipodal, 1, group)
-        for row in range(count):
-            index = first + row
-            x, out = item(xs, index), advance(output(block, operands, like), index * n)
-            of_d, of_s, turn = numbers[row], numbers[rows + row], numbers[2 * rows + row]
-            if operands == 3:
-                weight = item(weights, index)[0]
-                of_d, of_s, turn = of_d * weight, of_s * weight, turn * weight
-            if numbers[2 * rows + row]:
-                _any_way(x, turn, n, out)
-            else:
-                _mix(x, item(ys, index), of_d, of_s, n, out)
+        factors[0], factors[1], factors[2] = _log_factors(dd, ss, ds, simd.epsilon(like))
+        for index in range(first, first + count):
+            x, y, own = item(xs, index), item(ys, index), advance(numbers, index - first)
+            weight = item(weights, index)[0] if operands == 3 else simd.one(like)
+            _write_log(x, y, own, weight, n, advance(output(block, operands, like), index * n))
+    simd.keep_until_here(owner)
+
+
+def _transports(block: Any, start: int, stop: int, like: Any) -> None:
+    n, xs, ys = size(block, 0), operand(block, 0, like), operand(block, 1, like)
+    numbers, owner = scratch(5, like)
+    group, one = simd.wide_zeros(like), simd.one(like)
+    rows, factors = simd.width(group), simd.as_lanes(numbers, group)
+    for first in range(start, stop, rows):
+        count = min(rows, stop - first)
+        dd, ss, ds = _chords(xs, ys, first, count, n, numbers)
+        factors[0], factors[1], factors[2] = _log_factors(dd, ss, ds, simd.epsilon(like))
+        angle = angle_from_chords(dd, ss)
+        scale = -2 / (dd + ss)
+        factors[3] = where(dd < 1e-30, -1, scale * sqrt(dd * ss) / angle)  # -sin θ / θ
+        factors[4] = where(dd < 1e-30, -0.5, scale * dd / (angle * angle))  # (cos θ - 1) / θ²
+        for index in range(first, first + count):
+            x, v = item(xs, index), item(operand(block, 2, like), index)
+            own, out = advance(numbers, index - first), advance(output(block, 3, like), index * n)
+            _write_log(x, item(ys, index), own, one, n, out)
+            along = row_dot(out, v, n)
+            mix(x, along * own[3 * rows], out, along * own[4 * rows], n, out)
+            mix(v, one, out, one, n, out)
     simd.keep_until_here(owner)

@@ -1,5 +1,6 @@
 """Products with few columns, from one register tile: eight rows by one vector of columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -15,10 +16,12 @@ from manifoldnet.linalg.kernels.cpu.launch import (
     size,
     strides,
 )
+from manifoldnet.linalg.kernels.cpu.rows import mix, row_dot, scale
 from manifoldnet.linalg.kernels.cpu.simd import advance
 from manifoldnet.linalg.kernels.layout import Plan, describe, fits_together
 
 WIDEST = 24  # beyond this many columns, BLAS is as fast
+_TINY = 12  # multiplications
 _RUN = 128  # long sums are taken in runs of this length, which keeps their rounding small
 
 
@@ -31,7 +34,19 @@ def matmul(a: Tensor, b: Tensor, c: Tensor | None, d: Tensor | None) -> Plan | N
         return None
     cycles = 10 + rows * depth * len(factors) * (columns + 7) // 32
     sizes = (rows, depth, columns, len(factors))
-    return plan(_products, describe(factors), a.dtype, [(rows, columns)], sizes, cycles)
+    layout = describe(factors)
+    body = _slim_products if _is_slim(rows, depth, columns, layout.strides) else _products
+    return plan(body, layout, a.dtype, [(rows, columns)], sizes, cycles)
+
+
+def _is_slim(rows: int, depth: int, columns: int, strides: Sequence[int]) -> bool:
+    """Whether most of a tile would be empty: tiny matrices, and products of contiguous vectors."""
+    if rows * depth * columns <= _TINY:
+        return True
+    down, across = strides[2::4], strides[3::4]
+    if depth == columns == 1:
+        return set(down[::2]) == {1}
+    return rows == columns == 1 and {*across[::2], *down[1::2]} == {1}
 
 
 @helper
@@ -140,6 +155,43 @@ def _three_by_three(block: Any, start: int, stop: int, out: Any, like: Any) -> N
             row = _row_of_three(advance(a, i * a_down), a_across)
             for j in range(3):
                 out[9 * index + 3 * i + j] = row[0] * b0[j] + row[1] * b1[j] + row[2] * b2[j]
+
+
+@helper
+def _add_entries(a: Any, b: Any, block: Any, slot: int, out: Any) -> None:
+    """out = a @ b for the factors in the first two slots, and out += a @ b for the next two."""
+    rows, depth, columns = size(block, 0), size(block, 1), size(block, 2)
+    (a_down, a_across), (b_down, b_across) = strides(block, slot), strides(block, slot + 1)
+    for i in range(rows):
+        for j in range(columns):
+            left, right = advance(a, i * a_down), advance(b, j * b_across)
+            if depth > _TINY:
+                total = row_dot(left, right, depth)
+            else:
+                total = left[0] * right[0]
+                for _ in range(depth - 1):
+                    left, right = simd.step(left, a_across), simd.step(right, b_down)
+                    total += left[0] * right[0]
+            out[0] = out[0] + total if slot else total
+            out = simd.step(out, 1)
+
+
+def _slim_products(block: Any, start: int, stop: int, like: Any) -> None:
+    rows, factors = size(block, 0), size(block, 3)
+    all_a, all_b = operand(block, 0, like), operand(block, 1, like)
+    all_c, all_d = operand(block, factors - 2, like), operand(block, factors - 1, like)
+    out, entries = output(block, factors, like), rows * size(block, 2)
+    for index in range(start, stop):
+        a, b, to = item(all_a, index), item(all_b, index), advance(out, index * entries)
+        c, d = item(all_c, index), item(all_d, index)
+        if rows <= _TINY:
+            _add_entries(a, b, block, 0, to)
+            if factors == 4:
+                _add_entries(c, d, block, 2, to)
+        elif factors == 4:
+            mix(a, b[0], c, d[0], rows, to)
+        else:
+            scale(a, b[0], rows, to)
 
 
 def _products(block: Any, start: int, stop: int, like: Any) -> None:

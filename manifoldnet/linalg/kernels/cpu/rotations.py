@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from manifoldnet.linalg.kernels.cpu import simd, triples
+from manifoldnet.linalg.kernels.cpu import simd, trig, triples
 from manifoldnet.linalg.kernels.cpu.launch import helper, plan, size
 from manifoldnet.linalg.kernels.cpu.simd import absolute, sqrt, where
 from manifoldnet.linalg.kernels.cpu.triples import (
@@ -61,6 +61,10 @@ def matrix_to_euler(rotation: Tensor, *axes: int) -> Plan | None:
 
 def squared_turn(x: Tensor, y: Tensor) -> Plan | None:
     return _plan(_squared_turns, [x, y], [_MATRIX] * 2, ())
+
+
+def rotation_defect(x: Tensor) -> Plan | None:
+    return _plan(_defects, [x], [_MATRIX], ())
 
 
 def turn_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Plan | None:
@@ -164,7 +168,7 @@ def _from_angles(block: Any, start: int, stop: int, like: Any) -> None:
         angles, w, v = load_vector(work, 0, first), zero + 1, (zero, zero, zero)
         sense = 1 - 2 * size(block, 3)  # a turn about a moving axis multiplies from the other side
         for turn in range(3):
-            cosine, sine = triples.cos_and_sin(0.5 * angles[turn])
+            cosine, sine = trig.cos_and_sin(0.5 * angles[turn])
             u = times(sine, axis(size(block, turn), zero))
             w, v = cosine * w - dot(u, v), plus(plus(times(cosine, v), w, u), sense, cross(u, v))
         store_matrix(work, 1, first, triples.matrix(w, v))
@@ -183,11 +187,11 @@ def _to_angles(block: Any, start: int, stop: int, like: Any) -> None:
         if i != k:
             a, b, c, d = a - c, b + d, c + a, d - b
         cosine2, sine2 = a * a + b * b, c * c + d * d
-        middle = 2 * triples.atan2(sqrt(sine2), sqrt(cosine2))
+        middle = 2 * trig.atan2(sqrt(sine2), sqrt(cosine2))
         a, b = where(cosine2 < noise, c, a), where(cosine2 < noise, lean * d, b)
         c, d = where(sine2 < noise, a, c), where(sine2 < noise, lean * b, d)
-        inner = triples.atan2(b * c - a * d, a * c + b * d)
-        outer = triples.atan2(b * c + a * d, a * c - b * d)
+        inner = trig.atan2(b * c - a * d, a * c + b * d)
+        outer = trig.atan2(b * c + a * d, a * c - b * d)
         if i != k:
             middle, outer = middle - math.pi / 2, parity * outer
         locked = (cosine2 < noise) | (sine2 < noise)  # a fused multiply-add would leave rounding
@@ -203,8 +207,20 @@ def _squared_turns(block: Any, start: int, stop: int, like: Any) -> None:
         step = plus(y[0], -1, x[0]), plus(y[1], -1, x[1]), plus(y[2], -1, x[2])
         axial = torque(x, step)
         chord2 = dot(step[0], step[0]) + dot(step[1], step[1]) + dot(step[2], step[2])
-        angle = triples.atan2(sqrt(dot(axial, axial)), 2 - 0.5 * chord2)
+        angle = trig.atan2(sqrt(dot(axial, axial)), 2 - 0.5 * chord2)
         store(work, 2, first, (angle * angle,))
+    simd.keep_until_here(owner)
+
+
+def _defects(block: Any, start: int, stop: int, like: Any) -> None:
+    work, zero, lanes, owner = workspace(block, stop, like)
+    for first in range(start, stop, lanes):
+        x, largest = transposed(load_matrix(work, 0, first)), zero
+        for i in range(3):
+            for j in range(i + 1):
+                gap = absolute(dot(x[i], x[j]) - 1.0 * (i == j))
+                largest = where(gap > largest, gap, largest)
+        store(work, 1, first, (where(dot(x[0], cross(x[1], x[2])) > 0, largest, math.inf),))
     simd.keep_until_here(owner)
 
 
@@ -233,7 +249,7 @@ def _mean_turns(block: Any, start: int, stop: int, like: Any) -> None:
     work, zero, lanes, owner = workspace(block, stop, like)
     for first in range(start, stop, lanes):
         vector, a = load_vector(work, 0, first), load_vector(work, 1, first)
-        half, cosine, sinc = triples.half_turn(vector)
+        half, cosine, sinc = trig.half_angle(dot(vector, vector))
         # The last factor cancels near 0, but its term only to within rounding of a.
         if size(block, 0):
             of_once, of_twice = zero - 0.5, 1 - cosine / sinc

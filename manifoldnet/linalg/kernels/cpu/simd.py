@@ -239,6 +239,12 @@ def epsilon(code: _Code, like: Any) -> Any:
     return code.result(2.0**-23 if code.result == ir.FloatType() else 2.0**-52)
 
 
+@_inline(lambda pointer: pointer.dtype)
+def one(code: _Code, like: Any) -> Any:
+    """1 in the type that `like` points to: a literal would widen scalar sums to double."""
+    return code.result(1.0)
+
+
 @_inline(lambda array: types.none)
 def keep_until_here(code: _Code, array: Any) -> None:
     """Numba frees an array after its last use, and does not count pointers into it as uses."""

@@ -3,13 +3,12 @@
 A vector is a tuple of three sets of lanes, and a matrix is a tuple of its three rows.
 """
 
-import math
 from typing import Any
 
 from manifoldnet.linalg.kernels.cpu import simd
-from manifoldnet.linalg.kernels.cpu.arcs import angle_from_chords
 from manifoldnet.linalg.kernels.cpu.launch import helper, item, operand, output, scratch, strides
 from manifoldnet.linalg.kernels.cpu.simd import absolute, advance, sqrt, where
+from manifoldnet.linalg.kernels.cpu.trig import angle_from_chords, half_angle
 
 
 @helper
@@ -148,39 +147,8 @@ def quaternion(r: Any) -> Any:
 
 
 @helper
-def atan2(y: Any, x: Any) -> Any:
-    """From the tangent of half the angle, y / (r + x) = (r - x) / y."""
-    far = sqrt(x * x + y * y) + absolute(x)
-    angle = angle_from_chords(where(x < 0, far * far, y * y), where(x < 0, y * y, far * far))
-    return where(y < 0, 0 - angle, angle)
-
-
-@helper
-def cos_and_sin(angle: Any) -> Any:
-    """Both up to one sign, by their series after taking off a whole number of half turns."""
-    single = simd.width(angle) == 16
-    rounder = 1.5 * 2.0**23 if single else 1.5 * 2.0**52
-    turns = (angle * (1 / math.pi) + rounder) - rounder
-    rest = angle - turns * 3.140625 - turns * 9.676535897932385e-4
-    rest = where(absolute(rest) > 2, 0 * rest, rest)  # an angle so large that it has no digits
-    cosine = sinc = 0 * rest + 1
-    for k in range(6 if single else 11, 0, -1):
-        cosine = 1 - cosine * (rest * rest * (1 / (2 * k * (2 * k - 1))))
-        sinc = 1 - sinc * (rest * rest * (1 / (2 * k * (2 * k + 1))))
-    return cosine, sinc * rest
-
-
-@helper
-def half_turn(vector: Any) -> Any:
-    """For h, half the length of the vector: h, then cos h and sin h / h up to one sign."""
-    half = 0.5 * sqrt(dot(vector, vector) + 1e-36)
-    cosine, sine = cos_and_sin(half)
-    return half, cosine, sine / half
-
-
-@helper
 def exp(vector: Any) -> Any:
-    _, cosine, sinc = half_turn(vector)
+    _, cosine, sinc = half_angle(dot(vector, vector))
     return matrix(cosine, times(0.5 * sinc, vector))
 
 
