@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import manifoldnet as mn
 from manifoldnet.manifolds.constrained import straighten
-from manifoldnet.manifolds.constrained.tracing import geodesic_program
+from manifoldnet.manifolds.constrained.tracing import geodesic_programs
 from manifoldnet.testing import check_manifold
 
 DOUBLE = {"dtype": torch.float64}
@@ -169,7 +169,7 @@ def test_the_kernel_agrees_with_plain_torch(f):
     level = mn.LevelSet(f, 9)
     x = level.retract(torch.eye(3, **DOUBLE).flatten() / 2, 0.02 * torch.randn(130, 9, **DOUBLE))
     v = level.to_tangent(x, 0.05 * torch.randn_like(x))
-    assert geodesic_program(f, torch.stack([x, v])) is not None
+    assert geodesic_programs(f, torch.stack([x, v])) is not None
     with mn.linalg.use_kernels(False):
         expected = level.exp(x, v)
     close(level.exp(x, v), expected, 1e-12)
@@ -177,7 +177,7 @@ def test_the_kernel_agrees_with_plain_torch(f):
 
 def test_a_function_without_a_formula_runs_in_torch():
     level = mn.LevelSet(lambda x: ball(x).erf(), 3)
-    assert geodesic_program(level.f, torch.ones(2, 1, 3)) is None
+    assert geodesic_programs(level.f, torch.ones(2, 1, 3)) is None
     with torch.inference_mode():
         close(level.exp(point(1, 0, 0), point(0, 1, 0)), point(math.cos(1), math.sin(1), 0))
 

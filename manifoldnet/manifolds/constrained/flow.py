@@ -6,7 +6,6 @@ The midpoint sequences of one step run side by side, so order 2K takes only 2K c
 
 import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ from manifoldnet.manifolds.constrained.equations import (
     land,
     length,
 )
-from manifoldnet.manifolds.constrained.tracing import Program, geodesic_program
+from manifoldnet.manifolds.constrained.tracing import geodesic_programs
 
 MAX_STEPS = 2000
 
@@ -35,11 +34,30 @@ def flow(
     whose errors stay under `tol` times the lengths of its vectors.
     """
     sequences = min(8, max(2, round(1 - 0.58 * math.log10(tol))))
-    state = _settled(equations, torch.cat([x.unsqueeze(0), vectors.movedim(1, 0)]))
-    allowed = tol * length(torch.cat([state[1:2], state[1:]])) + torch.finfo(x.dtype).tiny
+    state = torch.cat([x.unsqueeze(0), vectors.movedim(1, 0)])
+    plain = not x.is_cpu or recording() or not kernels_enabled()
+    traceable = isinstance(equations, Differentiated) and not plain
+    if traceable and (programs := geodesic_programs(equations, state)):
+        from manifoldnet.manifolds.constrained.kernel import follow  # Numba loads slowly
+
+        flat, eps = state.double().transpose(0, 1).flatten(1).numpy(), torch.finfo(x.dtype).eps
+        limits, tableau = (tol, eps, max_steps), np.array(_tableau(sequences))
+        ends = follow(programs, np.ascontiguousarray(flat), x.shape[1], limits, tableau)
+        state = torch.from_numpy(ends).to(x.dtype).unflatten(1, (len(state), -1))
+    else:
+        state = _follow(equations, state, tol, max_steps, sequences).movedim(0, 1)
+    return state[:, 0], state[:, 1:]
+
+
+def _follow(
+    equations: Equations, state: Tensor, tol: float, max_steps: int, sequences: int
+) -> Tensor:
+    """The states (1 + m, B, n) at time 1."""
+    state = _settled(equations, state)
+    allowed = tol * length(torch.cat([state[1:2], state[1:]])) + torch.finfo(state.dtype).tiny
     left = step = torch.ones_like(allowed[0])
-    items = torch.arange(len(x), device=x.device)
-    advance = _stepper(equations, state, sequences)
+    items = torch.arange(state.shape[1], device=state.device)
+    advance = functools.partial(_extrapolated, equations, sequences=sequences)
     ends, order = [], []
     for count in range(max_steps, -1, -1):
         change, error = advance(state, step)
@@ -63,31 +81,7 @@ def flow(
                 break
             state, allowed = state[:, kept], allowed[:, kept]
             items, left, step = items[kept], left[kept], step[kept]
-    state = torch.cat(ends, 1)[:, torch.cat(order).argsort()]
-    return state[0], state[1:].movedim(0, 1)
-
-
-def _stepper(
-    equations: Equations, state: Tensor, sequences: int
-) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """`_extrapolated`, or its kernel where no derivative is wanted and f has a short formula."""
-    plain = not state.is_cpu or recording() or not kernels_enabled()
-    traceable = isinstance(equations, Differentiated) and not plain
-    if traceable and (program := geodesic_program(equations, state)):
-        return functools.partial(_by_kernel, program, sequences=sequences)
-    return functools.partial(_extrapolated, equations, sequences=sequences)
-
-
-def _by_kernel(
-    program: Program, state: Tensor, step: Tensor, sequences: int
-) -> tuple[Tensor, Tensor]:
-    from manifoldnet.manifolds.constrained.kernel import extrapolated  # Numba loads slowly
-
-    rows, count, n = state.shape
-    flat, steps = (t.double().contiguous().numpy() for t in (state.mT.flatten(0, 1), step[:, 0]))
-    out = extrapolated(*program, flat, steps, np.array(_tableau(sequences)))
-    change, error = torch.from_numpy(out).view(2, rows, n, count).mT.to(state.dtype).contiguous()
-    return change, error
+    return torch.cat(ends, 1)[:, torch.cat(order).argsort()]
 
 
 def _rate(equations: Equations, state: Tensor) -> Tensor:

@@ -78,8 +78,19 @@ class Program(NamedTuple):
     outputs: np.ndarray
 
 
-def geodesic_program(f: Callable[[Tensor], Tensor], state: Tensor) -> Program | None:
-    """The rate of a flat state (1 + m, n) of `flow`; None if f has no short formula."""
+class Programs(NamedTuple):
+    """Two functions of a flat state (1 + m, n) of `flow`.
+
+    `rate` is its derivative in time. `settle` is the Newton step that sheds its drift, and then
+    for each gradient of f the squared sine of its angle with those before it.
+    """
+
+    rate: Program
+    settle: Program
+
+
+def geodesic_programs(f: Callable[[Tensor], Tensor], state: Tensor) -> Programs | None:
+    """The programs for states (1 + m, B, n); None if f has no short formula."""
     rows, n = len(state), state.shape[-1]
     formula, x = Formula(), state.new_ones(1, 1, n)
     inputs = np.array([formula.input(i) for i in range(n)]).reshape(x.shape)
@@ -152,24 +163,33 @@ class _Tracer(TorchDispatchMode):
 @functools.lru_cache(32)
 def _derive(
     instructions: tuple[Instruction, ...], outputs: tuple[int, ...], rows: int, n: int
-) -> Program | None:
+) -> Programs | None:
     formula = Formula(instructions)
     try:
-        x, *vectors = np.array([formula.input(i) for i in range(rows * n)]).reshape(rows, n)
-        jacobian = np.array([formula.gradient(Term(formula, place), x) for place in outputs])
+        state = np.array([formula.input(i) for i in range(rows * n)]).reshape(rows, n)
+        x, vectors, values = state[0], state[1:], [Term(formula, place) for place in outputs]
+        jacobian = np.array([formula.gradient(value, x) for value in values])
         rates = {term.place: rate for term, rate in zip(x, vectors[0], strict=True)}
         products = np.array(formula.along([*jacobian.flat], rates)).reshape(jacobian.shape)
-        changes, bent = products @ np.array(vectors).T, 0 * np.array(vectors)
-        # Gram-Schmidt on the gradients, with the same row operations on what they must change.
-        for i, normal in enumerate(jacobian):
-            dual = normal * (1 / (normal @ normal))
-            bent = bent - np.outer(changes[i], dual)
-            overlaps = jacobian[i + 1 :] @ dual
-            jacobian[i + 1 :] -= np.outer(overlaps, normal)
-            changes[i + 1 :] -= np.outer(overlaps, changes[i])
+        changes = np.column_stack([products @ vectors.T, values, jacobian @ vectors.T])
+        undone, sines2 = _undoing(jacobian, changes)
     except Unsupported:
         return None
-    return _pruned(formula.instructions, [term.place for term in (*vectors[0], *bent.flat)])
+    rate, settle = [*vectors[0], *undone[: rows - 1].flat], [*undone[rows - 1 :].flat, *sines2]
+    return Programs(*(_pruned(formula.instructions, [t.place for t in p]) for p in (rate, settle)))
+
+
+def _undoing(jacobian: np.ndarray, changes: np.ndarray) -> tuple[np.ndarray, list[Term]]:
+    """-J⁺ times each column of `changes`, by Gram-Schmidt on the rows of both; and the sines."""
+    normals, undone, sines2 = jacobian.copy(), 0 * np.outer(changes[0], jacobian[0]), []
+    for i, normal in enumerate(normals):
+        dual = normal * (1 / (normal @ normal))
+        undone = undone - np.outer(changes[i], dual)
+        overlaps = normals[i + 1 :] @ dual
+        normals[i + 1 :] -= np.outer(overlaps, normal)
+        changes[i + 1 :] -= np.outer(overlaps, changes[i])
+        sines2.append((normal @ normal) / (jacobian[i] @ jacobian[i]))
+    return undone, sines2
 
 
 def _pruned(instructions: list[Instruction], outputs: list[int]) -> Program:
