@@ -18,7 +18,7 @@ from manifoldnet.seeding import device_of
 
 # How many leading arguments of each member are points or tangents.
 _MEMBERS = (
-    dict.fromkeys(["project", "contains", "chordal_norm2"], 1)
+    dict.fromkeys(["project", "contains", "chordal_norm2", "template"], 1)
     | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
     | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
     | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
@@ -181,6 +181,13 @@ class Manifold(ABC):
         """The sum of weights (..., N) times log(x, points), for points (..., N, *shape)."""
         axis = self.sample_axis
         return (self.per_point(weights) * self.log(x.unsqueeze(axis), points)).sum(axis)
+
+    def template(self, points: Tensor, weights: Tensor) -> Tensor | None:
+        """Where searches for a centre of points (..., N, *shape) start; None for a central sample.
+
+        `weights` (..., N) sum to 1. Override it where means have many local minima.
+        """
+        return None
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         """One block of `cdist`, without gradients; override it where a product is faster."""

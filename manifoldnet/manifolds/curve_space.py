@@ -10,7 +10,6 @@ from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import dot, widen
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.manifolds.arguments import member
 from manifoldnet.manifolds.constrained import straighten
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.polygons import Outline
@@ -35,39 +34,35 @@ class CurveSpace(ShapeSpace):
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The geodesic among closed curves, by integration."""
-        return self._shaped(self.preshapes.exp(self._flat(x), self._flat(v)))
+        return self._shaped(self.preshapes.exp(self.flatten(x), self.flatten(v)))
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """Newton steps that close x + v."""
-        return self._shaped(self.preshapes.retract(self._flat(x), self._flat(v)))
+        return self._shaped(self.preshapes.retract(self.flatten(x), self.flatten(v)))
 
     def project(self, a: Tensor) -> Tensor:
         """The nearest closed curve. A straight line, which has none, gives the circle."""
         straight = self.per_point(self.largest(a.detach().diff(dim=-len(self.shape)).abs()) == 0)
         a = torch.where(straight, a - a.detach() + self._circle(a), a)
-        return self._shaped(self.preshapes.project(self._flat(a)))
+        return self._shaped(self.preshapes.project(self.flatten(a)))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        gaps = self.preshapes.equations(self._flat(x.detach()))
+        gaps = self.preshapes.equations(self.flatten(x.detach()))
         return gaps.abs().amax(-1) <= self.tolerance(x, atol)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         if not xs.is_set_to(ys):
             return super().dist_table(xs, ys)
-        axis = -len(self.shape) - 1  # a block against itself needs one triangle
+        axis = self.sample_axis  # a block against itself needs one triangle
         rows, columns = torch.triu_indices(xs.shape[axis], xs.shape[axis], 1, device=xs.device)
         upper = self.dist(xs.index_select(axis, rows), xs.index_select(axis, columns))
         out = torch.diag_embed(0 * self.largest(xs))
         out[..., rows, columns] = out[..., columns, rows] = upper
         return out
 
-    @member(1)
     def template(self, points: Tensor, weights: Tensor) -> Tensor:
-        """A central shape of points (..., N, *shape), whatever their order, where means start.
-
-        `weights` (..., N) sum to 1. This is the medoid of up to 16 curves, from smooth to rough.
-        """
-        axis = -len(self.shape) - 1
+        """The medoid of up to 16 curves, drawn evenly by weight from smoothest to roughest."""
+        axis = self.sample_axis
         points = torch.broadcast_tensors(points, self.per_point(weights))[0]
         order = self._roughness(points)[..., 0].argsort(-1)
         below = widen(weights).expand(order.shape).gather(-1, order).cumsum(-1)
@@ -92,7 +87,7 @@ class CurveSpace(ShapeSpace):
         return dot(steps, steps, 1).unsqueeze(-1)
 
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
-        ends = torch.broadcast_tensors(self._flat(x), self._flat(y))
+        ends = torch.broadcast_tensors(self.flatten(x), self.flatten(y))
         if differentiating(x, y):
             return self.to_tangent(x, self._shaped(self.preshapes.log(*ends)))
         return self.to_tangent(x, self._shaped(self._by_pairs(self._straightened, *ends)[0]))

@@ -7,7 +7,7 @@ from torch import Tensor, view_as_real
 
 from manifoldnet.linalg.kernels.layout import WARP_REACH
 from manifoldnet.linalg.warping import integral, spans
-from manifoldnet.manifolds.arguments import member, size
+from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.manifolds.elastic_search import (
@@ -44,7 +44,7 @@ class ElasticCurves(CurveSpace):
         self.mirror = mirror
         self.shape, self.dim = (self.m, 2), 2 * self.m - 4
         self.horizontal = _Closure(turning=True)
-        near = self._flat(self._circle(torch.empty(0, device="cpu")))
+        near = self.flatten(self._circle(torch.empty(0, device="cpu")))
         # The closure has a kink where an edge vanishes, which high orders do not get past.
         self.preshapes = LevelSet(_Closure(), 2 * self.m, near=near, tol=1e-7)
         self._sphere = Sphere(2 * self.m)
@@ -80,7 +80,6 @@ class ElasticCurves(CurveSpace):
         x, y = view_as_real(start), view_as_real(_onto(start, q, flipped, on_q)[0])
         return self.exp(x, t.unsqueeze(-1) * self._log_aligned(x, y))
 
-    @member(1)
     def template(self, points: Tensor, weights: Tensor) -> Tensor:
         """The medoid, moved toward the mean and resampled until the average warp is none.
 
@@ -134,7 +133,7 @@ class ElasticCurves(CurveSpace):
 
     def _length2(self, p: Tensor, q: Tensor) -> Tensor:
         """The great circle, plus the energy of a parabolic detour that closes its midpoint."""
-        arc2 = self._sphere.dist2(self._flat(view_as_real(p)), self._flat(view_as_real(q)))
+        arc2 = self._sphere.dist2(self.flatten(view_as_real(p)), self.flatten(view_as_real(q)))
         middle = p + q
         squares = middle.real.square() + middle.imag.square()
         gap = (middle * squares.clamp_min(1e-30).sqrt()).sum(-1) / squares.sum(-1)

@@ -53,20 +53,20 @@ class Kendall(ShapeSpace):
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The great circle of the sphere of pre-shapes."""
-        return self._shaped(self._sphere.exp(self._flat(x), self._flat(v)))
+        return self._shaped(self._sphere.exp(self.flatten(x), self.flatten(v)))
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         if self.m == 2 and not self.mirror and not differentiating(x, y):
-            return squared_planar_arc(self._flat(x), self._flat(y))
+            return squared_planar_arc(self.flatten(x), self.flatten(y))
         near = exact_if_same(self._aligned(x, y)[0], x, y, 2)
-        return self._sphere.dist2(self._flat(x), self._flat(near))
+        return self._sphere.dist2(self.flatten(x), self.flatten(near))
 
     def project(self, a: Tensor) -> Tensor:
         """Centre, and scale to norm 1. Landmarks that all coincide give a fixed shape."""
         centered = a - a[..., :1, :]  # exact where landmarks are close but far from the origin
         coincide = self.per_point(self.largest(centered.detach().abs()) == 0)
         centered = centered + coincide * torch.eye(*self.shape, dtype=a.dtype, device=a.device)
-        return self._shaped(self._sphere.project(self._flat(_centered(centered))))
+        return self._shaped(self._sphere.project(self.flatten(_centered(centered))))
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         """Remove translation, scaling, and the spin x A with A xᵀx + xᵀx A = xᵀa - aᵀx."""
@@ -81,7 +81,7 @@ class Kendall(ShapeSpace):
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         centered = x.mean(-2).abs().amax(-1) <= self.tolerance(x, atol)
-        return centered & self._sphere.contains(self._flat(x), atol)
+        return centered & self._sphere.contains(self.flatten(x), atol)
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """sin²ρ, the squared full Procrustes distance."""
@@ -101,10 +101,10 @@ class Kendall(ShapeSpace):
     def _angles_from_products(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
         xs, ys = (t / torch.linalg.matrix_norm(t, keepdim=True) for t in (xs, ys))
         if self.m == 2:
-            rows, columns = self._flat(xs), [ys, _quarter_turn(ys)]
+            rows, columns = self.flatten(xs), [ys, _quarter_turn(ys)]
             if self.mirror:
                 columns += [ys.flip(-1), _quarter_turn(ys.flip(-1))]
-            products = [rows @ self._flat(each).mT for each in columns]
+            products = [rows @ self.flatten(each).mT for each in columns]
             cosines = torch.hypot(*products[:2])
             if self.mirror:
                 cosines = cosines.maximum(torch.hypot(*products[2:]))
@@ -127,7 +127,7 @@ class Kendall(ShapeSpace):
         return matmul(y, rotation), lambda v: matmul(v, rotation.mT)
 
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._shaped(self._sphere.log(self._flat(x), self._flat(y)))
+        return self._shaped(self._sphere.log(self.flatten(x), self.flatten(y)))
 
     def _normal_frame(self, x: Tensor) -> Tensor:
         if self.m == 2:
@@ -135,7 +135,7 @@ class Kendall(ShapeSpace):
         # A spin about their own line leaves landmarks in place and has no row, so bend them.
         wide = widen(x)
         collinear = self.per_point(_thickness2(eigh(gram(wide))) < _THIN**2)
-        bend = _THIN * self._shaped(generic(self._flat(wide)))
+        bend = _THIN * self._shaped(generic(self.flatten(wide)))
         return super()._normal_frame(wide + collinear * bend).to(x.dtype)
 
     def _carried(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
@@ -144,7 +144,9 @@ class Kendall(ShapeSpace):
         # The complex line of the velocity turns as one: along the geodesic, and along i times it.
         y = self.exp(x, velocity)
         for a, b in [(x, y), (_quarter_turn(x), _quarter_turn(y))]:
-            v = self._shaped(self._sphere.transport(self._flat(a), self._flat(b), self._flat(v)))
+            v = self._shaped(
+                self._sphere.transport(self.flatten(a), self.flatten(b), self.flatten(v))
+            )
         return v
 
     def _carried_in_space(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:

@@ -43,7 +43,7 @@ class ShapeSpace(Manifold):
         return self.unit**2 * super().inner(x, u, v)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return self._shaped(self._normals(x).reject(self._flat(a)))
+        return self._shaped(self._normals(x).reject(self.flatten(a)))
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         return self.to_tangent(x, a) / self.unit
@@ -52,7 +52,7 @@ class ShapeSpace(Manifold):
         return self.to_tangent(x, gradient) / self.unit**2
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        c = to_complement(self._normal_frame(x), self._flat(v).unsqueeze(-1))
+        c = to_complement(self._normal_frame(x), self.flatten(v).unsqueeze(-1))
         return self.unit * c.squeeze(-1)
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
@@ -95,13 +95,10 @@ class ShapeSpace(Manifold):
         return out.reshape(x.shape)
 
     def _normals(self, x: Tensor) -> Normals:
-        return Normals(self.horizontal.linearized(self._flat(x))[1])
+        return Normals(self.horizontal.linearized(self.flatten(x))[1])
 
     def _normal_frame(self, x: Tensor) -> Tensor:
         return self._normals(x).frame.mT
-
-    def _flat(self, a: Tensor) -> Tensor:
-        return a.flatten(-len(self.shape))
 
     def _shaped(self, a: Tensor) -> Tensor:
         return a.unflatten(-1, self.shape)

@@ -41,6 +41,8 @@ def descend(
     is what crosses a long narrow valley.
     """
     move = move or manifold.exp
+    if manifold.resolution > 0.01:  # noise that no step removes would pass for a flat valley
+        longest_step = 1.0
     pull = pull_at(x)
     pull2 = lowest = manifold.inner(x, pull, pull)
     step, stalled = torch.ones_like(pull2), torch.zeros_like(pull2)

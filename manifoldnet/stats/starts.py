@@ -72,6 +72,8 @@ def across_cut_locus(
 
 def _central(manifold: Manifold, points: Tensor, weights: Tensor) -> Tensor:
     """The most central of a few samples: from an outlier, descent can end far from the data."""
+    if (template := manifold.template(points, weights)) is not None:
+        return template
     count, axis = weights.shape[-1], sample_axis(manifold)
     if count < _CANDIDATES:
         return pick(manifold, points, weights.argmax(-1))

@@ -83,13 +83,13 @@ def test_geodesics_stay_closed_and_end_at_their_shapes(space, device):
 
 
 @both
-def test_a_mean_lies_between_its_shapes_without_a_warning(space, recwarn):
+def test_a_mean_lies_between_its_shapes_in_any_order_without_a_warning(space, recwarn):
     points = blobs(space, 5)
-    medoid, first = space.cdist(points).square().mean(1).min(0)
-    points = points.roll(-int(first), 0)  # there are local minima, and the descent starts here
+    medoid = space.cdist(points).square().mean(1).min()
     for center in (mn.stats.karcher_mean, mn.stats.extrinsic_mean):
-        mean = center(space, points)
-        assert mean.converged and space.dist2(mean.point, points).mean() < medoid
+        mean = center(space, torch.stack([points, points[[3, 4, 2, 0, 1]]]))
+        assert mean.converged.all() and space.dist2(mean.point[0], points).mean() < medoid
+        assert space.dist(*mean.point) < 1e-5
     assert not recwarn
 
 
@@ -182,6 +182,15 @@ def test_a_smooth_warp_changes_no_elastic_shape():
     assert (space.dist(smooth_curve(t), warped) < 0.006).all()
 
 
+def test_one_principal_component_holds_a_family_of_one_parameter():
+    space, t = mn.ElasticCurves(64), torch.arange(64).double() * math.pi / 32
+    depths = torch.linspace(0.1, 0.2, 9).double()
+    warps = t + torch.rand(9, 1) + 0.2 * torch.rand(9, 1) * t.sin()
+    pca = mn.stats.TangentPCA(space, 1).fit(torch.stack([*map(smooth_curve, warps, depths)]))
+    assert pca.explained_variance_ratio_ > 0.97
+    assert space.dist(pca.mean_, smooth_curve(t)) < 0.015
+
+
 @pytest.mark.parametrize("depth", [0.17, 0.25])
 def test_the_elastic_distance_is_the_least_over_smooth_warps_of_exact_curves(depth):
     t = torch.arange(400).double() * math.pi / 200
@@ -210,12 +219,8 @@ def test_log_inverts_exp_along_shortest_paths(space):
 
 
 @both
-def test_a_template_ignores_order_and_follows_weights(space):
-    points, weights = blobs(space, 5), torch.tensor([0.1, 0.3, 0.2, 0.15, 0.25]).double()
-    orders = torch.tensor([[0, 1, 2, 3, 4], [3, 4, 2, 0, 1]])
-    first, second = space.template(points[orders], weights[orders])
-    torch.testing.assert_close(first, second)
-    assert space.contains(first)
+def test_a_template_follows_its_weights(space):
+    points = blobs(space, 5)
     assert space.dist(space.template(points, torch.eye(5).double()[3]), points[3]) < 1e-7
 
 
