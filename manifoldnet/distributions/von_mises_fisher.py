@@ -171,11 +171,11 @@ def _beta_odds(shape: float, like: Tensor, generator: torch.Generator | None) ->
     """z / (1 - z) for z of the law Beta(shape, shape)."""
     if shape == 0.5:
         return noise(torch.rand, like.shape, like, generator).mul_(math.pi / 2).tan_().square_()
-
-    def gammas(size: tuple[int, ...], generator: torch.Generator | None, **where: object) -> Tensor:
-        return torch._standard_gamma(torch.full(size, shape, **where), generator)  # type: ignore[call-overload]
-
-    return torch.div(*noise(gammas, (2, *like.shape), like, generator))
+    # 2z - 1 is one coordinate of a round law on the disc, whose radius has a closed form.
+    rim, turn = noise(torch.rand, (2, *like.shape), like, generator)
+    radius = rim.log_().div_(shape - 0.5).expm1_().neg_().sqrt_()
+    centered = radius.mul_(turn.mul_(math.pi).cos_())
+    return (1 + centered).div_(1 - centered)
 
 
 def _squared_chord(x: Tensor, loc: Tensor) -> Tensor:
