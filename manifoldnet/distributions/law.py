@@ -162,7 +162,7 @@ def fitting_sample(
 ) -> tuple[Tensor, Tensor]:
     """Finite points (..., N, *shape) and weights (..., N) that sum to 1, without gradients."""
     points = checked_sample(manifold, points).detach()
-    shares = normalized(weights, points.shape[-len(manifold.shape) - 1], points).detach()
+    shares = normalized(weights, points.shape[manifold.sample_axis], points).detach()
     if weights is not None:
         refuse(shares.isnan().any(-1), "weights", "must be finite")
     return points, shares

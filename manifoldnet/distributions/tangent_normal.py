@@ -14,7 +14,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare, size
 from manifoldnet.seeding import normal
 from manifoldnet.stats.covariance import tangent_covariance
-from manifoldnet.stats.sample import Points, as_tensor, sample_axis
+from manifoldnet.stats.sample import Points, as_tensor
 
 Measure = Literal["volume", "tangent"]
 
@@ -93,7 +93,7 @@ class TangentNormal(Law):
         with full_precision(points):
             spread = tangent_covariance(manifold, points, weights, correction=0)
             level = spread.trace() / dim
-            steps = manifold.largest(points.diff(dim=sample_axis(manifold)).abs()).sum(-1)
+            steps = manifold.largest(points.diff(dim=manifold.sample_axis).abs()).sum(-1)
             refuse((steps == 0) | (level == 0), "points", "all coincide: add others")
             share = _oracle_share(spread.factor, weights) if shrinkage == "auto" else shrinkage
             share = real_like(share, level).expand_as(level)

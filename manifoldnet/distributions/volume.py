@@ -51,7 +51,7 @@ def by_differences(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
             f"{manifold} has {manifold.dim} dimensions, and a density against its volume is found "
             f"numerically for at most {_MOST_DIFFERENCES}: pass measure='tangent'"
         )
-    dtype, axis = v.real.dtype, -len(manifold.shape) - 1
+    dtype, axis = v.real.dtype, manifold.sample_axis
     x, v = widen(x).unsqueeze(axis), widen(v).unsqueeze(axis)
     axes = torch.eye(manifold.dim, dtype=v.real.dtype, device=v.device)
     steps, y = manifold.from_coords(x, _STEP * axes), manifold.exp(x, v)

@@ -19,7 +19,6 @@ from manifoldnet.stats.sample import (
     Points,
     as_tensor,
     checked_sample,
-    sample_axis,
     warm_started,
 )
 
@@ -69,7 +68,7 @@ def bootstrap_region(
     (..., N, *shape), and needs N > 2 dim. Where resamples of one repeated point are too common
     to ignore, the radius is infinite.
     """
-    points, axis = checked_sample(manifold, points), sample_axis(manifold)
+    points, axis = checked_sample(manifold, points), manifold.sample_axis
     count, batch = points.shape[axis], points.shape[:axis]
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as in 0.95, not {level}")

@@ -9,7 +9,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.leading import leading_eigen
-from manifoldnet.stats.sample import Points, as_tensor, sample_axis, weighted_sample
+from manifoldnet.stats.sample import Points, as_tensor, weighted_sample
 
 MAX_MATRIX_SIDE = 1 << 15
 
@@ -50,7 +50,7 @@ class TangentCovariance(NamedTuple):
 
 def tangent_coords(manifold: Manifold, base: Tensor, points: Tensor) -> Tensor:
     """Normal coordinates (..., N, dim) of points (..., N, *shape) around base (..., *shape)."""
-    base = base.unsqueeze(sample_axis(manifold))
+    base = base.unsqueeze(manifold.sample_axis)
     return manifold.to_coords(base, manifold.log(base, points))
 
 

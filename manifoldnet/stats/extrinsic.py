@@ -16,7 +16,6 @@ from manifoldnet.stats.sample import (
     as_tensor,
     distances_from,
     pick,
-    sample_axis,
     weighted_sample,
     weighted_sum,
 )
@@ -66,7 +65,7 @@ def _of_landmarks(manifold: Kendall, points: Points, weights: Points | None = No
 @extrinsic_mean.register
 def _of_curves(manifold: CurveSpace, points: Points, weights: Points | None = None) -> Estimate:
     points, weights = (t.detach() for t in weighted_sample(manifold, points, weights))
-    axis = sample_axis(manifold)
+    axis = manifold.sample_axis
 
     def pull_at(x: Tensor) -> Tensor:
         aligned = manifold.align(x.unsqueeze(axis), points)
@@ -98,7 +97,7 @@ def _of_product(manifold: Product, points: Points, weights: Points | None = None
 @extrinsic_mean.register
 def _of_power(manifold: Power, points: Points, weights: Points | None = None) -> Estimate:
     points, weights = weighted_sample(manifold, points, weights)
-    parts = points.transpose(sample_axis(manifold), sample_axis(manifold) + 1)
+    parts = points.transpose(manifold.sample_axis, manifold.sample_axis + 1)
     return _joined(*extrinsic_mean(manifold.manifold, parts, weights.unsqueeze(-2)))
 
 
@@ -109,7 +108,7 @@ def _joined(point: Tensor, converged: Tensor, residuals: Tensor) -> Estimate:
 def _by_descent(manifold: Manifold, points: Tensor, weights: Tensor) -> Estimate:
     @torch.func.grad
     def gradient(x: Tensor) -> Tensor:
-        return (weights * manifold.chordal_dist2(x.unsqueeze(sample_axis(manifold)), points)).sum()
+        return (weights * manifold.chordal_dist2(x.unsqueeze(manifold.sample_axis), points)).sum()
 
     mean = descend(
         manifold,

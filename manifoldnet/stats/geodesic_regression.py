@@ -14,7 +14,7 @@ from manifoldnet.stats.descent import descend
 from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.regressor import ManifoldRegressor, features
-from manifoldnet.stats.sample import Points, checked_sample, normalized, sample_axis
+from manifoldnet.stats.sample import Points, checked_sample, normalized
 
 
 class GeodesicRegression(ManifoldRegressor):
@@ -35,7 +35,7 @@ class GeodesicRegression(ManifoldRegressor):
 
     @torch.inference_mode(False)  # which also turns autograd on, for the descent
     def fit(self, X: Points, y: Points, sample_weight: Points | None = None) -> Self:
-        manifold, axis = self.manifold, sample_axis(self.manifold)
+        manifold, axis = self.manifold, self.manifold.sample_axis
         targets = checked_sample(manifold, detached(y).clone(), "y")
         inputs = widen(features(X, targets, count=targets.shape[axis]))
         given = None if sample_weight is None else detached(sample_weight).flatten()
@@ -86,12 +86,12 @@ class GeodesicRegression(ManifoldRegressor):
     def predict(self, X: Points) -> Tensor:
         check_is_fitted(self)
         inputs = features(X, self.coef_, width=len(self.offset_)) - self.offset_
-        intercept = self.intercept_.unsqueeze(sample_axis(self.manifold))
+        intercept = self.intercept_.unsqueeze(self.manifold.sample_axis)
         return self.manifold.exp(intercept, self._combine(inputs, self.coef_))
 
     def _combine(self, rows: Tensor, tangents: Tensor) -> Tensor:
         """The combination of tangents (..., k, *shape) that each of the rows (N, k) gives."""
-        batch = tangents.shape[: sample_axis(self.manifold)]
+        batch = tangents.shape[: self.manifold.sample_axis]
         flat = tangents.reshape(*batch, rows.shape[1], -1)
         return matmul(rows.to(flat.dtype), flat).reshape(*batch, len(rows), *self.manifold.shape)
 

@@ -6,7 +6,7 @@ from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.extrinsic import extrinsic_mean
 from manifoldnet.stats.hotelling import Significance, pooled
-from manifoldnet.stats.sample import Points, sample_axis
+from manifoldnet.stats.sample import Points
 
 
 def goodall_test(manifold: Manifold, X: Points, Y: Points) -> Significance:
@@ -19,7 +19,7 @@ def goodall_test(manifold: Manifold, X: Points, Y: Points) -> Significance:
     from scipy.special import fdtrc  # slow to import
 
     points, sizes = pooled(manifold, [X, Y], ["X", "Y"])
-    axis, count = sample_axis(manifold), sum(sizes)
+    axis, count = manifold.sample_axis, sum(sizes)
     groups = manifold.project(widen(points)).split(sizes, axis)
     means = [extrinsic_mean(manifold, group).point for group in groups]
     first, second = (

@@ -13,7 +13,7 @@ from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.descent import rounding_noise
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.leading import leading_eigen
-from manifoldnet.stats.sample import Points, checked_sample, sample_axis
+from manifoldnet.stats.sample import Points, checked_sample
 
 _ULPS = 3  # a spread that this much rounding explains is none
 
@@ -51,7 +51,7 @@ def pooled(
     manifold: Manifold, samples: Sequence[Points], names: Sequence[str]
 ) -> tuple[Tensor, list[int]]:
     """All groups as one sample, and their sizes."""
-    axis = sample_axis(manifold)
+    axis = manifold.sample_axis
     groups = [checked_sample(manifold, g, n).detach() for g, n in zip(samples, names, strict=True)]
     sizes = [group.shape[axis] for group in groups]
     if sum(sizes) <= len(sizes):

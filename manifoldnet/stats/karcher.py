@@ -21,7 +21,6 @@ from manifoldnet.stats.sample import (
     Points,
     as_tensor,
     distances_from,
-    sample_axis,
     shaped_sample,
     shaped_weights,
     weighted_sample,
@@ -58,7 +57,7 @@ def karcher_mean(
     """
     points = as_tensor(points)
     samples = shaped_sample(manifold, points)
-    weights = shaped_weights(weights, samples.shape[sample_axis(manifold)], samples)
+    weights = shaped_weights(weights, samples.shape[manifold.sample_axis], samples)
     if init is not None:
         init = prepare(manifold, ["init"], [as_tensor(init, points)])[0].detach()
 

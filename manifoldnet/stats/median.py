@@ -15,7 +15,6 @@ from manifoldnet.stats.sample import (
     Points,
     distances_from,
     pick,
-    sample_axis,
     upper_median,
     weighted_sample,
     weighted_sum,
@@ -98,7 +97,7 @@ def _weiszfeld_step(
     That step bounds each distance by a parabola, which is infinitely steep at a sample, so it
     can neither leave one nor reach one. With one cone left, the minimum is a soft threshold.
     """
-    base = x.unsqueeze(sample_axis(manifold))
+    base = x.unsqueeze(manifold.sample_axis)
     logs = manifold.log(base, points)
     distances = manifold.norm(base, logs)
     least, nearest = distances.masked_fill(weights == 0, torch.inf).min(-1, keepdim=True)
@@ -107,7 +106,7 @@ def _weiszfeld_step(
     # Copies of the nearest sample share its cone.
     in_cone = distances <= least + resolution
     if (in_cone.sum(-1) > 1).any():
-        in_cone &= manifold.norm(base, logs - apex.unsqueeze(sample_axis(manifold))) <= resolution
+        in_cone &= manifold.norm(base, logs - apex.unsqueeze(manifold.sample_axis)) <= resolution
     slopes = torch.where(in_cone | (weights == 0), 0, weights / distances)
     stiffness = slopes.sum(-1).clamp_min(torch.finfo(weights.dtype).tiny)
 

@@ -12,7 +12,7 @@ from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise
 from manifoldnet.stats.covariance import TangentCovariance, tangent_covariance
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Points, as_tensor, checked_sample, sample_axis
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
 Spread = float | Sequence[float] | Tensor
 
@@ -139,7 +139,7 @@ class ParticleFilter:
             totals[..., -1:] / count
         )
         index = torch.searchsorted(totals, marks, right=True).clamp_max(count - 1)
-        index, axis = self.manifold.per_point(index.where(chosen, own)), sample_axis(self.manifold)
+        index, axis = self.manifold.per_point(index.where(chosen, own)), self.manifold.sample_axis
         self.particles = self.particles.take_along_dim(index, axis)
         if self.velocities is not None:
             self.velocities = self.velocities.take_along_dim(index, axis)

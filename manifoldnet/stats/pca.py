@@ -11,7 +11,7 @@ from manifoldnet.linalg import matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.covariance import tangent_coords, tangent_covariance
 from manifoldnet.stats.estimator import detached
-from manifoldnet.stats.sample import Points, as_tensor, checked_sample, sample_axis
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
 
 class TangentPCA(TransformerMixin, BaseEstimator):
@@ -71,7 +71,7 @@ class TangentPCA(TransformerMixin, BaseEstimator):
         return self.manifold.exp(self._base(), self.manifold.from_coords(self._base(), coords))
 
     def _base(self) -> Tensor:
-        return self.mean_.unsqueeze(sample_axis(self.manifold))
+        return self.mean_.unsqueeze(self.manifold.sample_axis)
 
 
 def checked_scores(X: Points, k: int, like: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from manifoldnet.stats.hotelling import (
     pooled,
     white_scores,
 )
-from manifoldnet.stats.sample import Points, sample_axis
+from manifoldnet.stats.sample import Points
 from manifoldnet.stats.triangle import upper_strips
 
 Statistic = Literal["mean", "hotelling", "energy"]
@@ -134,7 +134,7 @@ def _scatter_of_distances(manifold: Manifold, points: Tensor) -> _Scatter:
 
     A combination of them has the squared length -Σ cᵢ cⱼ dᵢⱼ over i < j.
     """
-    if (count := points.shape[sample_axis(manifold)]) > MAX_ENERGY_POINTS:
+    if (count := points.shape[manifold.sample_axis]) > MAX_ENERGY_POINTS:
         raise ValueError(
             f"the energy statistic takes up to {MAX_ENERGY_POINTS:,} points, not {count:,}: "
             'use statistic="mean", or a random subset'

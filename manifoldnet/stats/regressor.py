@@ -10,7 +10,7 @@ from manifoldnet.convergence import first_item
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Points, checked_sample, normalized, sample_axis
+from manifoldnet.stats.sample import Points, checked_sample, normalized
 
 
 class ManifoldRegressor(RegressorMixin, BaseEstimator):
@@ -20,7 +20,7 @@ class ManifoldRegressor(RegressorMixin, BaseEstimator):
     def score(self, X: Points, y: Points, sample_weight: Points | None = None) -> float:
         """R²: 1 less the squared distances to the predictions over those to the Karcher mean."""
         manifold, predicted = self.manifold, self.predict(X)
-        axis = sample_axis(manifold)
+        axis = manifold.sample_axis
         targets = checked_sample(manifold, detached(y, predicted), "y")
         if (count := targets.shape[axis]) != predicted.shape[axis]:
             raise ValueError(f"X has {predicted.shape[axis]} samples, but y has {count}")

@@ -20,10 +20,6 @@ Center = Callable[..., Estimate]
 """`center(manifold, points, weights)`, such as `karcher_mean` or `geometric_median`."""
 
 
-def sample_axis(manifold: Manifold) -> int:
-    return -len(manifold.shape) - 1
-
-
 def as_tensor(values: Points, like: Tensor | None = None) -> Tensor:
     """A tensor as it is; anything else as a new one, on the device of `like`."""
     if isinstance(values, Tensor):
@@ -37,7 +33,7 @@ def as_tensor(values: Points, like: Tensor | None = None) -> Tensor:
 def shaped_sample(manifold: Manifold, points: Tensor, name: str = "points") -> Tensor:
     """Points (..., N, *shape) in their working dtype. It reads no values, so it compiles."""
     (samples,) = prepare(manifold, [name], [points])
-    axis = sample_axis(manifold)
+    axis = manifold.sample_axis
     if samples.ndim < -axis or samples.shape[axis] == 0:
         raise ValueError(
             f"{name} has shape {tuple(samples.shape)}, but a sample is (..., N, *shape) with N > 0"
@@ -97,17 +93,17 @@ def pick(manifold: Manifold, points: Tensor, index: Tensor) -> Tensor:
     """The sample at `index` (...) of each batch item of points (..., N, *shape)."""
     index = manifold.per_point(index.unsqueeze(-1))
     points, index = torch.broadcast_tensors(points, index)
-    axis = sample_axis(manifold)
+    axis = manifold.sample_axis
     return points.gather(axis, index.narrow(axis, 0, 1)).squeeze(axis)
 
 
 def distances_from(manifold: Manifold, x: Tensor, points: Tensor) -> Tensor:
-    return manifold.dist(x.unsqueeze(sample_axis(manifold)), points)
+    return manifold.dist(x.unsqueeze(manifold.sample_axis), points)
 
 
 def weighted_sum(manifold: Manifold, values: Tensor, weights: Tensor) -> Tensor:
     """Of points or tangents (..., N, *shape). A matrix product would lose digits over many."""
-    return (manifold.per_point(weights) * values).sum(sample_axis(manifold))
+    return (manifold.per_point(weights) * values).sum(manifold.sample_axis)
 
 
 def upper_median(values: Tensor, weights: Tensor) -> Tensor:

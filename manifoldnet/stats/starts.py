@@ -8,7 +8,7 @@ from torch import Tensor
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import SE3, SO, Grassmann, Kendall, Manifold, Power, Product, Sphere
 from manifoldnet.manifolds.tables import table
-from manifoldnet.stats.sample import Points, as_tensor, pick, sample_axis
+from manifoldnet.stats.sample import Points, as_tensor, pick
 
 _CANDIDATES, _JUDGES = 3, 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -47,7 +47,7 @@ def across_cut_locus(
     A sample near the cut locus can be reached the other way round by a slightly longer tangent.
     Pulling along that one leads to the next local minimum, so the shortest detours are tried.
     """
-    axis = sample_axis(manifold)
+    axis = manifold.sample_axis
     x = mean.unsqueeze(axis)
     logs = manifold.log(x, points)
     lengths2 = manifold.inner(x, logs, logs)
@@ -74,7 +74,7 @@ def _central(manifold: Manifold, points: Tensor, weights: Tensor) -> Tensor:
     """The most central of a few samples: from an outlier, descent can end far from the data."""
     if (template := manifold.template(points, weights)) is not None:
         return template
-    count, axis = weights.shape[-1], sample_axis(manifold)
+    count, axis = weights.shape[-1], manifold.sample_axis
     if count < _CANDIDATES:
         return pick(manifold, points, weights.argmax(-1))
     # Quantiles of the weight, spaced by the golden ratio so as to follow no period in the order.

@@ -8,7 +8,6 @@ from torch import Tensor
 from manifoldnet.blocks import block_length
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.tables import Metric
-from manifoldnet.stats.sample import sample_axis
 
 _SECONDS_BEFORE_PROGRESS = 3
 
@@ -19,7 +18,7 @@ def upper_strips(
     """Blocks of rows of the distance matrix, each from its own part of the diagonal rightward."""
     from tqdm.auto import tqdm  # slow to import
 
-    axis = sample_axis(manifold)
+    axis = manifold.sample_axis
     count = points.shape[axis]
     height = block_length(points, count, points.shape[:axis].numel())
     if height >= count:
