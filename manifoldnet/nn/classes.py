@@ -1,5 +1,6 @@
 """Classification as regression on the sphere: a class distribution p is the unit vector √p."""
 
+import math
 from typing import Literal, get_args
 
 import torch
@@ -71,16 +72,14 @@ class ClassHead(nn.Module):
             batch = output.ndim - 1
             rows = output.reshape(-1, sphere.n)
             return F.cross_entropy(rows, truth.reshape(len(rows), *truth.shape[batch:]))
-        roots = self.roots(targets, output)
         if self.kind.startswith("tangent"):
-            normal = output.mean(-1, keepdim=True)  # each entry of the part along the pole
-            if self.kind == "tangent_projected":
-                output = output - normal
-            error = F.mse_loss(output, sphere.log(self._pole(output), roots))
+            if self.kind == "tangent_projected":  # the part along the pole is the mean
+                output = output - output.mean(-1, keepdim=True)
+            error = F.mse_loss(output, self._tangents(targets, output))
             if self.kind == "tangent_orthogonal":
-                error = error + self.penalty * normal.square().mean()
+                error = error + self.penalty * output.mean(-1).square().mean()
             return sphere.n * error
-        point = sphere.project(output)
+        point, roots = sphere.project(output), self.roots(targets, output)
         if self.kind == "cosine":
             return sphere.chordal_dist2(point, roots).mean() / 2
         return (sphere.dist if self.kind == "angle" else sphere.dist2)(point, roots).mean()
@@ -90,7 +89,7 @@ class ClassHead(nn.Module):
         targets = self._checked(targets, like)
         if targets.is_floating_point():
             return targets
-        return torch.zeros_like(like).scatter(-1, targets.unsqueeze(-1), 1)
+        return _by_label(targets, like, 1, 0)
 
     @torch.no_grad()
     def calibrate(self, features: Tensor, targets: Tensor) -> None:
@@ -139,6 +138,14 @@ class ClassHead(nn.Module):
             _check_values(targets, self.manifold.n)
         return targets.to(like.device) if labelled else targets.to(like)
 
+    def _tangents(self, targets: Tensor, like: Tensor) -> Tensor:
+        """The logarithms at the pole: (e - 1 / n) θ / sin θ for an axis e, with cos²θ = 1 / n."""
+        n, targets = self.manifold.n, self._checked(targets, like)
+        if targets.is_floating_point():
+            return self.manifold.log(self._pole(like), targets)
+        length = math.acos(n**-0.5) / math.sqrt(1 - 1 / n)
+        return _by_label(targets, like, length * (1 - 1 / n), -length / n)
+
     def _log_probabilities(self, features: Tensor) -> Tensor:
         return (self._logits(features) / self.temperature).log_softmax(-1)
 
@@ -161,10 +168,16 @@ class ClassHead(nn.Module):
         return f"{self.manifold}, loss={self.kind!r}"
 
 
+def _by_label(labels: Tensor, like: Tensor, own: float, other: float) -> Tensor:
+    rows = labels.new_full(like.shape, other, dtype=like.dtype)
+    return rows.scatter_(-1, labels.unsqueeze(-1), own)
+
+
 def _check_values(targets: Tensor, classes: int) -> None:
     if not targets.is_floating_point():
-        if len(outside := targets[(targets < 0) | (targets >= classes)]):
-            raise ValueError(f"there is no class {int(outside[0])}: number them 0 to {classes - 1}")
+        for end in map(int, targets.aminmax() if targets.numel() else ()):
+            if not 0 <= end < classes:
+                raise ValueError(f"there is no class {end}: number them 0 to {classes - 1}")
     elif (bad := ((targets.norm(dim=-1) - 1).abs() > 0.01) | (targets < -0.01).any(-1)).any():
         raise ValueError(
             f"targets{first_item(bad)} is not the square root of a distribution: "

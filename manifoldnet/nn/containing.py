@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from manifoldnet.linalg import dot, matmul, polar
+from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.manifolds.arguments import prepare
+from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.nn.heads import ProjectionHead
 from manifoldnet.nn.losses import ManifoldLoss, Reduction
 from manifoldnet.nn.start import StartsFromTargets
@@ -35,8 +38,8 @@ class Containment:
     def missed(self, larger: Tensor, target: Tensor) -> Tensor:
         """k - |targetᴴ larger|², from the residual, so that small values keep their digits."""
         larger, target = self._prepared(larger, target)
-        residual = target - matmul(larger, matmul(larger.mH, target))
-        return dot(residual, residual, 2)
+        overlap = matmul(larger.detach().mH, target.detach())
+        return SquaredDistance.apply((_missed, _pull, 2), larger, target, overlap, overlap.mH)
 
     def _prepared(self, larger: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         n, k = self.manifold.shape
@@ -46,7 +49,7 @@ class Containment:
                 f"{self.manifold} it needs (..., {n}, r) with r from {k} to {n}"
             )
         (target,) = prepare(self.manifold, ["target"], [target])
-        dtype = (larger.new_empty(0) + target.new_empty(0)).dtype
+        dtype = torch.promote_types(larger.dtype, target.dtype)
         return larger.to(dtype), target.to(dtype)
 
 
@@ -85,9 +88,11 @@ class ContainingHead(StartsFromTargets):
         self.frames = ProjectionHead(in_features, self.larger)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to frames (..., n, rank)."""
         return self.frames(features)
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean `ContainmentLoss`, for targets (..., n, k)."""
         return self.criterion(self(features), targets)
 
     def best_constant(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -100,6 +105,18 @@ class ContainingHead(StartsFromTargets):
 
     def _start(self, targets: Tensor) -> None:
         self.frames.start_at(self.best_constant(targets))
+
+
+def _missed(x: Tensor, y: Tensor, overlap: Tensor, _: Tensor) -> Tensor:
+    residual = y - matmul(x, overlap)
+    return dot(residual, residual, 2)
+
+
+def _pull(x: Tensor, y: Tensor, weight: Tensor | None, overlap: Tensor, _: Tensor) -> Tensor:
+    """(Y - XM) Mᴴ for M = XᴴY, whichever frame is the larger: -1/2 of the gradient in x."""
+    if differentiating(x, y):
+        overlap = matmul(x.mH, y)
+    return matmul(y - matmul(x, overlap), overlap.mH if weight is None else weight * overlap.mH)
 
 
 def _subspaces(manifold: Manifold, user: object) -> Grassmann:

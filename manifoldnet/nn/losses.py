@@ -75,12 +75,12 @@ class CosineLoss(ManifoldLoss):
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
         manifold = self.manifold
-        if type(manifold).chordal_norm2 is Manifold.chordal_norm2 and not manifold.is_complex:
+        if type(manifold).chordal_dist2 is Manifold.chordal_dist2 and not manifold.is_complex:
             # Points are their own embedding, so they can be brought to one length first.
             points = prepare(manifold, ["prediction", "target"], [prediction, target])
-            axes = len(manifold.shape)
-            rows = (each.flatten(-axes) if axes else each.unsqueeze(-1) for each in points)
-            return SquaredDistance.apply((_versine, _versine_log, 1), *rows)
+            return SquaredDistance.apply(
+                (_versine, _versine_log, 1), *map(manifold.flatten, points)
+            )
         a, b = (safe_sqrt(manifold.chordal_norm2(each)) for each in (prediction, target))
         across = manifold.chordal_dist2(prediction, target) - (a - b).square()
         undefined = a * b == 0

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import pick, sample_axis, shaped_sample, shaped_weights
+from manifoldnet.stats.sample import pick, shaped_sample, shaped_weights
 
 
 class KarcherPooling(nn.Module):
@@ -37,7 +37,7 @@ class KarcherPooling(nn.Module):
 
     def forward(self, points: Tensor, weights: Tensor | None = None) -> Tensor:
         """`weights` (..., N) may be attention, or a mask: padding of weight 0 is never read."""
-        manifold, axis = self.manifold, sample_axis(self.manifold)
+        manifold, axis = self.manifold, self.manifold.sample_axis
         samples = shaped_sample(manifold, points)
         count = samples.shape[axis]
         if self.logits is not None and count != self.logits.shape[1]:

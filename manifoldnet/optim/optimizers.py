@@ -32,8 +32,7 @@ class _Mixed(Optimizer):
     _curved: type[Optimizer]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
+        loss = torch.enable_grad()(closure)() if closure else None
         groups, plain = self.param_groups, []
         stacks: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
         with torch.no_grad():
@@ -67,27 +66,36 @@ class _Mixed(Optimizer):
         return loss
 
     def _step_together(self, points: list[Any], group: Group) -> None:
-        """geoopt's step, on a parameter that stands for all of `points`."""
-        states = [self.state[each] for each in points]
+        """One step for all of `points`, on a stack of them."""
+        first, states = points[0], [self.state[each] for each in points]
+        if len(points) == 1:
+            return self._geoopt_step(first.manifold, first, first.grad, states[0], group)
         names = [name for name in states[0] if name != "step"]
         parts = [points, *([each[name] for each in states] for name in names)]
-        stacks = [part[0] if len(points) == 1 else torch.stack(part) for part in parts]
+        stacks = [torch.stack(part) for part in parts]
         state = states[0] | dict(zip(names, stacks[1:], strict=True))
-        point: Any = Tensor._make_subclass(geoopt.ManifoldParameter, stacks[0])
-        point.manifold = points[0].manifold
-        # A copy, since geoopt writes to it; and it ignores `maximize`.
-        gradient = torch.stack([each.grad for each in points]).view_as(point)
-        point.grad = gradient.neg_() if group["maximize"] else gradient
+        gradient = torch.stack([each.grad for each in points])
+        self._geoopt_step(first.manifold, stacks[0], gradient, state, group)
+        for part, stack in zip(parts, stacks, strict=True):
+            torch._foreach_copy_(part, stack.unbind())
+        if "step" in state:
+            for each in states:
+                each["step"] = state["step"]
+
+    def _geoopt_step(
+        self, manifold: Any, values: Tensor, gradient: Tensor, state: Group, group: Group
+    ) -> None:
+        """Move `values` and `state` in place."""
+        point: Any = Tensor._make_subclass(geoopt.ManifoldParameter, values)
+        point.manifold = manifold
+        if group["maximize"]:  # which geoopt ignores
+            point.grad = -gradient
+        else:  # it adds the weight decay to the gradient in place, and Nesterov's momentum
+            point.grad = gradient.clone() if group.get("nesterov") else gradient.contiguous()
         # Shrinking toward zero means nothing on a manifold, and retractions shed drift.
         group = group | {"params": [point], "weight_decay": 0, "stabilize": None}
         optimizer = SimpleNamespace(param_groups=[group], state={point: state})
         _without_hooks(self._curved.step)(optimizer)
-        if len(points) > 1:
-            for part, stack in zip(parts, stacks, strict=True):
-                torch._foreach_copy_(part, stack.unbind())
-        if "step" in state:
-            for each in states:
-                each["step"] = state["step"]
 
     def _prepare(self, point: Any, group: Group) -> None:
         """Set the state that geoopt's step will find."""

@@ -197,3 +197,15 @@ def test_the_overlap_may_be_a_whole_number():
         head.initialize(targets)
         losses.append(head.loss(targets, targets))
     torch.testing.assert_close(*losses)
+
+
+@pytest.mark.parametrize("M", [G, COMPLEX], ids=repr)
+def test_containment_has_two_derivatives_in_both_spans(M):
+    larger = mn.Grassmann(M.n, 3, M.complex)
+    frames = [each.random(2, dtype=torch.float64).requires_grad_() for each in (larger, M)]
+
+    def loss(x, y):
+        return mn.nn.ContainmentLoss(M)(larger.project(x), M.project(y))
+
+    assert torch.autograd.gradcheck(loss, frames, fast_mode=True)
+    assert torch.autograd.gradgradcheck(loss, frames, fast_mode=True)
