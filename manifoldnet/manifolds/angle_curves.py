@@ -76,6 +76,9 @@ class AngleCurves(CurveSpace):
         return x - _ramp(x)
 
     def _closed(self, theta: Tensor) -> Tensor:
+        """Newton steps from angles of mean π. Damping and derivatives are the level set's."""
+        if not differentiating(theta) and (closed := close_angles(widen(theta))).isfinite().all():
+            return closed.to(theta.dtype)
         return self.preshapes.retract(theta, torch.zeros_like(theta))
 
     def _aligned(self, x: Tensor, y: Tensor) -> tuple[Tensor, Undo]:
@@ -133,6 +136,12 @@ def _descended(x: Tensor, y: Tensor, rule: Tensor, digits: int) -> Paths:
 
 
 @primitive
+def close_angles(theta: Tensor) -> Tensor:
+    """The closed curve that Newton steps reach from angles of mean π, or NaN."""
+    return theta + land(_Closure(), theta)[0]
+
+
+@primitive
 def angle_geodesic(x: Tensor, y: Tensor, rule: Tensor, digits: int) -> Paths:
     """The geodesics from x to y, which is closed first. `rule` holds the nodes; see `_rule`."""
     return _descended(x, y, rule, digits)
@@ -166,13 +175,12 @@ def _frequencies(spectrum: Tensor, m: int) -> Tensor:
     return torch.arange(like.shape[-1], dtype=like.dtype, device=like.device) * (2 * math.pi / m)
 
 
-def _advanced(spectrum: Tensor, shift: Tensor, m: int) -> Tensor:
-    phases = shift * _frequencies(spectrum, m)
+def _advanced(spectrum: Tensor, phases: Tensor) -> Tensor:
     return spectrum * torch.complex(phases.cos(), phases.sin())
 
 
 def _shifted(spectrum: Tensor, shift: Tensor, m: int) -> Tensor:
-    return _signal(_advanced(spectrum, shift, m), m)
+    return _signal(_advanced(spectrum, shift * _frequencies(spectrum, m)), m)
 
 
 def _best_shift(cross: Tensor, m: int) -> tuple[Tensor, Tensor]:
@@ -183,9 +191,10 @@ def _best_shift(cross: Tensor, m: int) -> tuple[Tensor, Tensor]:
     grid = _signal(cross.detach(), _OVERSAMPLING * m).max(-1, keepdim=True).indices
     shift = grid.to(frequencies.dtype) / _OVERSAMPLING
     shift = shift - m * (shift > m / 2)
+    squares = frequencies.square()
     for _ in range(4 if frequencies.dtype == torch.float64 else 2):
-        terms = _advanced(cross, shift, m)
-        slope, bend = terms.imag @ frequencies[:, None], terms.real @ frequencies[:, None] ** 2
+        terms = _advanced(cross, shift * frequencies)
+        slope, bend = (terms.imag @ frequencies)[..., None], (terms.real @ squares)[..., None]
         peaked = bend > 1e-12  # against a circle, every start is as good
         shift = shift - (slope / bend.where(peaked, math.inf)).clamp(-0.25, 0.25)
     return shift, terms.real.sum(-1, keepdim=True)
@@ -198,6 +207,8 @@ def _turning_once(turns: Tensor) -> Tensor:
     seems to go the other way round. The sharpest such turns are set right.
     """
     lacking = 1 - (turns.sum(-1, keepdim=True) / (2 * math.pi)).round()
+    if not lacking.any():
+        return turns
     rank = (lacking.sign() * turns).argsort(-1).argsort(-1)
     wrong = rank < lacking.abs()
     if (looped := (wrong & (turns.abs() < 0.5)).any(-1)).any():

@@ -1,5 +1,6 @@
 """Raw closed polygons, brought to m vertices. Planar points are complex numbers here."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,27 +63,26 @@ def _resampled(points: Outline, m: int, name: str = "outline") -> tuple[Tensor, 
             "give its points in rows, as x and y"
         )
     z = as_complex(widen(raw))
-    _refuse(name, ~z.isfinite().all(-1), "holds NaN or infinity: drop those points")
     ahead = z.roll(-1, -1)
-    lengths = (ahead - z).abs()
+    edges = ahead - z
+    lengths = edges.abs()
     perimeter = lengths.sum(-1, keepdim=True)
-    center = (lengths * (z + ahead)).sum(-1, keepdim=True) / (2 * perimeter)
-    area = ((z - center).conj() * (ahead - center)).imag.sum(-1, keepdim=True) / 2
+    _refuse(name, ~(perimeter < math.inf), "holds NaN or infinity: drop those points")
+    rays = z - (lengths * (z + ahead)).sum(-1, keepdim=True) / (2 * perimeter)
+    area = (rays.conj() * edges).imag.sum(-1, keepdim=True) / 2
     flat = ~(area.abs() > 1e-9 * perimeter.square())
-    _refuse(
-        name, flat[..., 0], "encloses no area: give three or more points around the shape, in order"
-    )
+    _refuse(name, flat, "encloses no area: give three or more points around the shape, in order")
 
     ends = lengths.cumsum(-1)
     starts = ends - lengths
-    first = starts.gather(-1, (z - center).abs().argmax(-1, keepdim=True))
+    first = starts.gather(-1, rays.abs().argmax(-1, keepdim=True))
     steps = torch.arange(m, dtype=ends.dtype, device=ends.device) / m
     wanted = (first + area.sign() * perimeter * steps) % perimeter
     edge = torch.searchsorted(ends, wanted, right=True).clamp_max(z.shape[-1] - 1)
-    along = (wanted - starts.gather(-1, edge)) * (ahead - z).gather(-1, edge).sgn()
+    along = (wanted - starts.gather(-1, edge)) * edges.gather(-1, edge).sgn()
     return z.gather(-1, edge) + along, torch.promote_types(raw.dtype, torch.float32)
 
 
 def _refuse(name: str, bad: Tensor, problem: str) -> None:
     if bad.any():
-        raise ValueError(f"{name}{first_item(bad)} {problem}")
+        raise ValueError(f"{name}{first_item(bad[..., 0])} {problem}")

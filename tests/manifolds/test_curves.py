@@ -154,6 +154,14 @@ def test_an_angle_function_cannot_hold_a_loop():
         mn.AngleCurves(200).from_outline(limacon)
 
 
+@pytest.mark.parametrize("size", [1, 30])
+def test_the_kernel_closes_curves_as_torch_does(size):
+    noise = size * torch.randn(20, 64).double()
+    with mn.linalg.use_kernels(False):
+        expected = ANGLE.from_noise(noise)
+    torch.testing.assert_close(ANGLE.from_noise(noise), expected, atol=1e-9, rtol=0)
+
+
 def test_very_far_pairs_have_a_distance(recwarn):
     x, y = ANGLE.from_noise(7 * torch.randn(2, 40, 64).double())
     with mn.linalg.use_kernels(False):

@@ -1,6 +1,6 @@
 """Numba kernels, each under the name of its primitive."""
 
-from manifoldnet.linalg.kernels.cpu.angle_paths import angle_geodesic
+from manifoldnet.linalg.kernels.cpu.angle_paths import angle_geodesic, close_angles
 from manifoldnet.linalg.kernels.cpu.arcs import arc_tangent, arc_transport, squared_arc
 from manifoldnet.linalg.kernels.cpu.frames import coefficients, squared_gaps
 from manifoldnet.linalg.kernels.cpu.householder import qr
@@ -43,6 +43,7 @@ __all__ = [
     "cholesky",
     "chord_table",
     "class_neighbors",
+    "close_angles",
     "coefficients",
     "dots",
     "euler_to_matrix",

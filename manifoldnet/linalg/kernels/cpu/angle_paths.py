@@ -29,6 +29,23 @@ def angle_geodesic(x: Tensor, y: Tensor, rule: Tensor, digits: int) -> Plan | No
     return plan(_geodesics, layout, x.dtype, [(m,), (), ()], [m, nodes, digits], 800 * m)
 
 
+def close_angles(theta: Tensor) -> Plan | None:
+    if theta.dtype != torch.float64 or not are_rows(theta, theta):
+        return None
+    m = theta.shape[-1]
+    return plan(_closings, describe([theta], 1, dense=True), theta.dtype, [(m,)], [m], 50 * m)
+
+
+@helper
+def _load(source: Any, m: int, to: Any) -> None:
+    """m numbers into whole vectors, filled up with zeros."""
+    zero = simd.wide_zeros(source)
+    lanes = simd.width(zero)
+    for v in range(-(-m // lanes)):
+        real = simd.first_lanes(m - v * lanes, zero)
+        to[v] = simd.load_masked(advance(source, v * lanes), real, zero)
+
+
 @helper
 def _solve(matrix: Any, vector: Any, n: int) -> None:
     """Overwrite `vector` with the solution of a definite system, given by its lower triangle."""
@@ -103,6 +120,34 @@ def _relax(rows: Any, m: int, count: int, nodes: int, green: Any, matrix: Any, g
     return False
 
 
+def _closings(block: Any, start: int, stop: int, like: Any) -> None:
+    """Whole Newton steps; NaN as soon as one of them widens the gap."""
+    m, thetas, zero = size(block, 0), operand(block, 0, like), simd.wide_zeros(like)
+    count = -(-m // simd.width(zero))
+    numbers, owner = scratch(4 * count + 1, like)
+    rows, matrix = simd.as_lanes(numbers, zero), advance(numbers, 4 * count * simd.width(zero))
+    one, weights = advance(matrix, 6), advance(matrix, 4)
+    one[0] = 1
+    for index in range(start, stop):
+        _load(item(thetas, index), m, rows)
+        for v in range(count):
+            rows[count + v] = zero
+        gap, before = 2.0, 3.0
+        while 1e-20 < gap < before:
+            _linearize(rows, m, count, 1, one, matrix)
+            c, s = weights[1] / m, -weights[0] / m  # the means, which a step must leave out
+            gap, before = c * c + s * s, 0.9 * gap
+            matrix[0], matrix[2] = matrix[0] - m * c * c, matrix[2] - m * c * s
+            matrix[3] -= m * s * s
+            _solve(matrix, weights, 2)
+            for v in range(count):
+                cosine, sine = rows[2 * count + v] - c, rows[3 * count + v] - s
+                rows[v] = rows[v] + weights[0] * cosine + weights[1] * sine
+        for j in range(m):
+            output(block, 1, like)[index * m + j] = numbers[j] if gap <= 1e-20 else math.nan
+    simd.keep_until_here(owner)
+
+
 def _geodesics(block: Any, start: int, stop: int, like: Any) -> None:
     m, nodes, tol = size(block, 0), size(block, 1), 10.0 ** -size(block, 2)
     xs, ys, times = operand(block, 0, like), operand(block, 1, like), output(block, 2, like)
@@ -118,10 +163,8 @@ def _geodesics(block: Any, start: int, stop: int, like: Any) -> None:
     one[0] = 1
 
     for index in range(start, stop):
-        for v in range(count):
-            real = simd.first_lanes(m - v * lanes, zero)
-            x[v] = simd.load_masked(advance(item(xs, index), v * lanes), real, zero)
-            rows[v] = simd.load_masked(advance(item(ys, index), v * lanes), real, zero)
+        _load(item(xs, index), m, x)
+        _load(item(ys, index), m, rows)
         found, length2, rounding = True, zero, 1e-28 * m
         for stage in range(2):  # y is closed as a path of one node, and then joined to x
             used, green = (nodes, advance(times, nodes)) if stage else (1, one)
