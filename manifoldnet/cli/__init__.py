@@ -1,16 +1,28 @@
 """The `manifoldnet` command. It imports torch only after the arguments are parsed."""
 
 import argparse
+import atexit
+import gc
 from collections.abc import Sequence
 
 from manifoldnet.cli import analyze, evaluate, export, fit, predict
 from manifoldnet.cli.console import run_command
 
-COMMANDS = {"fit": fit, "evaluate": evaluate, "predict": predict, "export": export}
-COMMANDS["analyze"] = analyze
+COMMANDS = {
+    "fit": fit,
+    "evaluate": evaluate,
+    "predict": predict,
+    "export": export,
+    "analyze": analyze,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, by default that of the command line, and return its exit status."""
+    if arguments is None:  # the process is ours
+        # Searching the libraries' objects for garbage would take a third of a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     examples = "".join(f"  {command.EXAMPLES[0]}\n" for command in COMMANDS.values())
     parser = argparse.ArgumentParser(
         prog="manifoldnet",
@@ -30,13 +42,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             allow_abbrev=False,
         )
         command.add_arguments(subparser)
-        subparser.add_argument(
-            "--trust",
-            action="append",
-            default=[],
-            metavar="PACKAGE",
-            help="a package of your own that a saved run may import",
-        )
         subparser.add_argument("--traceback", action="store_true", help="show where an error arose")
     options, overrides = parser.parse_known_args(arguments)
     return run_command(lambda: COMMANDS[options.command].run(options, overrides), options.traceback)

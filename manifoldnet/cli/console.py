@@ -1,10 +1,12 @@
 """What the commands print: a table of results, or one line that says what is wrong."""
 
 import logging
+import re
 import sys
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
@@ -14,17 +16,41 @@ def run_command(command: Callable[[], None], traceback: bool = False) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             command()
-    except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
-        if traceback:
+    except (Exception, KeyboardInterrupt) as error:
+        if traceback or not (complaint := _complaint(error)):
             raise
-        print("error:", " ".join(str(error).split()) or "out of memory", file=sys.stderr)
-        return 2
+        print("error:", " ".join(complaint.split()), file=sys.stderr)
+        return 130 if isinstance(error, KeyboardInterrupt) else 2
     return 0
+
+
+def _complaint(error: BaseException) -> str | None:
+    """None for an error that is not the user's to mend."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate", str(error)):
+        return f"out of memory: use less data or a smaller batch ({str(error)[:200] or 'no room'})"
+    return str(error) if isinstance(error, ValueError | OSError | ModuleNotFoundError) else None
 
 
 def refuse_unknown(command: str, words: list[str]) -> None:
     if words:
         raise ValueError(f"{command} has no option {words[0]}: manifoldnet {command} -h lists them")
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, help="a run's folder, or its model.ckpt")
+    add_trust(parser)
+
+
+def add_trust(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="a package of your own that a saved run may import",
+    )
 
 
 def add_device(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from manifoldnet.cli.console import add_device, print_errors
+from manifoldnet.cli.console import add_device, add_run, print_errors
 
 EXAMPLES = [
     "manifoldnet evaluate runs/demo",
@@ -15,22 +15,23 @@ EXAMPLES = [
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run's folder, or its model.ckpt")
+    add_run(parser)
     parser.add_argument("--out", type=Path, help="a new folder for metrics.json and report.html")
     add_device(parser)
 
 
 def run(options: Namespace, overrides: list[str]) -> None:
-    from manifoldnet.training.files import require_empty
-    from manifoldnet.training.runs import evaluate_run
+    from manifoldnet.training.files import require_empty, write_folder
 
     if options.out:
         require_empty(options.out, "choose another --out")
+    from manifoldnet.training.runs import METRICS_FILE, evaluate_run
+
     result = evaluate_run(options.run, overrides, options.trust, options.device)
     print_errors(result.metrics())
     if options.out:
-        from manifoldnet.report import write_report
+        from manifoldnet.report.page import REPORT_FILE, report_page
 
-        options.out.mkdir(parents=True, exist_ok=True)
-        result.write_metrics(options.out)
-        print("Report:", write_report(result, options.out))
+        page = report_page(result, options.out)
+        write_folder(options.out, {METRICS_FILE: result.metrics_text(), REPORT_FILE: page})
+        print("Report:", options.out / REPORT_FILE)

@@ -6,7 +6,7 @@ Each file takes batches of raw inputs x and gives points y, and is checked again
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from manifoldnet.cli.console import refuse_unknown
+from manifoldnet.cli.console import add_run, refuse_unknown
 
 EXAMPLES = [
     "manifoldnet export runs/mine --out model.onnx",
@@ -15,7 +15,7 @@ EXAMPLES = [
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run's folder, or its model.ckpt")
+    add_run(parser)
     parser.add_argument(
         "--out", type=Path, help="a .onnx or .pt2 file, or a folder for both; by default the run's"
     )

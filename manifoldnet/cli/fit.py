@@ -7,11 +7,12 @@ Any key of the config can be overridden, as in --data.rank 3, --trainer.max_epoc
 --model.optimizer.lr 1e-3; --print_config lists them all.
 """
 
+import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from manifoldnet.cli.console import print_errors, quiet_lightning
+from manifoldnet.cli.console import add_trust, print_errors, quiet_lightning
 
 MANIFOLDS = (
     "grassmann, sphere, so, se3, spd, log_euclidean_spd, stiefel, kendall, angle_curves, "
@@ -41,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, help="the run's folder, new or empty")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     parser.add_argument("--print_config", action="store_true", help="print every setting and stop")
+    add_trust(parser)
 
 
 def run(options: Namespace, overrides: list[str]) -> None:
@@ -48,7 +50,13 @@ def run(options: Namespace, overrides: list[str]) -> None:
         raise ValueError("--out is missing: name a folder for the run, such as --out runs/mine")
     from manifoldnet.report import write_report
     from manifoldnet.training.config import dump_config, plan_run
-    from manifoldnet.training.runs import fit, is_first_process, require_new_run, saved_config
+    from manifoldnet.training.runs import (
+        CONFIG_FILE,
+        fit,
+        is_first_process,
+        require_new_run,
+        saved_config,
+    )
 
     quiet_lightning()
     if not is_first_process():  # it has said the same
@@ -69,12 +77,16 @@ def run(options: Namespace, overrides: list[str]) -> None:
         groups = f" in {len(train.groups):,} groups" if len(train.groups) > 1 else ""
         shape = tuple(train.inputs.shape[1:])
         print(f"Training on {len(train):,} samples{groups}, from shape {shape} to {manifold}")
+    again = f"go on with manifoldnet fit --out {shlex.quote(str(options.out))} --resume"
     try:
         result = fit(config, options.out, options.resume, data)
+        if is_first_process():
+            print_errors(result.metrics())
+            print("Report:", write_report(result, options.out))
     except (KeyboardInterrupt, SystemExit):  # Lightning turns Ctrl-C and SIGTERM into an exit
-        raise SystemExit(
-            f"stopped: go on with manifoldnet fit --out {options.out} --resume"
-        ) from None
-    if is_first_process():
-        print_errors(result.metrics())
-        print("Report:", write_report(result, options.out))
+        begun = (options.out / CONFIG_FILE).exists()
+        raise SystemExit(f"stopped: {again}" if begun else "stopped") from None
+    except OSError as error:
+        if isinstance(error, FileExistsError) or not (options.out / CONFIG_FILE).exists():
+            raise
+        raise OSError(f"{error}; when that is mended, {again}") from error

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from manifoldnet.cli.console import add_device, refuse_unknown
+from manifoldnet.cli.console import add_device, add_run, refuse_unknown
 
 EXAMPLES = [
     "manifoldnet predict runs/mine --data.path new.npz --out pred.npz",
@@ -12,7 +12,7 @@ EXAMPLES = [
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run's folder, or its model.ckpt")
+    add_run(parser)
     parser.add_argument(
         "--data.path",
         dest="path",

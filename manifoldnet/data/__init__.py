@@ -1,7 +1,6 @@
 """File readers, datasets and the renderer of the built-in faces."""
 
 from manifoldnet.data.bvh import Motion, read_bvh
-from manifoldnet.data.checks import DataWarning
 from manifoldnet.data.connectomes import read_connectomes
 from manifoldnet.data.ensembles import translating_disc, turning_cube, turning_texture, wedgelets
 from manifoldnet.data.faces import LIGHTS, render_faces
@@ -9,6 +8,7 @@ from manifoldnet.data.image_matrix import read_image_matrix
 from manifoldnet.data.landmarks import Landmarks, read_landmarks
 from manifoldnet.data.meshes import Mesh, toy_mesh
 from manifoldnet.data.outlines import Outlines, read_outlines
+from manifoldnet.data.reading import DataWarning
 from manifoldnet.data.rendering import render_mesh
 from manifoldnet.data.samples import Samples
 from manifoldnet.data.splits import split_groups

@@ -14,7 +14,8 @@ import numpy as np
 
 from manifoldnet.data import containers, images
 from manifoldnet.data.containers import Loaders
-from manifoldnet.data.tables import Table
+from manifoldnet.data.reading import reading, require_loadable
+from manifoldnet.data.tables import Table, find_header
 from manifoldnet.rotations import Order
 
 Names = str | Sequence[str] | None
@@ -32,6 +33,7 @@ _OPENERS: dict[str, Callable[[Path], Loaders]] = {
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], containers.open_hdf5),
 }
 _TABLES = (".csv", ".tsv", ".txt")
+_HEADINGS = "head them x0, x1, ... and y0, y1, ..., or list their names with --data.x and --data.y"
 _USUAL_NAMES = {
     "x": ["x", "image", "file", "filename", "path"],
     "y": ["y", "label", "class"],
@@ -95,55 +97,43 @@ def read_arrays(
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist: check --data.path")
-    try:
+    with reading(path):
         arrays = _read(path, roles, text)
         found = _oriented(arrays.found, _suffix(path) == ".mat", sample_axis, input_shape)
         for role in {"x", "y"} & set(found) - set(text):
             if isinstance(found[role], np.ndarray) and found[role].dtype.kind == "U":
                 found[role] = _listed_files(found[role], path, role, size, input_shape)
         _require_matching(found)
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not in UTF-8: save it as UTF-8") from error
-    except Exception as error:  # each library reports damage by exceptions of its own
-        reason = str(error) or type(error).__name__
-        if "allow_pickle" in reason or "Python objects" in reason:
-            reason = "it holds pickled Python objects, which could run code: save plain arrays"
-        elif not isinstance(error, ValueError):
-            reason += ": the file may be damaged, or of another format than its name says"
-        raise ValueError(f"cannot read {path}: {reason}") from error
     return Arrays(path, found, arrays.lines, arrays.quaternion)
 
 
 def _read(path: Path, roles: Mapping[str, Names], text: Collection[str]) -> Arrays:
-    table, loaders = None, {}
     if _suffix(path) in _TABLES:
-        table = Table(
-            path,
-            lambda cells: bool(_match(cells, "x", roles["x"])),
-            lambda name: any(_match([name], role, roles[role]) for role in roles if role in text),
-        )
-        names = table.names
+        header = find_header(path, lambda cells: bool(_match(cells, "x", roles["x"])), _HEADINGS)
+        chosen = _choose(header.names, roles)
+        table = Table(path, header, [name for role in text for name in chosen.get(role, [])])
+        found = {role: _columns(table, names, role in text) for role, names in chosen.items()}
+        lines = table.lines
     else:
-        loaders = _open(path)
-        names = list(loaders)
-    found, used = {}, dict[str, str]()
-    quaternion = None
+        loaders, lines = _open(path), None
+        chosen = _choose(list(loaders), roles)
+        found = {role: _joined(loaders, names) for role, names in chosen.items()}
+    found = {role: a if roles[role] else _as_matrices(a, chosen[role]) for role, a in found.items()}
+    return Arrays(path, found, lines, _ORDERS.get(" ".join(chosen.get("y", [])[-4:]).lower()))
+
+
+def _choose(names: list[str], roles: Mapping[str, Names]) -> dict[str, list[str]]:
+    """The names that make up each role that is present."""
+    chosen = {role: _match(names, role, wanted) for role, wanted in roles.items()}
     for role, wanted in roles.items():
-        chosen = _match(names, role, wanted)
-        if not chosen and (wanted or role in ("x", "y")):
+        if not chosen[role] and (wanted or role in ("x", "y")):
             raise ValueError(
                 f"it has no {wanted or role}, only {', '.join(names[:20]) or 'nothing'}: "
                 f"name the right one with --data.{role}"
             )
-        for name in chosen:
-            if used.setdefault(name, role) == "x" and role == "y":
-                raise ValueError(f"{name} is both an input and a target: take it out of one")
-        if chosen:
-            parts = [_column(table, n, role in text) if table else loaders[n]() for n in chosen]
-            found[role] = _joined(parts, chosen, numbered=not wanted)
-        if role == "y":
-            quaternion = _ORDERS.get(" ".join(chosen[-4:]).lower())
-    return Arrays(path, found, table.lines if table else None, quaternion)
+    if both := set(chosen["x"]) & set(chosen.get("y", [])):
+        raise ValueError(f"{min(both)} is both an input and a target: take it out of one")
+    return {role: found for role, found in chosen.items() if found}
 
 
 def _open(path: Path) -> Loaders:
@@ -180,8 +170,8 @@ def _match(names: Sequence[str], role: str, wanted: Names) -> list[str]:
         return [name for match in matches for name in match] if all(matches) else []
     options = [like(name) for name in _USUAL_NAMES[role]]
     if role in ("x", "y"):
-        numbered = [name for name in names if re.fullmatch(rf"{role}([\W_]*\d+)+\W*", name, re.I)]
-        options.insert(1, sorted(numbered, key=_indices))
+        numbered = re.compile(rf"{role}([\W_]*\d++)+\W*", re.IGNORECASE)
+        options.insert(1, sorted(filter(numbered.fullmatch, names), key=_indices))
     if role == "y":
         options.insert(2, _match(names, role, ["tx", "ty", "tz", *_QUATERNION]))
         options.insert(3, _match(names, role, _QUATERNION))
@@ -192,26 +182,33 @@ def _indices(name: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", name)]
 
 
-def _column(table: Table, name: str, is_text: bool) -> np.ndarray:
-    names_files = _suffix(Path(table.first(name))) in {*images.SUFFIXES, ".npy"}
-    return table.text(name) if is_text or names_files else table.numbers(name)
+def _columns(table: Table, names: list[str], is_text: bool) -> np.ndarray:
+    if is_text or _suffix(Path(table.first(names[0]))) in {*images.SUFFIXES, ".npy"}:
+        values = np.stack([table.text(name) for name in names], 1)
+    else:
+        values = table.numbers(*names)
+    return values[:, 0] if len(names) == 1 else values
 
 
-def _joined(parts: list[Any], names: list[str], numbered: bool) -> Any:
-    """Side by side; columns such as y_0_0, y_0_1, ... become matrices."""
+def _joined(loaders: Loaders, names: list[str]) -> Any:
+    """The arrays of those names, side by side."""
+    parts = [loaders[name]() for name in names]
     if len(parts) == 1:
         return parts[0]
-    for name, part in zip(names, parts, strict=True):
-        containers.require_loadable(8 * math.prod(part.shape), name)
+    require_loadable(8 * sum(math.prod(part.shape) for part in parts), " with ".join(names[:2]))
     whole = [part[np.arange(part.shape[0])] for part in parts]
-    joined = np.column_stack([a.reshape(-1) if a.size == max(a.shape) else a for a in whole])
+    return np.column_stack([a.reshape(-1) if a.size == max(a.shape) else a for a in whole])
+
+
+def _as_matrices(values: Any, names: list[str]) -> Any:
+    """Columns such as y_0_0, y_0_1, ... become matrices."""
     indices = [_indices(name) for name in names]
-    if not numbered or len(indices[0]) < 2:
-        return joined
+    if len(names) == 1 or len(indices[0]) < 2:
+        return values
     shape = [len(set(axis)) for axis in zip(*indices, strict=False)]
     if math.prod(shape) != len(names):
         raise ValueError(f"the columns {names[0]} to {names[-1]} leave gaps: give every entry")
-    return joined.reshape(-1, *shape)
+    return values.reshape(-1, *shape)
 
 
 def _oriented(

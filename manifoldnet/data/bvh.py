@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet.data.reading import read_lines, reading
 from manifoldnet.manifolds.bone_lengths import MAX_JOINTS, BoneLengths
 from manifoldnet.rotations import from_rotvec
 
@@ -65,16 +66,14 @@ def read_bvh(path: str | os.PathLike[str]) -> Motion:
     Rotations are in degrees, about moving axes, in the order of their channels. A position channel
     takes the place of that coordinate of the joint's offset.
     """
-    lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    words = _Words(lines)
-    try:
+    with reading(path):
+        lines = read_lines(Path(path))
+        words = _Words(lines)
         joints = _hierarchy(words)
         frames, frame_time = _motion_header(words)
         if frames * len(joints) > MAX_POSITIONS:
             raise words.error(f"over {MAX_POSITIONS:,} joint positions: split the clip")
         values = _values(lines, words.line, frames, sum(len(joint.channels) for joint in joints))
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     positions, root_rotations = _forward_kinematics(joints, values)
     names, parents = zip(*((joint.name, joint.parent) for joint in joints), strict=True)
     return Motion(names, parents, positions, root_rotations, frame_time)

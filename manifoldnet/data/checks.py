@@ -1,8 +1,5 @@
 """Go once through a user's arrays: convert them, and say what is wrong and where."""
 
-import math
-import unicodedata
-import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,24 +11,24 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data.arrays import Arrays
+from manifoldnet.data.reading import distinct_labels, spellings, warn_of_data
 from manifoldnet.data.samples import Samples
 from manifoldnet.data.stream import Stream, blocks
-from manifoldnet.data.targets import NARROW_GAP, Faults, TargetForm, Targets, target_form
+from manifoldnet.data.targets import (
+    NARROW_GAP,
+    NOT_FINITE,
+    Faults,
+    TargetForm,
+    Targets,
+    non_finite,
+    target_form,
+)
 from manifoldnet.manifolds import Manifold, Sphere
 
 MOST_CLASSES = 10_000
-_NOT_FINITE = "holds NaN or infinity, or is too large for single precision: repair it"
 _SHOWN = 3
 
 Convert = Callable[[np.ndarray], tuple[Tensor, Faults]]
-
-
-class DataWarning(UserWarning):
-    """The data can be used, but something about it may mislead."""
-
-
-def warn_of_data(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -64,11 +61,7 @@ def check_samples(
         point_index = _places(labels, classes)
         scan.faults["y", "is a class that the model does not know: remove it"] = point_index < 0
     else:
-        first = _numbers(arrays, "y", np.arange(1))
-        shape = targets.shape or first.shape[1:]
-        if math.prod(shape) != first.size:
-            raise ValueError(f"each y has {first.size} numbers, which --data.shape {shape} lacks")
-        form = target_form(manifold, replace(targets, shape=shape, is_complex=_is_complex(first)))
+        form = target_form(manifold, targets.like(read_numbers(arrays, "y", np.arange(1))))
         space, point_index = form.manifold, torch.arange(len(arrays))
         points = scan.through("y", partial(_points, form))
     samples = Samples(inputs, points, point_index)
@@ -82,10 +75,10 @@ def check_samples(
 
 def read_inputs(arrays: Arrays, rows: np.ndarray) -> Tensor:
     """Those rows of `x`, all finite."""
-    inputs, faults = _inputs(_numbers(arrays, "x", rows))
-    if (broken := faults[_NOT_FINITE]).any():
+    inputs, faults = _inputs(read_numbers(arrays, "x", rows))
+    if (broken := faults[NOT_FINITE]).any():
         row = rows[int(broken.int().argmax())]
-        raise ValueError(f"{arrays.path}: {arrays.where('x', row)} {_NOT_FINITE}")
+        raise ValueError(f"{arrays.path}: {arrays.where('x', row)} {NOT_FINITE}")
     return inputs
 
 
@@ -96,7 +89,7 @@ class _Scan:
 
     def through(self, role: str, convert: Convert) -> Tensor | Stream:
         """All of an array: in memory if there is room, else as a stream."""
-        read = partial(_numbers, self.arrays, role)
+        read = partial(read_numbers, self.arrays, role)
         count, first = len(self.arrays), convert(read(np.arange(1)))[0]
         held = None
         if count * first.nbytes <= self.room:
@@ -121,17 +114,9 @@ class _Scan:
     def labels(self, role: str) -> np.ndarray:
         labels = self.arrays.labels(role)
         self.checksum = zlib.crc32("\n".join(labels).encode(), self.checksum)
-        typed, index = np.unique(labels, return_inverse=True)
-        names = [unicodedata.normalize("NFKC", name) for name in typed.tolist()]
-        spelling = {name.casefold().rstrip("."): name for name in names}
-        usual = [spelling[name.casefold().rstrip(".")] for name in names]
         if role == "group":  # joining two groups costs little, while parting one would leak
-            return np.array(usual)[index]
-        if twins := [pair for pair in zip(names, usual, strict=True) if pair[0] != pair[1]]:
-            self._warn(
-                "{!r} and {!r} are two classes: spell them alike if they are one".format(*twins[0])
-            )
-        return np.array(names)[index]
+            return spellings(labels)[1]
+        return distinct_labels(labels, self.arrays.path, "classes")
 
     def sound_rows(self, skip_bad: bool) -> Tensor:
         bad, complaints = torch.zeros(len(self.arrays), dtype=torch.bool), []
@@ -158,7 +143,7 @@ class _Scan:
         warn_of_data(f"{self.arrays.path}: {message}")
 
 
-def _numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
+def read_numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
     try:
         values = arrays.found[role][rows]
     except OSError as error:
@@ -170,32 +155,18 @@ def _numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
 
 def _inputs(values: np.ndarray) -> tuple[Tensor, Faults]:
     inputs = torch.from_numpy(_single(values[:, None] if values.ndim == 1 else values))
-    return inputs, {_NOT_FINITE: _broken(inputs)}
+    return inputs, {NOT_FINITE: non_finite(inputs)}
 
 
 def _single(values: np.ndarray) -> np.ndarray:
     """Bytes stay bytes, and all else gets single precision."""
-    dtype: Any = np.complex64 if _is_complex(values) else np.float32
+    dtype: Any = np.complex64 if np.iscomplexobj(values) else np.float32
     with np.errstate(over="ignore"):
         return np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else dtype)
 
 
 def _points(form: TargetForm, values: np.ndarray) -> tuple[Tensor, Faults]:
-    eps = np.finfo(values.dtype if values.dtype.kind in "fc" else float).eps
-    wide, single = ("c16", torch.complex64) if _is_complex(values) else ("f8", torch.float32)
-    raw = torch.from_numpy(np.ascontiguousarray(values, wide)).reshape(-1, *form.shape)
-    broken = _broken(raw.to(single))
-    points, faults = form.convert(raw.index_fill(0, broken.nonzero()[:, 0], 0), float(eps))
-    faults = {fault: items & ~broken for fault, items in faults.items()}
-    return points.to(single), {_NOT_FINITE: broken} | faults
-
-
-def _broken(values: Tensor) -> Tensor:
-    return ~values.isfinite().flatten(1).all(1)
-
-
-def _is_complex(values: np.ndarray) -> bool:
-    return values.dtype.kind == "c"
+    return form.points(values, torch.complex64 if np.iscomplexobj(values) else torch.float32)
 
 
 def _classes(labels: np.ndarray) -> list[str]:

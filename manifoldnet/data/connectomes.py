@@ -1,14 +1,17 @@
 """Read correlation matrices and their classes, in the form of the MLSP 2014 challenge."""
 
-import csv
 import math
 import os
-import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from manifoldnet.data.reading import reading
+from manifoldnet.data.tables import Table, column_among, find_header
 
 
 class Connectomes(NamedTuple):
@@ -22,56 +25,51 @@ class Connectomes(NamedTuple):
 def read_connectomes(
     correlations: str | os.PathLike[str], labels: str | os.PathLike[str]
 ) -> Connectomes:
-    """Join two CSV files by their first column, which is headed Id.
+    """Join two tables by their columns headed Id.
 
-    A row of `correlations` fills the upper triangle of a matrix with a unit diagonal, row by row.
-    A row of `labels` holds one class.
+    The other columns of `correlations` fill the upper triangle of a matrix with a unit diagonal,
+    row by row. `labels` has one other column, or one headed Class, Label or Group.
     """
-    values, classes = _rows_by_id(Path(correlations)), _rows_by_id(Path(labels))
-    for key in values:
-        if len(classes.get(key, [])) != 1:
-            raise ValueError(f"{labels} must have a row for Id {key}, with one label")
-    table = torch.stack(
-        [_correlations(row, f"{correlations}, Id {k}") for k, row in values.items()]
-    )
-    n = (1 + math.isqrt(1 + 8 * table.shape[1])) // 2
-    if n * (n - 1) // 2 != table.shape[1]:
+    with reading(correlations):
+        table, ids, names = _keyed(Path(correlations), all_text=False)
+        matrices = _matrices(table, names)
+    with reading(labels):
+        table, known, names = _keyed(Path(labels), all_text=True)
+        name = names[0] if len(names) == 1 else column_among(names, ["class", "label", "group"])
+        if name is None:
+            raise ValueError("it has no column of labels: head one Class")
+        classes = dict(zip(known, table.text(name).tolist(), strict=True))
+        if unlabelled := [key for key in ids if not classes.get(key)]:
+            raise ValueError(f"it must have a row for Id {unlabelled[0]}, with a label")
+    return Connectomes(ids, matrices, [classes[key] for key in ids])
+
+
+def _keyed(path: Path, all_text: bool) -> tuple[Table, list[str], list[str]]:
+    """The table, its ids, and the names of its other columns."""
+    header = find_header(path, lambda names: bool(column_among(names, ["id"])), "name one Id")
+    key = column_among(header.names, ["id"]) or ""
+    table = Table(path, header, header.names if all_text else [key])
+    ids = [each.removesuffix(".0") for each in table.text(key).tolist()]
+    if repeated := [each for each, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"it has Id {repeated[0]} twice: remove one of the rows")
+    return table, ids, [name for name in header.names if name not in (key, "")]
+
+
+def _matrices(table: Table, names: list[str]) -> Tensor:
+    n = (1 + math.isqrt(1 + 8 * len(names))) // 2
+    if not names or n * (n - 1) // 2 != len(names):
         raise ValueError(
-            f"the {table.shape[1]} values in a row of {correlations} do not fill a triangle: "
-            "keep only Id and the correlations"
+            f"the {len(names)} values in a row do not fill a triangle: keep only Id and the "
+            "correlations"
+        )
+    values = table.numbers(*names)
+    if (outside := ~(np.abs(values) <= 1)).any():
+        row, column = np.argwhere(outside)[0]
+        raise ValueError(
+            f"line {table.lines[row]}, column {names[column]}: {values[row, column]:g} is not a "
+            "correlation, from -1 to 1"
         )
     rows, columns = torch.triu_indices(n, n, 1)
-    matrices = table.new_ones(len(table), n, n)
-    matrices[:, rows, columns] = matrices[:, columns, rows] = table
-    return Connectomes(list(values), matrices, [classes[key][0] for key in values])
-
-
-def _rows_by_id(path: Path) -> dict[str, list[str]]:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    for header in lines:
-        if found := re.match(r'\s*"?\s*id\s*"?\s*?([,;\t|])', header, re.IGNORECASE):
-            break
-    else:
-        raise ValueError(f"{path} has no header that starts with Id: add one, and save it as UTF-8")
-    reader = csv.reader(lines[lines.index(header) :], delimiter=found[1], skipinitialspace=True)
-    names, *records = ([cell.strip() for cell in record] for record in reader)
-    width, rows = len(list(filter(None, names))), {}
-    for key, *cells in filter(any, records):
-        if key in rows:
-            raise ValueError(f"{path} has Id {key} twice: remove one of the rows")
-        if len(cells) + 1 < width or not all(cells[: width - 1]) or any(cells[width - 1 :]):
-            raise ValueError(f"{path}, Id {key}: fill the {width} columns of the header, no others")
-        rows[key] = cells[: width - 1]
-    if not rows:
-        raise ValueError(f"{path} has no rows under its header")
-    return rows
-
-
-def _correlations(cells: list[str], where: str) -> Tensor:
-    try:  # a correlation has no thousands, so a comma in one is a decimal mark
-        row = torch.tensor([float(cell.replace(",", ".")) for cell in cells], dtype=torch.float64)
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
-    if not (inside := row.abs() <= 1).all():
-        raise ValueError(f"{where}: {row[~inside][0]:g} is not a correlation, from -1 to 1")
-    return row
+    matrices = torch.ones(len(values), n, n, dtype=torch.float64)
+    matrices[:, rows, columns] = matrices[:, columns, rows] = torch.from_numpy(values)
+    return matrices

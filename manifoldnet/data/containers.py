@@ -9,19 +9,11 @@ from typing import Any
 
 import numpy as np
 
-MOST_BYTES = 1 << 33
-"""Of an array in a file that can only be read whole."""
+from manifoldnet.data.reading import MOST_BYTES, require_loadable
 
 Loaders = dict[str, Callable[[], Any]]
-_TOO_LARGE = "save it as HDF5, as MATLAB's -v7.3 or as a folder of .npy files, which stream"
 
-
-def require_loadable(size: int, what: object) -> None:
-    if size > MOST_BYTES:
-        raise ValueError(
-            f"{what} takes {size / 2**30:,.0f} GiB, and this format is read whole, up to "
-            f"{MOST_BYTES / 2**30:.0f} GiB: {_TOO_LARGE}"
-        )
+_MOST_COMPRESSION = 10_000
 
 
 def open_npz(path: Path) -> Loaders:
@@ -51,16 +43,20 @@ def open_mat(path: Path) -> Loaders:
     import h5py  # these two are slow to import
     from scipy.io import loadmat, whosmat
 
-    def load(name: str, shape: tuple[int, ...]) -> np.ndarray:
+    def load(name: str, shape: tuple[int, ...], kind: str) -> np.ndarray:
         require_loadable(8 * int(np.prod(shape, dtype=float)), name)
+        if kind == "struct":
+            raise ValueError(f"{name} is a struct: save its fields, by save(file, '-struct', ...)")
         array = loadmat(path, variable_names=[name], appendmat=False)[name]
         if not isinstance(array, np.ndarray):
             raise ValueError(f"{name} is sparse: save full({name})")
+        if kind in ("double", "single") and array.dtype == np.uint8:
+            return array.astype(np.int16)  # MATLAB packs small whole numbers: these are no pixels
         return _from_cells(list(array.ravel())) if array.dtype == object else array
 
     if h5py.is_hdf5(path):
         return open_hdf5(path, matlab=True)
-    return {name: partial(load, name, shape) for name, shape, _ in whosmat(path, appendmat=False)}
+    return {each[0]: partial(load, *each) for each in whosmat(path, appendmat=False)}
 
 
 def open_hdf5(path: Path, matlab: bool = False) -> Loaders:
@@ -99,7 +95,22 @@ class Hdf5Array:
         return block.transpose(self.axes)[order]
 
 
+def _require_stored(dataset: Any) -> None:
+    """HDF5 answers with zeros for what was never written, and for a source that has gone."""
+    name, stored = dataset.name[1:], dataset.id.get_storage_size()
+    if dataset.is_virtual:
+        folder = Path(dataset.file.filename).parent
+        for source in {each.file_name for each in dataset.virtual_sources()}:
+            if not (folder / source).exists():
+                raise ValueError(f"{name} is a view of {folder / source}: put that file back")
+    elif dataset.size and (
+        not stored or dataset.nbytes > max(MOST_BYTES, _MOST_COMPRESSION * stored)
+    ):
+        raise ValueError(f"{name} has shape {dataset.shape}, but was never filled: write it again")
+
+
 def _from_hdf5(dataset: Any) -> Any:
+    _require_stored(dataset)
     if dataset.dtype.kind in "OS":
         require_loadable(dataset.nbytes, dataset.name)
         return np.array(dataset.asstr("utf-8")[()], dtype=str)
@@ -112,6 +123,7 @@ def _from_matlab(dataset: Any) -> Any:
     kind = kind.decode() if isinstance(kind, bytes) else kind
     if "MATLAB_object_decode" in dataset.attrs:
         raise ValueError(f"{dataset.name[1:]} is a MATLAB {kind}: save it as numbers or cellstr")
+    _require_stored(dataset)
     if kind in ("char", "cell"):
         require_loadable(dataset.nbytes, dataset.name)
     if kind == "char":

@@ -29,7 +29,7 @@ LIGHTS = sorted({(side * a, e) for a, column in _RIG.items() for e in column for
 """(azimuth, elevation) in degrees, in the order of each rendered person's images."""
 
 _OVERSAMPLING = 2
-_PEOPLE_AT_ONCE = 125
+_PEOPLE_AT_ONCE = 125  # fixed, as it decides the order of the random draws
 
 
 def render_faces(people: int = 250, size: int = 28, seed: int = 0) -> Subjects:

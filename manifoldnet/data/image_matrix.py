@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from manifoldnet.data.containers import open_mat
+from manifoldnet.data.reading import reading
 from manifoldnet.data.subjects import Subjects
 
 
@@ -15,17 +17,14 @@ def read_image_matrix(path: str | os.PathLike[str], height: int | None = None) -
 
     Images are square unless `height` is given. If any value is over 1, 255 is taken for white.
     """
-    from scipy.io import loadmat  # slow to import
-    from scipy.io.matlab import MatReadError
-
-    with Path(path).open("rb") as file:
-        try:
-            variables = loadmat(file, variable_names=["fea", "gnd"])
-            rows, labels = variables["fea"].astype(np.float32), variables["gnd"].ravel()
-        except (KeyError, MatReadError, NotImplementedError, OSError, ValueError) as error:
-            raise ValueError(
-                f"cannot read fea and gnd from {path} ({error!r}): save both with MATLAB's -v7"
-            ) from error
+    with reading(path):
+        Path(path).stat()  # SciPy does not say that a file is missing
+        loaders = open_mat(Path(path))
+        if not {"fea", "gnd"} <= set(loaders):
+            raise ValueError(f"it needs fea and gnd, and has {', '.join(loaders) or 'nothing'}")
+        arrays = (loaders[name]() for name in ("fea", "gnd"))
+        rows, labels = (array[np.arange(array.shape[0])] for array in arrays)
+        rows, labels = rows.astype(np.float32), labels.ravel()
     if rows.ndim != 2 or len(rows) != len(labels) or not np.isfinite(rows).all():
         raise ValueError(f"fea in {path} must have a finite row for each of {len(labels)} labels")
     pixels = rows.shape[1]

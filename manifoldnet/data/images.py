@@ -27,6 +27,13 @@ def read_image(file: Path, channels: int, height: int, width: int) -> np.ndarray
     return np.broadcast_to(pixels, (channels, height, width))
 
 
+def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
+    sides = [size, size] if isinstance(size, int) else list(size)
+    if len(sides) != 2 or min(sides) < 1:
+        raise ValueError(f"size is {size}: give a positive number, or [height, width]")
+    return sides[0], sides[1]
+
+
 def image_shape(files: Sequence[Path], size: Sequence[int] | None) -> tuple[int, int, int]:
     """The shape to read `files` in: without a `size`, the first one's, cut down if it is large."""
     channels = 1
@@ -44,9 +51,10 @@ def _is_gray(image: Image.Image) -> bool:
 
 @contextmanager
 def opened(file: Path) -> Iterator[Image.Image]:
+    """The image, upright. Pillow refuses one of over 179 million pixels before decoding it."""
     try:
         with Image.open(file) as image:
             ImageOps.exif_transpose(image, in_place=True)
             yield image
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read {file} ({error}): repair, remove or exclude it") from error

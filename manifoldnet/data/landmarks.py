@@ -1,7 +1,6 @@
 """Read landmarks from TPS files and tables."""
 
 import os
-import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -10,15 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.data.checks import DataWarning
-from manifoldnet.data.specimens import (
-    SUFFIXES,
-    files_under,
-    groups_of,
-    listed,
-    placed,
-    read_specimens,
-)
+from manifoldnet.data.reading import files_under, listed, warn_of_data
+from manifoldnet.data.specimens import SUFFIXES, groups_of, placed, read_specimens
 
 
 class Landmarks(NamedTuple):
@@ -58,6 +50,5 @@ def read_landmarks(path: str | os.PathLike[str], *, curves: bool = True) -> Land
     missing = ~np.isfinite(points).all(-1)
     points[missing] = np.nan
     if gaps := [s.name for s, gone in zip(specimens, missing, strict=True) if gone.any()]:
-        message = f"{path}: landmarks are missing, and read as NaN, in {listed(gaps)}"
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn_of_data(f"{path}: landmarks are missing, and read as NaN, in {listed(gaps)}")
     return Landmarks(torch.from_numpy(points), [s.name for s in specimens], groups_of(specimens))

@@ -1,7 +1,6 @@
 """Read closed outlines from masks and point lists."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -9,17 +8,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data import images
-from manifoldnet.data.checks import DataWarning
 from manifoldnet.data.masks import Foreground, trace_mask
-from manifoldnet.data.specimens import (
-    SUFFIXES,
-    Specimen,
-    files_under,
-    groups_of,
-    listed,
-    placed,
-    read_specimens,
-)
+from manifoldnet.data.reading import files_under, leave_out, listed, warn_of_data
+from manifoldnet.data.specimens import SUFFIXES, Specimen, groups_of, placed, read_specimens
 from manifoldnet.manifolds.polygons import resample_outline
 
 _WHOLE = 0.95  # smaller specks are not worth a warning
@@ -68,13 +59,11 @@ def read_outlines(
             except ValueError as error:
                 skipped.append(f"{specimen.name} in {path}: {error}")
 
-    if skipped and not (skip_bad and sound):
-        raise ValueError(listed(skipped) + "; skip_bad leaves such specimens out" * bool(sound))
+    leave_out(skipped, skip_bad, len(sound))
     if not sound:
         raise ValueError(f"{path} holds no outlines: give mask images, or TPS or CSV files")
-    for problem, cases in [("left out", skipped), ("only the largest part is used of", split)]:
-        if cases:
-            warnings.warn(f"{problem} {listed(cases)}", DataWarning, stacklevel=2)
+    if split:
+        warn_of_data(f"only the largest part is used of {listed(split)}")
     points = [torch.from_numpy(specimen.points) for specimen in sound]
     return Outlines(points, [specimen.name for specimen in sound], groups_of(sound), skipped)
 

@@ -5,27 +5,28 @@ import math
 import os
 import warnings
 import zipfile
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from manifoldnet.data import containers, specimens
 from manifoldnet.data.arrays import read_arrays
-from manifoldnet.data.checks import DataWarning
+from manifoldnet.data.checks import read_numbers
 from manifoldnet.data.landmarks import read_landmarks
 from manifoldnet.data.masks import Foreground
 from manifoldnet.data.outlines import read_outlines
-from manifoldnet.data.specimens import GROUP_COLUMNS, NAME_COLUMNS, column_among, listed
-from manifoldnet.data.tables import Table
-from manifoldnet.data.targets import FORMS, NARROW_GAP, Targets, manifold_name, target_form
+from manifoldnet.data.reading import MOST_BYTES, distinct_labels, leave_out, listed, reading
+from manifoldnet.data.specimens import GROUP_COLUMNS, NAME_COLUMNS
+from manifoldnet.data.tables import Table, column_among, find_header
+from manifoldnet.data.targets import NARROW_GAP, Targets, manifold_name, target_form
 from manifoldnet.manifolds import AngleCurves, ElasticCurves, Kendall, Manifold
 from manifoldnet.rotations import Order
+
+_MOST_POINTS = 10**6  # far more than an analysis takes, which it says itself
+_CURVES = {"angle_curves": AngleCurves, "elastic_curves": ElasticCurves}
 
 
 class PointSet(NamedTuple):
@@ -61,15 +62,13 @@ def read_points(
     path, options = Path(path), options or Reading()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
-    if reader := READERS.get(manifold.lower().replace("-", "_").removesuffix("curves").strip("_")):
-        return reader(path, options)
-    try:
-        name = manifold_name(manifold)
-    except ValueError:
-        name = None
-    if name not in FORMS:
-        choices = ", ".join(dict.fromkeys([*READERS, *FORMS]))
-        raise ValueError(f"there is no manifold {manifold}: use one of {choices}")
+    name = manifold_name(manifold, also=())
+    if name == "kendall":
+        return _landmarks(path, options)
+    if name in _CURVES:
+        curves = _CURVES[name](options.samples, options.mirror)
+        found = read_outlines(path, foreground=options.foreground, skip_bad=options.skip_bad)
+        return PointSet(curves, curves.from_outline(found.points), *found[1:])
     if options.mirror:
         raise ValueError(f"--mirror is for shapes, not for {name}: leave it out")
     return _from_arrays(name, path, options)
@@ -77,18 +76,16 @@ def read_points(
 
 def read_groups(path: str | os.PathLike[str], names: list[str]) -> list[str]:
     """The group of each name, from a table. Folders and suffixes in its names need not match."""
-    try:
-        table = Table(
-            Path(path),
-            lambda cells: all(column_among(cells, kind) for kind in (NAME_COLUMNS, GROUP_COLUMNS)),
-            lambda _: True,
-            remedy="head two of them name and group",
-        )
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
-    keys, values = (
-        table.text(column_among(table.names, kind) or "") for kind in (NAME_COLUMNS, GROUP_COLUMNS)
-    )
+
+    def columns(names: list[str]) -> list[str]:
+        return [column_among(names, kind) or "" for kind in (NAME_COLUMNS, GROUP_COLUMNS)]
+
+    with reading(path):
+        remedy = "head two of them name and group"
+        header = find_header(Path(path), lambda names: all(columns(names)), remedy)
+        table = Table(Path(path), header, columns(header.names))
+        keys, values = map(table.text, columns(header.names))
+    values = distinct_labels(values, path, "groups")
     known: dict[str, set[str]] = {}
     for key, group in zip(keys.tolist(), values.tolist(), strict=True):
         file = PurePosixPath(key.replace("\\", "/"))
@@ -105,32 +102,31 @@ def _landmarks(path: Path, options: Reading) -> PointSet:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*landmarks are missing")  # named below
             raw, names, groups = read_landmarks(path, curves=options.curves)
-        found = _converted("kendall", path, raw, names, groups, options)
+        found = _converted("kendall", raw.numpy(), names, groups, options)
     else:
         found = _from_arrays("kendall", path, options)
     k, m = found.manifold.shape
     return found._replace(manifold=Kendall(k, m, options.mirror))
 
 
-def _curves(space: type[AngleCurves | ElasticCurves], path: Path, options: Reading) -> PointSet:
-    manifold = space(options.samples, options.mirror)
-    found = read_outlines(path, foreground=options.foreground, skip_bad=options.skip_bad)
-    return PointSet(manifold, manifold.from_outline(found.points), *found[1:])
-
-
 def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
     roles = {"x": options.x or _usual_points(path), "group": options.group, "id": None}
     arrays = read_arrays(path, roles)
-    values = arrays.found["x"][np.arange(len(arrays))]
-    raw = torch.from_numpy(values.astype(np.promote_types(values.dtype, float)))
+    if (size := 8 * math.prod(arrays.found["x"].shape)) > MOST_BYTES or len(arrays) > _MOST_POINTS:
+        raise ValueError(
+            f"{path} holds {len(arrays):,} points in {size / 2**30:,.1f} GiB, too much for an "
+            "analysis: take a random subset"
+        )
+    raw = read_numbers(arrays, "x", np.arange(len(arrays)))
     if "id" in arrays.found:
         names = arrays.labels("id").tolist()
     else:
         lines = arrays.lines
         names = list(map(str, range(len(raw)))) if lines is None else [f"line {n}" for n in lines]
-    groups = arrays.labels("group").tolist() if "group" in arrays.found else None
-    eps = float(np.finfo(values.dtype if values.dtype.kind in "fc" else float).eps)
-    return _converted(manifold, path, raw, names, groups, options, eps)
+    groups = None
+    if "group" in arrays.found:
+        groups = distinct_labels(arrays.labels("group"), path, "groups").tolist()
+    return _converted(manifold, raw, names, groups, options)
 
 
 def _usual_points(path: Path) -> str | None:
@@ -140,46 +136,26 @@ def _usual_points(path: Path) -> str | None:
             return column_among(list(containers.open_npz(path)), ["points", "y"])
     if path.suffix.lower() in specimens.SUFFIXES:
         with contextlib.suppress(ValueError):
-            Table(path, lambda cells: all(column_among(cells, a) for a in "xy"), lambda _: True)
+            find_header(path, specimens.is_long, "")
             return "[xyz]"
     return None
 
 
 def _converted(
     manifold: str,
-    path: Path,
-    raw: Tensor,
+    raw: np.ndarray,
     names: list[str],
     groups: list[str] | None,
     options: Reading,
-    eps: float = 2.0**-52,
 ) -> PointSet:
-    shape = options.shape or tuple(raw.shape[1:])
-    if math.prod(shape) != raw[0].numel():
-        raise ValueError(f"each point has {raw[0].numel()} numbers, unlike --data.shape {shape}")
-    form = target_form(manifold, Targets(shape, raw.is_complex(), options.rank, options.quaternion))
-    raw = raw.reshape(-1, *form.shape)
-    broken = ~raw.isfinite().flatten(1).all(1)
-    points, faults = form.convert(raw.index_fill(0, broken.nonzero()[:, 0], 0), eps)
+    targets = Targets(options.shape or (), rank=options.rank, quaternion=options.quaternion)
+    form = target_form(manifold, targets.like(raw))
+    points, faults = form.points(raw)
     faults.pop(NARROW_GAP, None)
     problems = {row: f for f, rows in faults.items() for row in rows.nonzero()[:, 0].tolist()}
-    problems |= dict.fromkeys(broken.nonzero()[:, 0].tolist(), "has missing values: fill them in")
     skipped = [f"{names[row]} {problem}" for row, problem in sorted(problems.items())]
-    if len(skipped) == len(raw):
-        raise ValueError(f"{path} has no usable specimen: {listed(skipped)}")
-    if skipped and not options.skip_bad:
-        raise ValueError(f"{path}: {listed(skipped)}; --skip_bad leaves such specimens out")
-    if skipped:
-        warnings.warn(f"{path}: left out {listed(skipped)}", DataWarning, stacklevel=2)
     kept = [row for row in range(len(raw)) if row not in problems]
+    leave_out(skipped, options.skip_bad, len(kept))
     groups = groups and [groups[row] for row in kept]
     points = form.manifold.project(points[kept])
     return PointSet(form.manifold, points, [names[row] for row in kept], groups, skipped)
-
-
-READERS: dict[str, Callable[[Path, Reading], PointSet]] = {
-    "kendall": _landmarks,
-    "angle": partial(_curves, AngleCurves),
-    "elastic": partial(_curves, ElasticCurves),
-}
-"""The manifolds with file formats of their own. All others are read as arrays."""

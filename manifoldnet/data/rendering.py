@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.data.meshes import Mesh
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds import SO, arguments
@@ -16,8 +17,7 @@ from manifoldnet.manifolds import SO, arguments
 Vector = Tensor | Sequence[float]
 
 _ROTATIONS = SO(3)
-# Numbers per temporary: on a CPU, what its cache holds.
-_CPU_BLOCK, _GPU_BLOCK = 2**19, 2**25
+_TEMPORARIES = 8  # that have to share a CPU's cache
 _LARGEST_IMAGE = 2**28
 
 
@@ -66,13 +66,13 @@ def render_mesh(
         opacity = covered.sum(1, keepdim=True).clamp_max(1)
         return shades @ seen * ((opacity + 1e-3) / (seen.sum(1, keepdim=True) + 1e-3))
 
-    block = max(1, (_CPU_BLOCK if rotation.is_cpu else _GPU_BLOCK) // cost)
-    blocks = [
-        part.expand((*batch, *item)).reshape(-1, *item).split(block)
+    views = [
+        part.expand((*batch, *item)).reshape(-1, *item)
         for part, item in [(rotation, (3, 3)), (light, (3,)), (shift, (2,))]
     ]
     with full_precision(rotation):
-        return torch.cat(list(map(draw, *blocks))).reshape(*batch, colors.shape[1], size, size)
+        images = in_blocks(draw, cost * (_TEMPORARIES if rotation.is_cpu else 1), *views)
+    return images.reshape(*batch, colors.shape[1], size, size)
 
 
 def _vector(name: str, value: Vector, length: int, like: Tensor) -> Tensor:

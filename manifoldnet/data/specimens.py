@@ -1,15 +1,20 @@
 """The points of named specimens, from a TPS file, a long or wide table, or a bare list."""
 
 import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from manifoldnet.data.checks import DataWarning
-from manifoldnet.data.tables import Table
+from manifoldnet.data.reading import (
+    distinct_labels,
+    listed,
+    read_lines,
+    reading,
+    warn_of_data,
+)
+from manifoldnet.data.tables import Table, column_among, find_header
 from manifoldnet.data.tps import Record, read_tps
 
 SUFFIXES = {".tps", ".csv", ".tsv", ".txt"}
@@ -18,7 +23,8 @@ NAME_COLUMNS += ["file", "filename", "image"]
 GROUP_COLUMNS = ["group", "class", "species", "population", "sex", "label"]
 _POINT_COLUMNS = ["landmark", "lm", "point", "vertex"]
 _WIDE = re.compile(r"(?i)([xyz])[\W_]*(\d+)|(.*\d|.+(?=[\W_]))[\W_]*([xyz])")
-_SHOWN = 10
+_SPARSEST = 100  # landmarks that the specimens should have, for each that they do
+_HEADINGS = "head them specimen, x, y (a row a point) or x1, y1, x2, ... (a row a specimen)"
 
 
 class Specimen(NamedTuple):
@@ -31,38 +37,12 @@ class Specimen(NamedTuple):
 
 def read_specimens(path: Path, as_outlines: bool, curves: bool = True) -> list[Specimen]:
     """Landmarks correspond across specimens, and the points of outlines are only ordered."""
-    try:
+    with reading(path):
         if path.suffix.lower() == ".tps":
             return _from_tps(path, as_outlines, curves)
         if (points := _bare_list(path)) is not None:
             return [Specimen(path.stem, None, points)]
         return _from_table(path, as_outlines)
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not in UTF-8: save it as UTF-8") from error
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from error
-
-
-def column_among(names: Sequence[str], wanted: Iterable[str]) -> str | None:
-    """The first of `wanted` that is a column's name, in any letter case and punctuation."""
-    plain = {re.sub(r"[\W_]", "", name.lower()): name for name in reversed(names)}
-    return next((plain[each] for each in wanted if each in plain), None)
-
-
-def listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
-    return ", ".join(items[:_SHOWN]) + more
-
-
-def files_under(folder: Path, suffixes: set[str]) -> list[Path]:
-    """Those that are not hidden, with 2 before 10."""
-    files = [
-        file
-        for file in folder.rglob("*")
-        if file.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
 
 
 def placed(specimens: list[Specimen], file: Path, folder: Path) -> list[Specimen]:
@@ -92,11 +72,11 @@ def _from_tps(path: Path, as_outlines: bool, curves: bool) -> list[Specimen]:
     for each, gone in zip(points, minus_one, strict=True):
         each[(gone & pixels) | np.isin(each, [-999, -9999]).all(1)] = np.nan
     if not pixels and (kept := [n for n, gone in zip(names, minus_one, strict=True) if gone.any()]):
-        _warn(path, f"-1 -1 is read as a point in {listed(kept)}: write NA NA if it is missing")
+        warn_of_data(f"{path}: -1 -1 is read as a point in {listed(kept)}: write NA NA if missing")
 
     unscaled = [name for name, r in zip(names, records, strict=True) if r.scale is None]
     if 0 < len(unscaled) < len(records):
-        _warn(path, f"no SCALE= for {listed(unscaled)}, so all specimens keep their own units")
+        warn_of_data(f"{path}: no SCALE= for {listed(unscaled)}, so all keep their own units")
     scales = [1.0 if unscaled else r.scale or 1.0 for r in records]
     return [Specimen(n, None, p * s) for n, p, s in zip(names, points, scales, strict=True)]
 
@@ -111,10 +91,11 @@ def _names_in(records: list[Record]) -> list[str]:
 
 def _bare_list(path: Path) -> np.ndarray | None:
     """The points of a file without a header, or None if it has one."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = [cells for line in file if not line.startswith("# ") and (cells := _cells(line))]
-    if not lines or not all(re.fullmatch(r"[-+.\deE]+", cell) for cell in lines[0]):
+    rows = (cells for line in read_lines(path) if line[:2] != "# " and (cells := _cells(line)))
+    first = next(rows, None)
+    if not first or not all(re.fullmatch(r"[-+.\deE]+", cell) for cell in first):
         return None
+    lines = [first, *rows]
     if {len(row) for row in lines} not in ({2}, {3}):
         raise ValueError("without a header, each line is x y or x y z: name the columns")
     return np.array(lines, dtype=float)
@@ -126,32 +107,31 @@ def _cells(line: str) -> list[str]:
     return re.findall(r'[^\s,;"]+', line.replace("−", "-"))
 
 
-def _from_table(path: Path, as_outlines: bool) -> list[Specimen]:
-    def is_long(names: list[str]) -> bool:
-        return all(column_among(names, axis) for axis in "xy")
+def is_long(names: list[str]) -> bool:
+    """Whether these are the columns of a table that has a row for each point."""
+    return all(column_among(names, axis) for axis in "xy")
 
-    table = Table(
-        path,
-        lambda cells: is_long(cells) or sum(bool(_WIDE.fullmatch(cell)) for cell in cells) >= 6,
-        lambda name: not (_WIDE.fullmatch(name) or column_among([name], "xyz")),
-        remedy="head them specimen, x, y (a row a point) or x1, y1, x2, ... (a row a specimen)",
-    )
-    if not len(table.lines):
-        raise ValueError("it has no rows under its header")
+
+def _from_table(path: Path, as_outlines: bool) -> list[Specimen]:
+    def is_header(names: list[str]) -> bool:
+        return is_long(names) or sum(bool(_WIDE.fullmatch(name)) for name in names) >= 6
+
+    header = find_header(path, is_header, _HEADINGS)
     name, group, label = (
-        column_among(table.names, wanted)
+        column_among(header.names, wanted)
         for wanted in (NAME_COLUMNS, GROUP_COLUMNS, _POINT_COLUMNS)
     )
-    groups = table.text(group).tolist() if group else [None] * len(table.lines)
+    table = Table(path, header, filter(None, [name, group, label]))
+    groups: list[Any] = [None] * len(table.lines)
+    if group:
+        groups = distinct_labels(table.text(group), path, "groups").tolist()
     if not is_long(table.names):
         names = table.text(name).tolist() if name else [""] * len(groups)
         names = [each or f"line {line}" for each, line in zip(names, table.lines, strict=True)]
-        if names[-1].lower() in ("total", "sum", "mean", "average"):
-            raise ValueError(f"line {table.lines[-1]} is a {names[-1]}, not a specimen: remove it")
         return list(map(Specimen, names, groups, _wide_points(table)))
 
     axes = [column for axis in "xyz" if (column := column_among(table.names, axis))]
-    points = np.stack([table.numbers(column) for column in axes], -1)
+    points = table.numbers(*axes)
     names = table.text(name).tolist() if name else [path.stem] * len(groups)
     if "" in names:
         raise ValueError(f"line {table.lines[names.index('')]} has no {name}: fill it in")
@@ -160,6 +140,12 @@ def _from_table(path: Path, as_outlines: bool) -> list[Specimen]:
         rows.setdefault(key, []).append(row)
     reused = len(set(names)) < len(rows)  # each group numbers its specimens from 1
     places = _point_places(table.text(label)) if label else None
+    if (
+        places is not None
+        and not as_outlines
+        and len(rows) * places.max() > _SPARSEST * len(points)
+    ):
+        raise ValueError(f"its specimens have few values of {label} in common: number them alike")
     specimens = []
     for (each, its_group), own in rows.items():
         found = points[own] if places is None else _ordered(table, points, places, own, as_outlines)
@@ -206,9 +192,5 @@ def _wide_points(table: Table) -> np.ndarray:
                 f"landmark {landmark} has no column for {lacking[0]}: add or rename it"
             )
     order = sorted(columns, key=int) if all(map(str.isdecimal, columns)) else list(columns)
-    values = [[table.numbers(columns[landmark][axis]) for axis in axes] for landmark in order]
-    return np.array(values).transpose(2, 0, 1)
-
-
-def _warn(path: Path, message: str) -> None:
-    warnings.warn(f"{path}: {message}", DataWarning, stacklevel=5)
+    values = table.numbers(*(columns[landmark][axis] for landmark in order for axis in axes))
+    return values.reshape(len(values), len(order), len(axes))

@@ -1,6 +1,5 @@
 """Arrays that stay on disk and are read a batch at a time."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_BLOCK_NUMBERS = 1 << 21
+from manifoldnet.blocks import block_length
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,8 @@ def subset(values: Tensor | Stream, index: Tensor) -> Tensor | Stream:
 
 
 def blocks(shape: Sequence[int]) -> Iterator[slice]:
-    """Slices that cover the first axis of `shape`, each of some megabytes."""
-    length = max(1, _BLOCK_NUMBERS // max(1, math.prod(shape[1:])))
+    """Slices that cover the first axis of `shape`, for work on the host in double precision."""
+    length = block_length(torch.empty(0, device="cpu"), 2, *shape[1:])
     return (slice(start, min(start + length, shape[0])) for start in range(0, shape[0], length))
 
 

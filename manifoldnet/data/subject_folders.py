@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from manifoldnet.data.images import SUFFIXES, read_image
+from manifoldnet.data.images import SUFFIXES, height_and_width, read_image
+from manifoldnet.data.reading import files_under
 from manifoldnet.data.subjects import Subjects, require_room
 
 UNLIT_VIEWS = ("*_ambient.*",)
@@ -27,13 +28,11 @@ def read_subject_folders(
     root = Path(path)
     if not root.is_dir():
         raise FileNotFoundError(f"{root} is not a folder: give one with a sub-folder per subject")
-    shape = (size, size) if isinstance(size, int) else tuple(size)
-    if len(shape) != 2 or min(shape) < 1:
-        raise ValueError(f"size is {size}: give a positive number, or [height, width]")
+    shape = height_and_width(size)
     listing = {
         folder.name: files
         for folder in sorted(root.iterdir())
-        if (files := _image_files(folder, exclude))
+        if not folder.name.startswith(".") and (files := _image_files(folder, exclude))
     }
     if not listing:
         raise ValueError(
@@ -49,8 +48,6 @@ def read_subject_folders(
 def _image_files(folder: Path, exclude: Sequence[str]) -> list[Path]:
     return sorted(
         file
-        for file in folder.rglob("*")
-        if file.suffix.lower() in SUFFIXES
-        and not any(part.startswith(".") for part in file.relative_to(folder.parent).parts)
-        and not any(fnmatch(file.name.lower(), pattern.lower()) for pattern in exclude)
+        for file in files_under(folder, SUFFIXES)
+        if not any(fnmatch(file.name.lower(), pattern.lower()) for pattern in exclude)
     )

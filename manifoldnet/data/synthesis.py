@@ -12,6 +12,7 @@ from manifoldnet.data.subjects import require_room
 from manifoldnet.linalg import eigh
 from manifoldnet.seeding import noise
 
+# Fixed, unlike `block_length`, as they decide the order of the random draws.
 _PIXELS_AT_ONCE = {"cpu": 2**22, "cuda": 2**26}
 _ORDER_BONUS = 0.1  # the correlation that another image must gain to overrule the order of files
 

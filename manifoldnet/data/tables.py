@@ -1,75 +1,119 @@
 """Read the columns of a CSV file, as programs and spreadsheets save them."""
 
 import csv
-from collections.abc import Callable, Sequence
-from itertools import islice
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from manifoldnet.data.containers import require_loadable
+from manifoldnet.data.reading import require_loadable
 
-_SEPARATORS = ",;\t| "
-_TITLE_LINES = 100
-_HEADINGS = "head them x0, x1, ... and y0, y1, ..., or list their names with --data.x and --data.y"
+_TITLE_LINES, _TITLE_CHARACTERS = 100, 1 << 22
+_LONGEST_CELL = 1000  # every entry of an array of text takes the room of the longest
 _MISSING = r"(?i)|na|n/a|#n/a|nan|null|none"
+_SUMMARIES = ("total", "sum", "mean", "average")
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def find_header(path: Path, accepts: Callable[[list[str]], bool], remedy: str) -> Header:
+    """The widest of the first lines that is accepted: a title may hold a column's name too."""
+    with path.open(encoding="utf-8-sig") as file:
+        text = file.read(_TITLE_CHARACTERS)
+        lines = text.split("\n")[: -1 if file.read(1) else None][:_TITLE_LINES]
+    for separators in (",;\t|", " "):
+        candidates = [
+            Header(number, separator, _cells(line.lstrip("# "), separator))
+            for number, line in enumerate(lines, 1)
+            for separator in separators
+        ]
+        candidates.sort(key=lambda each: -sum(map(bool, each.names)))
+        if header := next((each for each in candidates if accepts(each.names)), None):
+            return header
+    first = text.lstrip()[:80].partition("\n")[0].strip()
+    raise ValueError(f"no line names the columns (the first is {first!r}): {remedy}")
+
+
+def column_among(names: Sequence[str], wanted: Iterable[str]) -> str | None:
+    """The first of `wanted` that is a column's name, in any letter case and punctuation."""
+    plain = {"".join(filter(str.isalnum, name.lower())): name for name in reversed(names)}
+    return next((plain[each] for each in wanted if each in plain), None)
 
 
 class Table:
-    """The rows under the first line whose cells `is_header` accepts. Empty rows are skipped.
+    """The rows under `header`, without the empty ones. `lines` holds the number of each.
 
-    Columns for which `is_text` holds are never taken for numbers, so that 007 is not 7.
+    The columns named in `text` are never taken for numbers, so that 007 is not 7.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        is_header: Callable[[list[str]], bool],
-        is_text: Callable[[str], bool],
-        remedy: str = _HEADINGS,
-    ) -> None:
+    def __init__(self, path: Path, header: Header, text: Iterable[str]) -> None:
         import pandas as pd  # slow to import
 
         require_loadable(path.stat().st_size, "it")
-        header_line, self._separator, self.names = _find_header(path, is_header, remedy)
-        width = len(self.names)
-        frame = pd.read_csv(
-            path,
-            encoding="utf-8-sig",
-            sep=self._separator,
-            skiprows=header_line - 1,
-            header=0,
-            dtype={column: str for column in range(width) if is_text(self.names[column])},
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-        )
+        line, self._separator, self.names = header
+        self._places = {name: place for place, name in enumerate(self.names)}
+        self._uses = Counter(self.names)
+        # pandas reads in pieces to save memory, and `numbers` copes with pieces of several types.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                path,
+                encoding="utf-8-sig",
+                sep=self._separator,
+                skiprows=line - 1,
+                header=0,
+                dtype={self._places[name]: str for name in text},
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=[""],
+            )
         if not isinstance(frame.index, pd.RangeIndex):  # rows are longer than the header
             frame = frame.reset_index()
-            if frame.iloc[:, width:].notna().any(axis=None):
+            if frame.iloc[:, len(self.names) :].notna().any(axis=None):
                 raise ValueError(
-                    f"the rows have more cells than the header in line {header_line}: name every "
+                    f"the rows have more cells than the header in line {line}: name every "
                     "column, and write decimal marks as points"
                 )
         self._frame = frame.dropna(how="all")
-        self.lines = self._frame.index.to_numpy() + header_line + 1
+        self.lines = self._frame.index.to_numpy() + line + 1
+        if not len(self.lines):
+            raise ValueError("it has no rows under its header")
+        last = self._frame.iat[-1, 0]
+        if str(last).strip().lower() in _SUMMARIES and (self._frame.iloc[:, 0] == last).sum() == 1:
+            raise ValueError(f"line {self.lines[-1]} is a {last} of the others: remove it")
 
     def first(self, name: str) -> str:
-        return "".join(map(str, self._column(name).iloc[:1])).strip()
+        return str(self._frame.iat[0, self._place(name)]).strip()
 
     def text(self, name: str) -> np.ndarray:
-        return self._column(name).fillna("").astype(str).str.strip().to_numpy(dtype=str)
+        cells = self._cells(name)
+        if (long := cells.str.len() > _LONGEST_CELL).any():
+            raise ValueError(
+                f"line {self.lines[long.argmax()]}, column {name}: the cell has over "
+                f"{_LONGEST_CELL:,} characters: shorten it, or close its quotes"
+            )
+        return cells.to_numpy(dtype=str)
 
-    def numbers(self, name: str) -> np.ndarray:
-        """An empty cell is NaN."""
-        column = self._column(name)
-        if column.dtype.kind in "biuf":
-            return column.to_numpy(dtype=np.float64)
-        cells = column.fillna("").astype(str).str.strip().str.replace("−", "-")
-        cells = cells.mask(cells.str.fullmatch(_MISSING), "nan").mask(cells == "", "nan")
+    def numbers(self, *names: str) -> np.ndarray:
+        """Those columns, as (rows, len(names)). An empty cell is NaN."""
+        columns = self._frame.iloc[:, [self._place(name) for name in names]]
+        plain = np.array([dtype.kind in "biuf" for dtype in columns.dtypes])
+        values = np.empty(columns.shape)
+        values[:, plain] = columns.loc[:, plain].to_numpy(dtype=np.float64)
+        for place in np.flatnonzero(~plain):
+            values[:, place] = self._parsed(names[place])
+        return values
+
+    def _parsed(self, name: str) -> list[float]:
+        cells = self._cells(name).str.replace("−", "-")
+        cells = cells.mask(cells.str.fullmatch(_MISSING), "nan")
         if (commas := cells.str.contains(",")).any():
             thousands = cells[commas].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all()
             if cells.str.contains(r"\.").any() or (thousands and self._separator != ";"):
@@ -79,7 +123,7 @@ class Table:
                     "be a decimal mark or not: write numbers with a point and no thousands marks"
                 )
             cells = cells.str.replace(",", ".")
-        return np.array([self._number(cell, row, name) for row, cell in enumerate(cells)])
+        return [self._number(cell, row, name) for row, cell in enumerate(cells)]
 
     def _number(self, cell: str, row: int, name: str) -> float:
         try:
@@ -90,31 +134,18 @@ class Table:
                 "repair the cell, or remove the line"
             ) from None
 
-    def _column(self, name: str) -> Any:
-        if self.names.count(name) > 1:
+    def _cells(self, name: str) -> Any:
+        return self._frame.iloc[:, self._place(name)].fillna("").astype(str).str.strip()
+
+    def _place(self, name: str) -> int:
+        if self._uses[name] > 1:
             raise ValueError(f"two columns are named {name}: rename one")
-        return self._frame.iloc[:, self.names.index(name)]
-
-
-def _find_header(
-    path: Path, is_header: Callable[[list[str]], bool], remedy: str
-) -> tuple[int, str, list[str]]:
-    """Its line number, separator and cells. A title may hold a column's name, but is narrower."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(file, _TITLE_LINES))
-    for separators in (_SEPARATORS[:-1], " "):
-        candidates = [
-            (number, separator, cells)
-            for number, line in enumerate(lines, 1)
-            for separator in separators
-            if is_header(cells := _cells(line.lstrip("# "), separator))
-        ]
-        if candidates:
-            return max(candidates, key=lambda found: sum(map(bool, found[2])))
-    first: Sequence[str] = [line.strip()[:80] for line in lines if line.strip()][:1]
-    raise ValueError(f"no line names the columns (the first is {''.join(first)!r}): {remedy}")
+        return self._places[name]
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # a long line is one endless cell to the wrong separator
+        return []
     return [cell.strip() for cell in cells]

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from manifoldnet.rotations import Order, from_quaternion
 Faults = dict[str, Tensor]
 """What is wrong and its remedy -> the items of which it is true."""
 
+NOT_FINITE = "has missing values (NaN), or is infinite or too large for single precision: repair it"
 NARROW_GAP = (
     "has a narrow spectral gap at the chosen rank (under 2%), so its subspace is unstable: "
     "another --data.rank may be easier to learn"
@@ -26,6 +28,7 @@ NARROW_GAP = (
 _ROUNDING = 0.02  # what points typed with two or three digits are off by
 _CURVE_SAMPLES = (24, 100)
 _ALIASES = {"so3": "so", "rotation": "so", "rotations": "so", "circle": "sphere"}
+_ALIASES |= {"angle": "angle_curves", "elastic": "elastic_curves"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,16 @@ class TargetForm:
     manifold: Manifold
     shape: tuple[int, ...]
     convert: Callable[[Tensor, float], tuple[Tensor, Faults]]
+
+    def points(self, values: np.ndarray, dtype: torch.dtype | None = None) -> tuple[Tensor, Faults]:
+        """From targets as they were read; in double precision, if not in `dtype`."""
+        eps = np.finfo(values.dtype if values.dtype.kind in "fc" else float).eps
+        wide = np.ascontiguousarray(values, complex if np.iscomplexobj(values) else float)
+        raw = torch.from_numpy(wide).reshape(-1, *self.shape)
+        broken = non_finite(raw.to(dtype or raw.dtype))
+        points, faults = self.convert(raw.index_fill(0, broken.nonzero()[:, 0], 0), float(eps))
+        faults = {fault: items & ~broken for fault, items in faults.items()}
+        return points.to(dtype or raw.dtype), {NOT_FINITE: broken} | faults
 
 
 @dataclass(frozen=True)
@@ -46,15 +59,27 @@ class Targets:
     rank: int | None = None
     quaternion: Order | None = None
 
+    def like(self, values: np.ndarray) -> "Targets":
+        """With what `values` (N, ...) show of themselves."""
+        shape = self.shape or values.shape[1:]
+        if math.prod(shape) != values[0].size:
+            raise ValueError(f"each y has {values[0].size} numbers, unlike --data.shape {shape}")
+        return replace(self, shape=shape, is_complex=np.iscomplexobj(values))
+
     def refuse(self, need: str) -> ValueError:
         return ValueError(f"each y has shape {self.shape}, but {need}")
 
 
-def manifold_name(name: str) -> str:
-    """The key of `FORMS`, or `classes`, that `name` spells in any letter case."""
-    keys = {key.replace("_", ""): key for key in [*FORMS, "classes"]} | _ALIASES
+def non_finite(values: Tensor) -> Tensor:
+    """Which of `values` (N, ...) hold NaN or infinity."""
+    return ~values.isfinite().reshape(len(values), -1).all(1)
+
+
+def manifold_name(name: str, also: tuple[str, ...] = ("classes",)) -> str:
+    """The key of `FORMS`, or the one of `also`, that `name` spells in any letter case."""
+    keys = {key.replace("_", ""): key for key in [*FORMS, *also]} | _ALIASES
     if (plain := re.sub(r"[\W_]", "", name.lower())) not in keys:
-        raise ValueError(f"there is no manifold {name}: use one of {', '.join(FORMS)}, classes")
+        raise ValueError(f"there is no manifold {name}: use one of {', '.join([*FORMS, *also])}")
     return keys[plain]
 
 

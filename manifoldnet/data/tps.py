@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manifoldnet.data.containers import require_loadable
+from manifoldnet.data.reading import read_lines
 
 _MISSING = {"na", "nan", "?"}
 
@@ -27,11 +27,9 @@ class Record:
 
 
 def read_tps(path: Path) -> list[Record]:
-    require_loadable(path.stat().st_size, "it")
     records: list[Record] = []
     owed, announced = 0, ""
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(read_lines(path), 1):
         key, equals, value = (part.strip() for part in line.partition("="))
         key, cells = key.upper(), line.split()
         try:

@@ -2,6 +2,7 @@
 
 import array
 import math
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet.data.reading import read_lines, reading
 from manifoldnet.manifolds import SE3
 from manifoldnet.rotations import from_quaternion
 
@@ -25,20 +27,20 @@ class Trajectory(NamedTuple):
     poses: Tensor
 
 
-def read_trajectory(path: str | Path) -> Trajectory:
+def read_trajectory(path: str | os.PathLike[str]) -> Trajectory:
     """Read lines of `timestamp tx ty tz qx qy qz qw`, where # starts a comment.
 
     Spaces, tabs, commas or semicolons separate the numbers. Text above the first pose is skipped,
     unless it names the columns: then they may come in any order, and with others among them.
     """
     numbers, names = array.array("d"), _COLUMNS
-    with Path(path).expanduser().open(encoding="utf-8-sig", errors="replace") as file:
-        for index, line in enumerate(file, 1):
+    with reading(path):
+        for index, line in enumerate(read_lines(Path(path).expanduser()), 1):
             fields = _fields(_COMMENT.sub("", line))
             if not numbers and not _holds_numbers(fields):
                 names = _header(line) or names
             elif fields:
-                numbers.extend(_pose(fields, names, f"{path}, line {index}"))
+                numbers.extend(_pose(fields, names, f"line {index}"))
     if not numbers:
         raise ValueError(f"{path} holds no poses: it needs lines of '{_LAYOUT}', in UTF-8")
     table = torch.frombuffer(numbers, dtype=torch.float64).view(-1, 8)
@@ -49,7 +51,7 @@ def read_trajectory(path: str | Path) -> Trajectory:
 
 def _fields(text: str) -> list[str]:
     """Where other separators already give eight fields, a comma inside one is a decimal mark."""
-    text = text.replace('"', " ")
+    text = text.replace('"', " ").replace("−", "-")
     fields = [field for part in re.split(r"[;\s]", text) if (field := part.strip(","))]
     if len(fields) == len(_COLUMNS):
         return [field.replace(",", ".") for field in fields]

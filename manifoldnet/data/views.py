@@ -1,7 +1,6 @@
 """Read a folder of views, and Middlebury's flow files."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.data.checks import DataWarning
 from manifoldnet.data.images import SUFFIXES, image_shape, opened, read_image
-from manifoldnet.data.specimens import files_under, listed
+from manifoldnet.data.reading import files_under, leave_out, listed
 from manifoldnet.data.subjects import require_room
 from manifoldnet.manifolds import arguments
 
@@ -53,11 +51,8 @@ def read_views(
     skipped += [
         f"{f} is {w} x {h}, unlike {width} x {height}: crop it" for f, (h, w) in odd.items()
     ]
-    if skipped and not skip_bad:
-        raise ValueError(listed(skipped) + "; skip_bad leaves such images out")
-    if skipped:
-        warnings.warn(f"left out {listed(skipped)}", DataWarning, stacklevel=2)
     files = [file for file in sizes if file not in odd]
+    leave_out(skipped, skip_bad, len(files))
     shrink = min(1, arguments.size("size", size, least=2) / max(height, width))
     shape = image_shape(files, [max(1, round(shrink * side)) for side in (height, width)])
     require_room(len(files), *shape[1:])
@@ -67,10 +62,11 @@ def read_views(
 
 def read_flo(path: str | os.PathLike[str]) -> Tensor:
     """The flow (2, H, W) of a .flo file, with NaN where it is unknown."""
-    content = Path(path).read_bytes()
-    width, height = (int.from_bytes(content[at : at + 4], "little") for at in (4, 8))
-    if content[:4] != b"PIEH" or len(content) != 12 + 8 * width * height:
-        raise ValueError(f"{path} is not a whole Middlebury .flo file: fetch or write it again")
-    values = np.frombuffer(content, "<f4", offset=12).reshape(height, width, 2)
+    with Path(path).open("rb") as file:
+        head = file.read(12)
+        width, height = (int.from_bytes(head[at : at + 4], "little") for at in (4, 8))
+        if head[:4] != b"PIEH" or Path(path).stat().st_size != 12 + 8 * width * height:
+            raise ValueError(f"{path} is not a whole Middlebury .flo file: fetch or write it again")
+        values = np.fromfile(file, "<f4").reshape(height, width, 2)
     flow = torch.from_numpy(values.transpose(2, 0, 1).copy())
     return flow.where((flow.abs() <= _UNKNOWN).all(0), torch.nan)

@@ -1,21 +1,22 @@
 """The folder that `manifoldnet analyze` writes."""
 
-import csv
 import io
 import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from manifoldnet.data.stream import blocks
 from manifoldnet.report import pictures
 from manifoldnet.report.html import REPORT_FILE, render
 from manifoldnet.stats.analysis import Analysis
-from manifoldnet.training.files import write_atomically
+from manifoldnet.training.files import Content, csv_header, csv_rows, write_folder
 
 FORMAT_VERSION = 1
 
@@ -50,30 +51,43 @@ def write_analysis(
         dendrogram=pictures.dendrogram(analysis.tree, names, "Ward's distance", height=4),
     )
     modes = [f"mode_{n + 1}" for n in range(analysis.scores.shape[1])]
-    columns = (names, groups, clusters.tolist(), analysis.radii.tolist(), analysis.scores.tolist())
-    specimens = ([*row, *scores] for *row, scores in zip(*columns, strict=True))
-    distances = ([name, *row.tolist()] for name, row in zip(names, analysis.distances, strict=True))
-    arrays = io.BytesIO()
-    tensors = {
-        "points": analysis.points,
-        "mean": analysis.pca.mean_,
-        "modes": analysis.pca.components_,
-    }
-    np.savez(arrays, allow_pickle=False, **{key: t.numpy(force=True) for key, t in tensors.items()})
+    specimens = csv_header(["name", "group", "cluster", "distance_to_mean", *modes]) + csv_rows(
+        np.array(names),
+        np.array(groups),
+        clusters,
+        *(each.numpy(force=True) for each in (analysis.radii, analysis.scores)),
+    )
+    tables = {"distances.csv": _distances(names, analysis.distances), "specimens.csv": specimens}
+    pca = analysis.pca
+    tensors = {"points": analysis.points, "mean": pca.mean_, "modes": pca.components_}
+    return write_results(folder, tables, summary, tensors, page)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    files: dict[str, str | bytes] = {
+
+def write_results(
+    folder: Path,
+    tables: Mapping[str, Content],
+    summary: dict[str, Any],
+    tensors: dict[str, Tensor],
+    page: str,
+) -> Path:
+    """The files of any analysis; returns the report's path."""
+    arrays = io.BytesIO()
+    np.savez(arrays, allow_pickle=False, **{key: t.numpy(force=True) for key, t in tensors.items()})
+    summary = {"format_version": FORMAT_VERSION, **summary}
+    files = {
+        **tables,
         "summary.json": json.dumps(summary, indent=2, ensure_ascii=False) + "\n",
-        "specimens.csv": csv_text(
-            ["name", "group", "cluster", "distance_to_mean", *modes], specimens
-        ),
-        "distances.csv": csv_text(["name", *names], distances),
-        "analysis.npz": arrays.getvalue(),
+        "analysis.npz": arrays.getbuffer(),
         REPORT_FILE: page,
     }
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    write_folder(folder, files)
     return folder / REPORT_FILE
+
+
+def _distances(names: list[str], distances: Tensor) -> Iterator[str]:
+    yield csv_header(["name", *names])
+    for rows in blocks((len(names), 4, len(names))):  # as text, a number takes more room
+        yield csv_rows(np.array(names[rows]), distances[rows].numpy(force=True))
 
 
 def _summary(analysis: Analysis, skipped: Sequence[str]) -> dict[str, Any]:
@@ -81,7 +95,6 @@ def _summary(analysis: Analysis, skipped: Sequence[str]) -> dict[str, Any]:
         return float(value) if math.isfinite(value) else None  # JSON has no infinity
 
     return {
-        "format_version": FORMAT_VERSION,
         "manifold": repr(analysis.manifold),
         "count": len(analysis.points),
         "skipped": list(skipped),
@@ -95,16 +108,3 @@ def _summary(analysis: Analysis, skipped: Sequence[str]) -> dict[str, Any]:
         },
         "clusters": analysis.tree.n_clusters_,
     }
-
-
-def csv_text(header: list[str], rows: Iterable[list[Any]]) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):  # a spreadsheet would run these as formulas
-            return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-        return f"{value:.9g}"
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(cell, header))
-    writer.writerows(map(cell, row) for row in rows)
-    return text.getvalue()

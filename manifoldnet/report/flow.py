@@ -1,7 +1,5 @@
 """The folder that `manifoldnet analyze --manifold flow` writes."""
 
-import io
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,13 +11,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from manifoldnet.flow.analysis import Analysis
-from manifoldnet.report.analysis import csv_text
+from manifoldnet.report.analysis import write_results
 from manifoldnet.report.charts import COLORS, panels
-from manifoldnet.report.html import REPORT_FILE, render
+from manifoldnet.report.html import render
 from manifoldnet.report.pictures import dendrogram
-from manifoldnet.training.files import write_atomically
+from manifoldnet.training.files import csv_header, csv_rows
 
-FORMAT_VERSION = 1
 _MOST_CHARTS = 12
 
 
@@ -33,11 +30,15 @@ def write_flow_analysis(
     folder, graph, images = Path(folder), analysis.graph, analysis.graph.images
     names = list(map(str, range(len(graph))) if names is None else names)
     parts, shown = graph.components(), analysis.charts[:_MOST_CHARTS]
-    part_of = {int(i): k for k, part in enumerate(parts, 1) for i in part}
-    chart_of = {i: k for k, chart in enumerate(analysis.charts, 1) for i in chart.members}
-    points = dict(zip(analysis.main.tolist(), analysis.embedding.points.tolist(), strict=True))
+    part_of, chart_of = np.zeros((2, len(graph)), int)
+    for number, part in enumerate(parts, 1):
+        part_of[part.tolist()] = number
+    for number, chart in enumerate(analysis.charts, 1):
+        chart_of[list(chart.members)] = number
+    main = analysis.main.tolist()
+    points = np.full((len(graph), analysis.embedding.points.shape[1]), np.nan)
+    points[main] = analysis.embedding.points.numpy(force=True)
     summary = {
-        "format_version": FORMAT_VERSION,
         "manifold": "flow",
         "count": len(graph),
         "skipped": list(skipped),
@@ -63,31 +64,19 @@ def write_flow_analysis(
         name=folder.resolve().name,
         summary=summary,
         ends=[names[index] for index in analysis.ends],
-        embedding=_embedding(analysis, [chart_of[index] for index in points]),
+        embedding=_embedding(analysis, chart_of[main].tolist()),
         mean=_gallery(torch.stack([analysis.mean.point, images[analysis.averaged].mean(0)])),
         templates=_gallery(images[[chart.reference for chart in shown]]),
         shown=len(shown),
         strip=_gallery(analysis.strip, fade),
         dendrogram=dendrogram(analysis.tree, names, "mean geodesic distance"),
     )
-    axes = [f"isomap_{k + 1}" for k in range(analysis.embedding.points.shape[1])]
-    rows = (
-        [name, part_of[i], chart_of[i], label + 1, *points.get(i, [""] * len(axes))]
-        for i, (name, label) in enumerate(zip(names, analysis.tree.labels_, strict=True))
+    axes = [f"isomap_{k + 1}" for k in range(points.shape[1])]
+    table = csv_header(["name", "part", "chart", "cluster", *axes]) + csv_rows(
+        np.array(names), part_of, chart_of, analysis.tree.labels_ + 1, points
     )
-    arrays = io.BytesIO()
     tensors = {"mean": analysis.mean.point, "strip": analysis.strip, "distances": graph.distances()}
-    np.savez(arrays, allow_pickle=False, **{key: t.numpy(force=True) for key, t in tensors.items()})
-    files: dict[str, str | bytes] = {
-        "summary.json": json.dumps(summary, indent=2, ensure_ascii=False) + "\n",
-        "images.csv": csv_text(["name", "part", "chart", "cluster", *axes], rows),
-        "analysis.npz": arrays.getvalue(),
-        REPORT_FILE: page,
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    return folder / REPORT_FILE
+    return write_results(folder, {"images.csv": table}, summary, tensors, page)
 
 
 def show_rows(axes: Axes, *rows: Tensor) -> None:

@@ -7,18 +7,24 @@ from manifoldnet.report.bases import gallery_by_error
 from manifoldnet.report.charts import error_charts, learning_curves
 from manifoldnet.report.html import REPORT_FILE, render
 from manifoldnet.training.config import dump_config
-from manifoldnet.training.files import write_atomically
+from manifoldnet.training.files import write_folder
 from manifoldnet.training.runs import Result
 
 
 def write_report(result: Result, folder: str | os.PathLike[str]) -> Path:
     """Write the report of `result` into `folder`, and return its path."""
+    path = Path(folder) / REPORT_FILE
+    write_folder(path.parent, {REPORT_FILE: report_page(result, path.parent)})
+    return path
+
+
+def report_page(result: Result, folder: Path) -> str:
     evaluation, metrics = result.evaluation, result.metrics()
     errors = {"model": evaluation.test}
     errors |= {name.replace("_", " "): each for name, each in evaluation.baselines.items()}
-    page = render(
+    return render(
         "report.html.jinja",
-        name=Path(folder).resolve().name,
+        name=folder.resolve().name,
         splits=evaluation.data.splits,
         parameters=sum(weight.numel() for weight in evaluation.model.parameters()),
         rows={name: each.summary() for name, each in errors.items()},
@@ -29,6 +35,3 @@ def write_report(result: Result, folder: str | os.PathLike[str]) -> Path:
         gallery=gallery_by_error(evaluation) if evaluation.data.image_shape else None,
         settings=dump_config({key: result.header[key] for key in ("data", "architecture")}),
     )
-    path = Path(folder) / REPORT_FILE
-    write_atomically(path, page)
-    return path

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet.data.stream import blocks, spread_over
-from manifoldnet.training.datamodule import ManifoldData, roughly
+from manifoldnet.training.datamodule import EVALUATION_BATCH, ManifoldData, roughly
 
 Predictor = Callable[[Tensor], Tensor]
 
 _KERNEL_NUMBERS = 1 << 26
+_CENTERED_ON = 64
 
 
 def constant(data: ManifoldData) -> Predictor:
@@ -23,15 +24,21 @@ def constant(data: ManifoldData) -> Predictor:
 def nearest_neighbor(data: ManifoldData) -> Predictor:
     """The target of the training input that is nearest."""
     train = data.held
-    known = data.comparable(train.inputs[:])
-    center = known.mean(0)  # expanding the square would lose inputs far from the origin
-    known = known - center
-    lengths2 = known.square().sum(1)
+    # Expanding the square would lose inputs far from the origin.
+    center = data.comparable(train.inputs[spread_over(len(train), _CENTERED_ON)]).mean(0)
+    # In blocks, and afresh for each call: a copy of all inputs could be four times their size.
+    parts = list(blocks((len(train), len(center) + EVALUATION_BATCH)))
 
     def predict(inputs: Tensor) -> Tensor:
         queries = data.comparable(inputs) - center
-        parts = (queries[part] for part in blocks((len(queries), len(known) // 2)))
-        nearest = torch.cat([lengths2.addmm(q, known.T, alpha=-2).min(1).indices for q in parts])
+        least = queries.new_full([len(queries)], math.inf)
+        nearest = torch.zeros(len(queries), dtype=torch.long)
+        for part in parts:
+            known = data.comparable(train.inputs[part]) - center
+            gaps = torch.linalg.vecdot(known, known).addmm(queries, known.T, alpha=-2)
+            (nearer,) = (gaps.amin(1) < least).nonzero(as_tuple=True)  # amin is the faster by far
+            least[nearer], places = gaps[nearer].min(1)
+            nearest[nearer] = places + part.start
         return train.points[train.point_index[nearest]]
 
     return predict

@@ -8,9 +8,10 @@ any `classes`, and the `history`. `calibration` holds held-out `errors` and thei
 
 import io
 import os
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -37,9 +38,19 @@ def load(
     `trust` names packages of your own from which the checkpoint may import a backbone, a head or a
     manifold.
     """
+    return restore_model(read_trusted(path, trust), path).to(device)
+
+
+def read_trusted(
+    path: str | os.PathLike[str], trust: Iterable[str], parts: Iterable[str] = ("architecture",)
+) -> Checkpoint:
+    """A checkpoint whose header has those `parts`, and names no foreign class in them."""
     checkpoint = read_checkpoint(path)
-    require_trusted(checkpoint[HEADER].get("architecture"), path, trust)
-    return restore_model(checkpoint, path).to(device)
+    for part in parts:
+        if part not in checkpoint[HEADER]:
+            raise ValueError(f"{path} lacks its {part}: restore it from a copy")
+        require_trusted(checkpoint[HEADER][part], path, trust)
+    return checkpoint
 
 
 def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
@@ -52,7 +63,7 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
         model.load_state_dict(weights, assign=True)
         model.classes = checkpoint[HEADER].get("classes")
         if held_out := checkpoint.get("calibration"):
-            model.calibration = Calibration(held_out["errors"], held_out["groups"])
+            model.calibration = Calibration(held_out["errors"].flatten(), held_out["groups"])
     except (AttributeError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{source} does not hold the model that it describes ({error}): restore it from a copy"
@@ -68,11 +79,12 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         raise FileNotFoundError(f"{file} does not exist: {remedy}")
     with file.open("rb") as stream:
         try:
-            checkpoint = torch.load(stream, map_location="cpu", weights_only=True)
-        except Exception as error:  # torch reports damage by many types of exception
+            checkpoint = _verified(stream)
+        except Exception as error:  # torch and zipfile report damage by many types of exception
+            remedy = "use a model.ckpt that `manifoldnet fit` wrote"
             raise ValueError(
                 f"{file} is damaged or holds more than tensors and plain data, so it was not "
-                "loaded: use a model.ckpt that `manifoldnet fit` wrote"
+                f"loaded: {'remove it to start again' if file.name == RESUME_FILE else remedy}"
             ) from error
     header = checkpoint.get(HEADER) if isinstance(checkpoint, dict) else None
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
@@ -86,6 +98,18 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
             "upgrade manifoldnet"
         )
     return checkpoint
+
+
+def _verified(stream: BinaryIO) -> Any:
+    """torch writes checksums but does not read them, so it would load damaged weights."""
+    with zipfile.ZipFile(stream) as archive:
+        # torch compresses nothing, so a file that unfolds to more than its size is not one of ours.
+        if sum(item.file_size for item in archive.infolist()) > stream.seek(0, os.SEEK_END):
+            raise ValueError("it is compressed")
+        if damaged := archive.testzip():
+            raise ValueError(f"the checksum of {damaged} is wrong")
+    stream.seek(0)
+    return torch.load(stream, map_location="cpu", weights_only=True)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

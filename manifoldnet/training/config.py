@@ -17,7 +17,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.specs import build, find_class
+from manifoldnet.training.specs import build, find_class, leaves
 
 Config = dict[str, Any]
 
@@ -125,7 +125,17 @@ def read_yaml(file: Path) -> Config:
         raise ValueError(f"{file} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise ValueError(f"{file} holds no settings: write them as `key: value` lines")
-    return content
+    list(leaves(content, file))  # it refuses endless aliases
+    return _without_empty_sections(content)
+
+
+def _without_empty_sections(config: Config) -> Config:
+    """A heading with nothing under it, as when its lines were commented out, says nothing."""
+    return {
+        key: _without_empty_sections(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if value is not None or key not in ("data", "model", "trainer", "init_args")
+    }
 
 
 def dump_config(config: Config) -> str:

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from manifoldnet.convergence import ConvergenceWarning
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
+from manifoldnet.data.targets import non_finite
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import InputScaling
 from manifoldnet.stats import karcher_mean
@@ -169,9 +170,8 @@ def _validate(samples: Samples, name: str, splits: Splits) -> None:
             f"{name} inputs have shape {tuple(shape)} but training inputs {tuple(expected)}: "
             "give all the same shape"
         )
-    parts = (samples.inputs[block] for block in blocks(samples.inputs.shape))
-    finite = torch.cat([part.isfinite().reshape(len(part), -1).all(1) for part in parts])
-    if not finite.all():
-        first = int(finite.int().argmin())
+    broken = torch.cat([non_finite(samples.inputs[part]) for part in blocks(samples.inputs.shape)])
+    if broken.any():
+        first = int(broken.int().argmax())
         raise ValueError(f"{name} input {first} holds NaN or infinity: repair or remove it")
     splits.manifold.validate(samples.points[:], name=f"{name} targets")

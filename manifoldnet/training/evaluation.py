@@ -1,5 +1,6 @@
 """Score a model beside the baselines."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +51,7 @@ class Evaluation:
     scores: dict[str, float] = field(default_factory=dict)  # the head's own, such as accuracy
 
     def metrics(self) -> dict[str, Any]:
+        """The figures under `test`, `baselines` and `conformal` in metrics.json."""
         samples = self.data.splits.test
         counts = {"samples": len(samples), "groups": len(samples.groups)}
         return {
@@ -102,9 +104,7 @@ def _head_scores(model: ManifoldModel, samples: Samples) -> dict[str, float]:
     head: Any = model.head
     if not hasattr(head, "scores"):
         return {}
-    starts = range(0, len(samples), EVALUATION_BATCH)
-    batches = (samples[start : start + EVALUATION_BATCH] for start in starts)
-    features, targets = zip(*((model.features(x), y) for x, y in batches), strict=True)
+    features, targets = zip(*((model.features(x), y) for x, y in _batches(samples)), strict=True)
     return head.scores(torch.cat(features), torch.cat(targets).to(features[0].device))
 
 
@@ -120,8 +120,7 @@ def measure(
 ) -> Errors:
     principal_angles = getattr(manifold, "principal_angles", None)
     distances, angles, hits = [], [], []
-    for start in range(0, len(samples), EVALUATION_BATCH):
-        inputs, targets = samples[start : start + EVALUATION_BATCH]
+    for inputs, targets in _batches(samples):
         points = predict(inputs)
         targets = targets.to(points)
         distances.append(manifold.dist(points, targets).cpu())
@@ -132,3 +131,8 @@ def measure(
     return Errors(
         torch.cat(distances), *(torch.cat(each) if each else None for each in (angles, hits))
     )
+
+
+def _batches(samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
+    for start in range(0, len(samples), EVALUATION_BATCH):
+        yield samples[start : start + EVALUATION_BATCH]

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from manifoldnet.nn import InputScaling
 from manifoldnet.training.calibration import COVERAGE
 from manifoldnet.training.files import replacing, require_new
 from manifoldnet.training.model import ManifoldModel
@@ -65,13 +64,12 @@ def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:
             raise ValueError("ONNX has no complex arithmetic: export this model to a .pt2 file")
         if missing := [name for name in _ONNX_PACKAGES if find_spec(name) is None]:
             raise ModuleNotFoundError(
-                f'ONNX export needs {", ".join(missing)}: pip install "manifoldnet[export]"'
+                f"ONNX export needs further packages: pip install {' '.join(missing)}"
             )
 
 
 def fits_onnx(model: ManifoldModel) -> bool:
-    scaling = _scaling(model)
-    return not model.manifold.is_complex and not (scaling and scaling.complex)
+    return not model.manifold.is_complex and not (model.scaling and model.scaling.complex)
 
 
 def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
@@ -115,14 +113,10 @@ def _metadata(model: ManifoldModel) -> dict[str, str]:
     return {"manifoldnet": json.dumps(facts)}
 
 
-def _scaling(model: ManifoldModel) -> InputScaling | None:
-    return next((part for part in model.modules() if isinstance(part, InputScaling)), None)
-
-
 def _likely_inputs(model: ManifoldModel) -> Tensor:
     """Of the size of those in training, as far as the model knows it."""
     noise = torch.rand(16, *model.input_shape, generator=torch.Generator().manual_seed(0))
-    scaling = _scaling(model)
+    scaling = model.scaling
     if scaling is None:
         return noise
     if scaling.complex:

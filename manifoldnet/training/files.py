@@ -1,15 +1,33 @@
-"""Write a file whole or not at all."""
+"""Write files whole or not at all, and tables in which text stays text."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+Content = str | bytes | memoryview | Iterator[str]
 
 
-def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
+def write_atomically(path: Path, content: Content) -> None:
     """A kill or a full disk leaves the earlier file at `path` as it was."""
-    with replacing(path) as partial:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    with replacing(path) as partial, partial.open("wb") as file:
+        for piece in content if isinstance(content, Iterator) else [content]:
+            file.write(piece.encode() if isinstance(piece, str) else piece)
+
+
+def write_folder(folder: Path, files: Mapping[str, Content]) -> None:
+    """If one of the files fails, the new ones go, so that the command can simply be run again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    new = [folder / name for name in files if not (folder / name).exists()]
+    try:
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+    except BaseException:
+        for path in new:
+            path.unlink(missing_ok=True)
+        raise
 
 
 @contextmanager
@@ -25,6 +43,30 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def csv_header(names: Iterable[str]) -> str:
+    return ",".join(map(_text_cell, names)) + "\n"
+
+
+def csv_rows(*columns: Any) -> str:
+    """The lines of arrays side by side: text (N,), or numbers (N, ...) with NaN blank."""
+
+    def cells(values: Any) -> Iterable[str]:
+        if values.dtype.kind == "U":
+            return map(_text_cell, values.tolist())
+        rows = values.reshape(len(values), -1)
+        form = ",".join(["%.9g"] * rows.shape[1])  # a row at once is four times as fast as csv
+        return ((form % tuple(row)).replace("nan", "") for row in rows.tolist())
+
+    return "".join(",".join(line) + "\n" for line in zip(*map(cells, columns), strict=True))
+
+
+def _text_cell(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if re.match(r"\s*[=@+-]", text) and not re.fullmatch(r"[+-]\d*\.?\d+", text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 
 
 def require_new(path: Path, overwrite: bool) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet.manifolds import Manifold
+from manifoldnet.nn import InputScaling
 from manifoldnet.training.calibration import COVERAGE, Calibration
 from manifoldnet.training.specs import Spec, build
 
@@ -31,7 +32,14 @@ class ManifoldModel(nn.Module):
 
     @property
     def gauge(self) -> Any:
+        """What measures its errors, by `dist(prediction, target)`."""
         return gauge_of(self.head)
+
+    @property
+    def scaling(self) -> InputScaling | None:
+        """The first layer, where the data gave one."""
+        first = getattr(self.backbone, "scaling", None)
+        return first if isinstance(first, InputScaling) else None
 
     def radius(self, coverage: float = COVERAGE) -> float:
         """The distance from a prediction within which its target lies with that probability."""
@@ -46,7 +54,7 @@ class ManifoldModel(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """What the head reads, for its other methods: `model.head.law(model.features(x))`."""
-        inputs = as_inputs(inputs, self.head)
+        inputs = as_inputs(inputs, self.scaling or self.head)
         leading = inputs.ndim - len(self.input_shape)
         if leading < 0 or inputs.shape[leading:] != self.input_shape:
             raise ValueError(
@@ -63,11 +71,15 @@ def gauge_of(head: Any) -> Any:
 
 
 def as_inputs(inputs: Tensor, module: nn.Module) -> Tensor:
-    """`inputs` on the device and in the precision of `module`; bytes are pixels, 255 meaning 1."""
+    """`inputs` on the device and in the precision of `module`.
+
+    Bytes are pixels, with 255 for 1, except to a scaling that was fitted to larger numbers.
+    """
     weight = next(chain(module.parameters(), module.buffers()))
     inputs = torch.as_tensor(inputs, device=weight.device)
     if inputs.dtype == torch.uint8:
-        inputs = inputs / 255
+        larger = isinstance(module, InputScaling) and bool((module.mean > 1).any())
+        inputs = inputs if larger else inputs / 255
     if inputs.is_complex():
         return inputs.to(torch.promote_types(weight.dtype, torch.complex64))
     return inputs.to(weight.dtype)

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from manifoldnet.data import Samples
 from manifoldnet.data.arrays import FEWEST_SAMPLES, Arrays, read_arrays
-from manifoldnet.data.checks import Checked, check_samples, warn_of_data
+from manifoldnet.data.checks import Checked, check_samples
+from manifoldnet.data.images import height_and_width
+from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.splits import split_units
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.targets import Targets, manifold_name
@@ -86,9 +88,7 @@ class Files(ManifoldData):
         )
         self.names = {"x": x, "y": y, "group": group}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
-        self.size = [size, size] if isinstance(size, int) else size
-        if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
-            raise ValueError(f"size is {size}: give a positive number, or [height, width]")
+        self.size = None if size is None else height_and_width(size)
         self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
         self.fold, self.folds, self.seed = fold, folds, seed
         self.validation, self.calibration, self.memory = validation, calibration, memory

@@ -1,10 +1,10 @@
 """A trained model's answers for the inputs in a file. This does not import Lightning."""
 
-import csv
 import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data.arrays import Arrays, Names, SampleAxis, read_arrays
-from manifoldnet.data.checks import read_inputs, warn_of_data
+from manifoldnet.data.checks import read_inputs
+from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.stream import blocks
 from manifoldnet.manifolds import SE3, SO
 from manifoldnet.manifolds.curve_space import CurveSpace
-from manifoldnet.nn import ClassHead, InputScaling
+from manifoldnet.nn import ClassHead
 from manifoldnet.rotations import to_quaternion
 from manifoldnet.training.calibration import COVERAGE
-from manifoldnet.training.checkpoint import HEADER, read_checkpoint, restore_model
-from manifoldnet.training.files import replacing, require_new
+from manifoldnet.training.checkpoint import HEADER, read_trusted, restore_model
+from manifoldnet.training.files import csv_header, csv_rows, replacing, require_new
 from manifoldnet.training.model import ManifoldModel, as_inputs
-from manifoldnet.training.specs import require_trusted
 
 Columns = dict[str, np.ndarray]
 
@@ -54,8 +54,7 @@ def predict(
     if out.exists() and Path(path).exists() and out.samefile(path):
         raise ValueError(f"{out} holds the inputs: choose another --out")
     require_new(out, overwrite)
-    checkpoint = read_checkpoint(run)
-    require_trusted(checkpoint[HEADER].get("architecture"), run, trust)
+    checkpoint = read_trusted(run, trust)
     model = restore_model(checkpoint, run).to(device)
     radius = model.radius(coverage)
     if model.calibration and not model.calibration.suffices(coverage):
@@ -108,8 +107,8 @@ def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
 
 
 def _far_from_training(model: ManifoldModel, inputs: Tensor) -> np.ndarray | bool:
-    scaling = getattr(model.backbone, "scaling", None)
-    if not isinstance(scaling, InputScaling) or bool((scaling.scale == 1).all()):
+    scaling = model.scaling
+    if scaling is None or bool((scaling.scale == 1).all()):
         return False
     scaled = scaling(as_inputs(inputs, scaling)).flatten(1)
     return (scaled.square().mean(1) > _FAR**2).numpy(force=True)
@@ -129,13 +128,15 @@ def _whole(write: Callable[[Columns, Path], None]) -> Callable[[Iterator[Columns
     """For a format that takes whole arrays: gather them on disk, as they may exceed memory."""
 
     def gather(answers: Iterator[Columns], path: Path) -> None:
-        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        with ExitStack() as stack:
+            files: dict[str, Any] = {}
             for block in answers:
                 for name, values in block.items():
-                    with Path(folder, name).open("ab") as file:
-                        file.write(values.tobytes())
+                    if name not in files:  # they have no names, so a kill leaves none behind
+                        files[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    files[name].write(values.tobytes())
             arrays = {
-                name: np.memmap(Path(folder, name), last.dtype, "r").reshape(-1, *last.shape[1:])
+                name: np.memmap(files[name], last.dtype, "r").reshape(-1, *last.shape[1:])
                 for name, last in block.items()
             }
             write(arrays, path)
@@ -167,29 +168,17 @@ def _write_hdf5(arrays: Columns, path: Path) -> None:
 
 def _write_csv(answers: Iterator[Columns], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
         for number, block in enumerate(answers):
             if block["y"].dtype.kind == "c":
                 raise ValueError("CSV has no complex numbers: write .npz, .h5 or .mat instead")
             if number == 0:
-                writer.writerow(
+                names = (
                     "_".join(map(str, [name, *index]))
                     for name, values in block.items()
                     for index in np.ndindex(values.shape[1:])
                 )
-            writer.writerows(np.hstack([_cells(values) for values in block.values()]).tolist())
-
-
-def _cells(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "U":
-        values = np.array([_as_text(word) for word in values.tolist()])
-    return values.astype(str).reshape(len(values), -1)
-
-
-def _as_text(word: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_number = word[1:].replace(".", "", 1).isdigit()
-    return f"'{word}" if word[0] in "=@" or (word[0] in "+-" and not is_number) else word
+                file.write(csv_header(names))
+            file.write(csv_rows(*block.values()))
 
 
 _WRITERS = {

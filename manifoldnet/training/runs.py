@@ -17,6 +17,7 @@ from manifoldnet.training.checkpoint import (
     RESUME_FILE,
     Checkpoint,
     read_checkpoint,
+    read_trusted,
     restore_model,
     write_checkpoint,
 )
@@ -43,6 +44,7 @@ class Result:
     header: dict[str, Any]
 
     def metrics(self) -> dict[str, Any]:
+        """The content of metrics.json."""
         history = self.header["history"]
         return {
             "format": METRICS_FORMAT,
@@ -51,8 +53,11 @@ class Result:
             "history": history,
         }
 
+    def metrics_text(self) -> str:
+        return json.dumps(self.metrics(), indent=2) + "\n"
+
     def write_metrics(self, folder: Path) -> None:
-        write_atomically(folder / METRICS_FILE, json.dumps(self.metrics(), indent=2) + "\n")
+        write_atomically(folder / METRICS_FILE, self.metrics_text())
 
 
 def fit(
@@ -77,7 +82,7 @@ def fit(
     if (out / MODEL_FILE).exists():
         checkpoint = read_checkpoint(out)
         checkpoint[HEADER]["architecture"] = training.header["architecture"]  # the trusted one
-        if checkpoint[HEADER]["identity"] != training.header["identity"]:
+        if checkpoint[HEADER].get("identity") != training.header["identity"]:
             raise ValueError(f"the data has changed since {out} was trained: choose another --out")
     else:
         data.warn_about(training.regressor.head)
@@ -132,12 +137,11 @@ def evaluate_run(
     device: torch.device | str = "cpu",
 ) -> Result:
     """Score a finished run on its own data, or on the data that `--data.*` overrides select."""
-    checkpoint = read_checkpoint(run)
+    checkpoint = read_trusted(run, trust, ["architecture", "data"])
     if "history" not in checkpoint[HEADER]:
         raise ValueError(f"{run} is from the middle of a run: finish its training with --resume")
-    if missing := {"architecture", "data", "identity", "seen_groups"} - set(checkpoint[HEADER]):
+    if missing := {"identity", "seen_groups"} - set(checkpoint[HEADER]):
         raise ValueError(f"{run} lacks its {min(missing)}: restore it from a copy")
-    require_trusted([checkpoint[HEADER][key] for key in ("architecture", "data")], run, trust)
     own = build_data(checkpoint[HEADER]["data"])
     data = build_data(override_data(checkpoint[HEADER]["data"], overrides))
     data = data.as_test_of(own, checkpoint[HEADER]["identity"])
@@ -156,8 +160,8 @@ def _score(
 
 
 def _require_same(saved: Config, given: Config, out: Path) -> None:
-    now = dict(_leaves(given))
-    for key, before in _leaves(saved):
+    now = dict(_by_key(given))
+    for key, before in _by_key(saved):
         if now.get(key) != before and key not in _FREE_ON_RESUME:
             raise ValueError(
                 f"{out} was started with {key}={before}, not {now.get(key)}: "
@@ -165,9 +169,9 @@ def _require_same(saved: Config, given: Config, out: Path) -> None:
             )
 
 
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def _by_key(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _leaves(item, f"{key}.{name}" if key else name)
+            yield from _by_key(item, f"{key}.{name}" if key else name)
     else:
         yield key, value

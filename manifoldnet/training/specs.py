@@ -1,6 +1,7 @@
 """Objects as plain data: `{"class_path": ..., "init_args": {...}}`, as in Lightning's configs."""
 
 import inspect
+import itertools
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,7 @@ KNOWN_PACKAGES = (
     "torchvision.models",
     "lightning.pytorch",
 )
+_MOST_SETTINGS = 10**6
 
 
 def build(spec: Spec, kind: type | tuple[type, ...] = object, **context: Any) -> Any:
@@ -94,7 +96,7 @@ def require_trusted(tree: Any, source: object, trust: Iterable[str] = ()) -> Non
     """Refuse stored settings that would import anything beyond known and trusted packages."""
     own = tuple(f"{name}." for name in trust)
     known = tuple(f"{name}." for name in KNOWN_PACKAGES)
-    for path in _import_paths(tree):
+    for path in _import_paths(tree, source):
         # A path can lead out of a known package, through a module that it imports.
         home = _defined_in(path) if path.startswith(known) else path
         if not home.startswith(known + own):
@@ -113,15 +115,26 @@ def _defined_in(path: str) -> str:
     return f"{getattr(found, '__module__', None) or getattr(found, '__name__', path)}."
 
 
-def _import_paths(value: Any, key: object = None) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _import_paths(item, name)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _import_paths(item)
-    elif isinstance(value, str):
+def leaves(tree: Any, source: object) -> Iterator[tuple[Any, Any]]:
+    """Each plain value with its own key. A few aliases can make a small file endless."""
+    waiting = [(None, tree)]
+    for count in itertools.count():
+        if not waiting:
+            return
+        if count + len(waiting) > _MOST_SETTINGS:
+            raise ValueError(f"{source} unfolds into too many settings: remove its aliases")
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += value.items()
+        elif isinstance(value, list | tuple):
+            waiting += ((None, item) for item in value)
+        else:
+            yield key, value
+
+
+def _import_paths(tree: Any, source: object) -> Iterator[str]:
+    for key, value in leaves(tree, source):
         # A config may give a class or a function as a bare string.
-        dotted = re.fullmatch(r"(\w+)(\.\w+)+", value)
-        if key == "class_path" or (dotted and find_spec(dotted[1])):
+        dotted = isinstance(value, str) and re.fullmatch(r"(\w+)(\.\w+)+", value)
+        if (dotted and find_spec(dotted[1])) or (key == "class_path" and isinstance(value, str)):
             yield value

@@ -77,7 +77,7 @@ def test_an_array_of_any_manifold(tmp_path):
 @pytest.mark.parametrize(
     ("manifold", "options", "message"),
     [
-        ("torus", [], "use one of kendall, angle, elastic, grassmann"),
+        ("torus", [], "use one of grassmann, sphere"),
         ("sphere", [], "line 3 is zero"),
         ("sphere", ["--skip_bad"], "takes 3 to 10,000 points, not 2"),
         ("euclidean", ["--mirror"], "--mirror is for shapes"),

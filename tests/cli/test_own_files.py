@@ -205,6 +205,11 @@ def test_from_a_manifest_of_images_to_labels_that_stay_text(tmp_path):
         np.testing.assert_array_equal(file["y"], loadmat(tmp_path / "p.mat")["y"])
 
 
+def test_bytes_are_plain_numbers_to_a_model_that_was_not_trained_on_pixels(run):
+    model, x = mn.load(run / "mine"), np.uint8([[0, 200]])
+    torch.testing.assert_close(model(x), model(x.astype(float)))
+
+
 def test_inputs_in_other_units_are_noticed(run, tmp_path):
     np.save(tmp_path / "a.npy", [[0, 5000], [0, 5e5]])
     with pytest.warns(mn.data.DataWarning, match=r"1 of 2 inputs, first x\[1\], lie far outside"):
@@ -222,7 +227,7 @@ def test_inputs_in_other_units_are_noticed(run, tmp_path):
         ("predict RUN/mine --data.path RUN/new.npz --out a.npz --data.x y", "model takes (2,)"),
         ("predict RUN/mine --data.path RUN/new.npz --out a.npz --coverage 90", "between 0 and 1"),
         ("predict RUN/mine --data.path RUN/new.npz --out a.xlsx", "names no format"),
-        ("export RUN/mine --out a", 'pip install "manifoldnet[export]"'),
+        ("export RUN/mine --out a", "pip install onnx onnxscript onnxruntime"),
     ],
 )
 def test_a_mistake_gives_one_line_and_no_file(

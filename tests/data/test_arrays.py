@@ -140,7 +140,9 @@ def test_a_manifest_lists_images_and_arrays(tmp_path):
         ("x,z\n1,2\n", "no y, only x, z"),
         ("x,y,y\n1,2,3\n", "two columns are named y"),
         ("x,y_0_0,y_0_1,y_1_1\n1,2,3,4\n", "leave gaps"),
-        ("x,y\n", "one entry for each sample"),
+        ("x,y\n", "no rows under its header"),
+        ("id,x,y\na,1,2\nb,3,4\nTotal,4,6\n", "line 4 is a Total of the others"),
+        pytest.param(f"x,y,group\n1,2,{'a' * 1001}\n", "line 2, column group: .* 1,000", id="long"),
         ("x,y,é\n1,2,3\n", "not in UTF-8"),
     ],
 )
@@ -172,14 +174,50 @@ def test_a_truncated_file_is_named(tmp_path, name, length):
         read_arrays(tmp_path / name, ROLES)
 
 
-def test_oversized_arrays_are_refused_unread(tmp_path):
+def test_hdf5_data_that_is_not_there_is_not_read_as_zeros(tmp_path):
+    layout = h5py.VirtualLayout(X.shape, float)
+    layout[:] = h5py.VirtualSource("source.h5", "X", X.shape)
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        for name in "xy":
-            file.create_dataset(name, (10**12, 3), "f4", chunks=(64, 3))
+        file.create_virtual_dataset("view", layout)
+        file.create_dataset("unwritten", X.shape, float)
+        file.create_dataset("huge", (10**7, 10**6), float, chunks=(1, 8))[0, 0] = 1
+    for name, message in [("view", "put that file"), ("unwritten", "never"), ("huge", "never")]:
+        with pytest.raises(ValueError, match=message):
+            read_arrays(tmp_path / "a.h5", {"x": name})
+    write_hdf5(tmp_path / "source.h5")
+    assert (read_arrays(tmp_path / "a.h5", {"x": "view"}).found["x"][ROWS] == X[ROWS]).all()
+
+
+def test_doubles_that_matlab_packs_into_bytes_are_not_pixels(tmp_path):
+    savemat(tmp_path / "a.mat", {"x": np.uint8([[7], [200]])})
+    assert read_arrays(tmp_path / "a.mat", {"x": None}).found["x"].dtype == np.uint8
+    content = bytearray((tmp_path / "a.mat").read_bytes())
+    content[144] = 6  # the class of the first variable: double
+    (tmp_path / "a.mat").write_bytes(content)
+    x = read_arrays(tmp_path / "a.mat", {"x": None}).found["x"]
+    assert x.dtype != np.uint8 and x.tolist() == [[7], [200]]
+
+
+def test_a_matlab_struct_gets_the_line_that_saves_its_fields(tmp_path):
+    savemat(tmp_path / "a.mat", {"x": {"inputs": X}, "y": Y})
+    with pytest.raises(ValueError, match="'-struct'"):
+        read_arrays(tmp_path / "a.mat", ROLES)
+
+
+def test_a_table_with_a_column_for_each_pixel(tmp_path):
+    values = np.arange(2 * 128**2).reshape(2, -1)
+    header = ",".join(f"x_{i}_{j}" for i, j in np.ndindex(128, 128))
+    np.savetxt(tmp_path / "a.csv", values, "%d", ",", header=header)
+    x = read_arrays(tmp_path / "a.csv", {"x": None}).found["x"]
+    np.testing.assert_array_equal(x, values.reshape(2, 128, 128))
+
+
+def test_oversized_arrays_are_refused_unread(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "u1", (10**8 + 1,))
     with pytest.raises(ValueError, match="over the limit of 100,000,000 samples"):
-        read_arrays(tmp_path / "a.h5", ROLES)
+        read_arrays(tmp_path / "a.npy", {"x": None})
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("x.npy", b"")
         archive.filelist[0].file_size = 2**40
     with pytest.raises(ValueError, match=r"1,024 GiB.*which stream"):
-        read_arrays(tmp_path / "a.npz", ROLES)
+        read_arrays(tmp_path / "a.npz", {"x": None})

@@ -79,7 +79,7 @@ GAPPED = [np.diag([3.0, 2, 1])] * 12
 @pytest.mark.parametrize(
     ("y", "manifold", "form", "message"),
     [
-        (spoilt(BASES, np.nan), "grassmann", {}, r"y\[7\] holds NaN[^;]*; --data.skip_bad"),
+        (spoilt(BASES, np.nan), "grassmann", {}, r"y\[7\] has missing[^;]*; --data.skip_bad"),
         (spoilt(BASES, 1), "grassmann", {}, r"y\[7\] has lost rank"),
         (
             spoilt(GAPPED, np.diag([2, 1, 1])),

@@ -17,6 +17,7 @@ def read(folder, correlations, labels="Id,Class\n3,ill\n9,well\n7,well\n"):
     "text",
     [
         CLEAN,
+        ",A,B,Id,C\n0,0.1,−0.2,7.0,0.3\n1,0,0,3.0,0.5\n",
         "\ufeff" + CLEAN.replace(",", ";").replace(".", ",").replace("Id", "ID"),
         "My study\n\n" + CLEAN.replace("\n", ",\r\n,,,\r\n"),
     ],
@@ -30,11 +31,11 @@ def test_triangles_are_filled_by_rows_and_labels_joined_by_id(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("Id", "Who"), "header that starts with Id"),
+        (CLEAN.replace("Id", "Who"), "name one Id"),
         (CLEAN + "3,0,0,0\n", "Id 3 twice"),
         (CLEAN + "4,0,0,0\n", "a row for Id 4"),
-        (CLEAN + "9,0,0\n", "Id 9: fill the 4 columns"),
-        (CLEAN + "9,0,NA,0\n", "Id 9: could not convert"),
+        (CLEAN + "9,0,0\n", "line 4, column C: nan is not"),
+        (CLEAN + "9,0,NA,0\n", "line 4, column B: nan is not"),
         (CLEAN + "9,0,1.5,0\n", "1.5 is not a correlation"),
         ("Id,A,B\n7,0,0\n", "do not fill a triangle"),
     ],
@@ -42,6 +43,10 @@ def test_triangles_are_filled_by_rows_and_labels_joined_by_id(tmp_path, text):
 def test_faults_are_named(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, text)
+
+
+def test_labels_are_found_among_other_columns(tmp_path):
+    assert read(tmp_path, CLEAN, "Age,Class,ID\n40,ill,3\n50,well,7\n").labels == ["well", "ill"]
 
 
 def test_the_challenge_data(data_dir):

@@ -21,7 +21,7 @@ def test_other_files_are_refused_by_name(tmp_path):
     (tmp_path / "text.mat").write_text("not a matrix " * 20)
     (tmp_path / "empty.mat").touch()
     for path in tmp_path.iterdir():
-        with pytest.raises(ValueError, match=f"fea and gnd from .*{path.name}"):
+        with pytest.raises(ValueError, match=f"cannot read .*{path.name}"):
             read_image_matrix(path)
 
 

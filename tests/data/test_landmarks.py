@@ -88,6 +88,13 @@ def test_minus_one_among_negative_coordinates_is_a_point(read):
         (LONG + "b,3,1,4\n", ".csv", "line 8 repeats a point"),
         (WIDE.replace("y3", "y4"), ".csv", "landmark 3 has no column for y"),
         (WIDE + "Total,1,1,10,1,1,7.5\n", ".csv", "line 4 is a Total"),
+        (LONG + "Total,12,12,10.5\n", ".csv", "line 8 is a Total"),
+        pytest.param(
+            "id,lm,x,y\n" + "".join(f"{n},{n},1,2\n" for n in range(200)),
+            ".csv",
+            "few values of lm in common",
+            id="sparse",
+        ),
         ("a,b\n1,2\n", ".csv", "head them specimen, x, y"),
     ],
 )
@@ -103,6 +110,20 @@ def test_groups_come_from_a_column_or_from_sub_folders(read, tmp_path):
         (tmp_path / "all" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "all" / name).write_text("0 0\n4 0\n0 3.5\n")
     assert read_landmarks(tmp_path / "all")[1:] == (["f/9", "f/10", "m/1"], ["f", "f", "m"])
+
+
+def test_groups_that_are_spelt_almost_alike_stay_apart_and_are_pointed_out(read):
+    text = WIDE.replace("id,", "id,group,").replace("a,", "a,Aa,").replace("b,", "b,aa,")
+    with pytest.warns(DataWarning, match="'Aa' and 'aa' are two groups"):
+        assert read(text, ".csv").groups == ["Aa", "aa"]
+
+
+def test_a_linked_sub_folder_is_read(tmp_path):
+    for name in ("all/f", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "1.txt").write_text("0 0\n4 0\n0 3.5\n")
+    (tmp_path / "all" / "m").symlink_to(tmp_path / "elsewhere")
+    assert read_landmarks(tmp_path / "all").groups == ["f", "m"]
 
 
 def test_files_as_their_users_saved_them(data_dir):

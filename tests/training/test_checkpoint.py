@@ -2,12 +2,13 @@ import errno
 import os
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.training.files import write_atomically
+from manifoldnet.training.files import write_atomically, write_folder
 from manifoldnet.training.specs import build, describe, require_trusted
 
 
@@ -117,6 +118,37 @@ def test_a_truncated_checkpoint_is_refused(tiny_run, tmp_path, length):
     (tmp_path / "model.ckpt").write_bytes((tiny_run[0] / "model.ckpt").read_bytes()[:length])
     with pytest.raises(ValueError, match="is damaged"):
         mn.load(tmp_path)
+
+
+def test_one_changed_bit_in_a_weight_is_noticed(tiny_run, checkpoint, tmp_path):
+    content = bytearray((tiny_run[0] / "model.ckpt").read_bytes())
+    content[content.index(checkpoint["state_dict"]["head.linear.bias"].numpy().tobytes())] ^= 1
+    (tmp_path / "model.ckpt").write_bytes(content)
+    with pytest.raises(ValueError, match="is damaged"):
+        mn.load(tmp_path)
+
+
+def test_a_checkpoint_that_unfolds_without_end_is_refused(tiny_run, checkpoint, tmp_path):
+    (tmp_path / "model.ckpt").write_bytes((tiny_run[0] / "model.ckpt").read_bytes())
+    with zipfile.ZipFile(tmp_path / "model.ckpt", "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("archive/data/99", bytes(10**6))
+    with pytest.raises(ValueError, match="is damaged"):
+        mn.load(tmp_path)
+    for _ in range(10):
+        checkpoint["manifoldnet"]["architecture"] = [checkpoint["manifoldnet"]["architecture"]] * 99
+    torch.save(checkpoint, tmp_path / "model.ckpt")
+    with pytest.raises(ValueError, match="too many settings"):
+        mn.load(tmp_path)
+
+
+def test_a_folder_that_cannot_be_finished_is_left_as_it_was(tmp_path):
+    def lines():
+        yield "begun"
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match=r"cannot write .*b: No space"):
+        write_folder(tmp_path, {"a": "whole", "b": lines()})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):

@@ -36,6 +36,11 @@ def test_a_mistyped_key_in_a_file_is_explained(tmp_path):
         read_config("grassmannnet", tmp_path / "a.yaml")
 
 
+def test_a_heading_with_nothing_under_it_changes_nothing(tmp_path):
+    (tmp_path / "a.yaml").write_text("data:\n  init_args:\nmodel:\ntrainer:\n  # max_epochs: 2\n")
+    assert read_config("grassmannnet", tmp_path / "a.yaml") == read_config("grassmannnet")
+
+
 @pytest.mark.parametrize("text", ["", "data:\n\trank: 3\n"])
 def test_a_file_that_is_no_config_is_named(tmp_path, text):
     (tmp_path / "mine.yaml").write_text(text)
