@@ -1,9 +1,11 @@
 """Shapes of landmarks."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,18 +16,19 @@ from manifoldnet.linalg import (
     matmul,
     nearest_rotation,
     polar,
+    qr,
     svd,
     sylvester,
     widen,
 )
-from manifoldnet.linalg.arcs import squared_planar_arc
+from manifoldnet.linalg.arcs import arc_tangent, squared_planar_arc, unit
 from manifoldnet.linalg.factor import Eigen, identity
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.constrained.equations import generic
-from manifoldnet.manifolds.shape_space import ShapeSpace, Undo, exact_if_same
+from manifoldnet.manifolds.shape_space import ShapeSpace, Undo, carried, exact_if_same
 from manifoldnet.manifolds.sphere import Sphere
 from manifoldnet.manifolds.tables import angles_from_cosines, refined_table
 
@@ -158,17 +161,22 @@ class Kendall(ShapeSpace):
         thickness2 = self.per_point(_thickness2(ends))
         # In the principal axes of the thinner end, its small coordinates keep their digits.
         axes = torch.where(thickness2[0] < thickness2[1], *ends.vectors)
-        # Extra landmarks beside the centre, at ±speck on each axis, give every spin some inertia.
+        # Extra landmarks, a speck along each axis, give every spin some inertia.
         specks = speck * identity(x) * (thickness2.amin(0) < speck**2)
-        specks = torch.cat([specks, -specks], -2)
-        x, y, v = (
-            torch.cat([matmul(a, axes), extra], -2)
-            for a, extra in [(x, specks), (y, specks), (v, 0 * specks)]
+        parts = [matmul(a, axes) for a in (x, y, v)]
+        # v changes only within the span of the columns of x and y, so 2m rows can stand for all k.
+        reduced = self.k > 2 * self.m and not differentiating(x, y)
+        if reduced:
+            basis = qr(torch.cat(parts[:2], -1))[0]
+            parts = [matmul(basis.mT, a) for a in parts]
+        start, end, w = (
+            torch.cat(rows, -2).flatten(-2)
+            for rows in zip(parts, [specks, specks, 0 * specks], strict=True)
         )
-        larger = Kendall(self.k + 2 * self.m, self.m)
-        x, y = larger.project(x), larger.project(y)
-        carried = ShapeSpace._carried(larger, x, larger._log_aligned(x, y), v, tol)
-        return matmul(carried[..., : self.k, :], axes.mT)
+        start, sphere = unit(start), _Similarities(self.m, shifting=False)
+        w = carried(sphere, tol, start, arc_tangent(start, unit(end)), w)
+        change = matmul(w.unflatten(-1, (-1, self.m))[..., : -self.m, :] - parts[2], axes.mT)
+        return v + (matmul(basis, change) if reduced else change)
 
 
 def _thickness2(inertia: Eigen) -> Tensor:
@@ -186,24 +194,32 @@ def _quarter_turn(a: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class _Similarities(Equations):
-    """Centred and of norm 1; then a row for each plane of rotation."""
+    """Of norm 1 and, with `shifting`, centred; then a row for each plane of rotation."""
 
     m: int
+    shifting: bool = True
 
     def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        jacobian = self._rows(x, 1)
-        value = [x.unflatten(-1, (-1, self.m)).sum(-2), (x.square().sum(-1, keepdim=True) - 1) / 2]
-        return torch.nn.functional.pad(torch.cat(value, -1), (0, math.comb(self.m, 2))), jacobian
+        value = (x.square().sum(-1, keepdim=True) - 1) / 2
+        if self.shifting:
+            value = torch.cat([x.unflatten(-1, (-1, self.m)).sum(-2), value], -1)
+        return torch.nn.functional.pad(value, (0, math.comb(self.m, 2))), self._rows(x, 1)
 
     def bending(self, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         return self._rows(x, 1), self._rows(u, 0)
 
     def _rows(self, x: Tensor, translation: float) -> Tensor:
-        x = x.unflatten(-1, (-1, self.m))
-        axes = torch.eye(self.m, dtype=x.dtype, device=x.device)
-        spins = [
-            x[..., i, None] * axes[j] - x[..., j, None] * axes[i]
-            for i, j in itertools.combinations(range(self.m), 2)
-        ]
-        shifts = [(translation * axis).expand_as(x) for axis in axes]
-        return torch.stack([*shifts, x, *spins], -3).flatten(-2)
+        x, motions = x.unflatten(-1, (-1, self.m)), x.new_tensor(_motions(self.m))
+        rows = (x @ motions).unflatten(-1, (-1, self.m)).transpose(-2, -3)
+        if self.shifting:
+            shifts = translation * identity(x).unsqueeze(1)
+            rows = torch.cat([shifts.expand(*x.shape[:-2], -1, x.shape[-2], -1), rows], -3)
+        return rows.flatten(-2)
+
+
+@functools.cache
+def _motions(m: int) -> np.ndarray:
+    """Side by side, the matrices that scale landmarks and that spin them in each plane."""
+    axes = np.eye(m)
+    turns = [np.outer(a, b) for a, b in itertools.combinations(axes, 2)]
+    return np.hstack([axes, *(turn - turn.T for turn in turns)])

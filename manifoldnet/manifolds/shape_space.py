@@ -1,6 +1,5 @@
 """What the shape spaces share: each is a level set of pre-shapes, modulo motions within it."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable
 
@@ -85,14 +84,7 @@ class ShapeSpace(Manifold):
 
     def _carried(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
         """v, moved in parallel along the geodesic that leaves x with this velocity."""
-        x, velocity, v = torch.broadcast_tensors(x, velocity, v)
-        n = math.prod(self.shape)
-
-        def carry(x: Tensor, *vectors: Tensor) -> Tensor:
-            return flow(self.horizontal, x, torch.stack(vectors, 1), tol)[1][:, 1]
-
-        out = in_blocks(carry, 256 * n, *(t.reshape(-1, n) for t in (x, velocity, v)))
-        return out.reshape(x.shape)
+        return self._shaped(carried(self.horizontal, tol, *map(self.flatten, (x, velocity, v))))
 
     def _normals(self, x: Tensor) -> Normals:
         return Normals(self.horizontal.linearized(self.flatten(x))[1])
@@ -102,6 +94,17 @@ class ShapeSpace(Manifold):
 
     def _shaped(self, a: Tensor) -> Tensor:
         return a.unflatten(-1, self.shape)
+
+
+def carried(horizontal: Equations, tol: float, *x_velocity_v: Tensor) -> Tensor:
+    """v (..., n), turned along the geodesic only as far as it must to stay horizontal."""
+    rows = torch.stack(torch.broadcast_tensors(*x_velocity_v), -2)
+
+    def carry(block: Tensor) -> Tensor:
+        return flow(horizontal, block[:, 0], block[:, 1:], tol)[1][:, 1]
+
+    n = rows.shape[-1]
+    return in_blocks(carry, 256 * n, rows.reshape(-1, 3, n)).reshape(*rows.shape[:-2], n)
 
 
 def exact_if_same(near: Tensor, x: Tensor, y: Tensor, axes: int) -> Tensor:

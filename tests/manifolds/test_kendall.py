@@ -76,6 +76,14 @@ def test_integrated_transport_matches_the_planar_closed_form():
     )
 
 
+def test_transport_in_space_matches_the_integration_of_all_landmarks():
+    space = mn.Kendall(11, 3)
+    x, y = space.random(2, 4, dtype=torch.float64)
+    v, u = space.to_tangent(x, torch.randn_like(x)), space.log(x, y)
+    expected = ShapeSpace._carried(space, x, u, v, 1e-11)
+    torch.testing.assert_close(space._carried(x, u, v, 1e-11), expected, atol=1e-9, rtol=0)
+
+
 def test_coincident_landmarks_give_a_point_and_a_finite_gradient():
     space, raw = mn.Kendall(4, 3), torch.zeros(4, 3, requires_grad=True)
     x = space.project(raw)
@@ -89,7 +97,7 @@ def on_a_line(space, *batch, dtype=torch.float64):
 
 @pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-4), (torch.float64, 1e-7)], ids=str)
 def test_transport_from_to_and_among_collinear_landmarks(dtype, atol):
-    space = mn.Kendall(6, 3)
+    space = mn.Kendall(8, 3)
     (line, other), solid = on_a_line(space, 2, dtype=dtype), space.random(dtype=dtype)
     x, y = torch.stack([line, solid, line, line]), torch.stack([solid, line, other, line])
     velocity = space.log(x, y)
