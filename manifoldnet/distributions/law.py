@@ -1,6 +1,7 @@
 """What all laws share: shapes, checks and seeding."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized
+
+_FEW = 64  # so many numbers are quicker in Python than in one call of torch
 
 
 class Law(Distribution):
@@ -146,8 +149,11 @@ def real_like(value: Points, like: Tensor) -> Tensor:
 def validate(manifold: Manifold, x: Tensor, name: str) -> None:
     """`manifold.validate`, which for directions would take longer than their density."""
     if isinstance(manifold, Sphere) and x.is_floating_point() and x.numel():
-        shortest, longest = torch.linalg.vector_norm(x.detach(), dim=-1).aminmax()
-        if shortest.item() > 1 - 1e-4 and longest.item() < 1 + 1e-4:
+        if x.numel() == manifold.n <= _FEW:
+            shortest = longest = math.hypot(*x.flatten().tolist())
+        else:
+            shortest, longest = map(float, torch.linalg.vector_norm(x.detach(), dim=-1).aminmax())
+        if shortest > 1 - 1e-4 and longest < 1 + 1e-4:
             return
     manifold.validate(x, name, allow_nan=True)
 

@@ -18,10 +18,12 @@ from manifoldnet.distributions.law import (
 )
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.manifolds import Sphere
+from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise, normal
 from manifoldnet.stats.sample import Points, as_tensor
+
+_SHORT = 32  # up to this n, torch's cdist is quicker than the sphere's own distance
 
 
 class VonMisesFisher(Law):
@@ -81,7 +83,7 @@ class VonMisesFisher(Law):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         # μᵀx - 1 is minus half the squared chord, which keeps its digits as x nears μ.
-        chord2 = _squared_chord(value, self.loc)
+        chord2 = _squared_chord(self.manifold, value, self.loc)
         constant = log_integral(self.n, widen(self.concentration)).to(chord2.dtype)
         return torch.addcmul(-constant, self.concentration, chord2, value=-0.5)
 
@@ -97,7 +99,9 @@ class VonMisesFisher(Law):
 
     def _check_parameters(self) -> None:
         validate(self.manifold, self.loc, "loc")
-        refuse(self.concentration < 0, "concentration", "is negative: pass it through softplus")
+        kappa = self.concentration
+        if kappa.ndim or kappa.item() < 0:
+            refuse(kappa < 0, "concentration", "is negative: pass it through softplus")
 
 
 @register_kl(VonMisesFisher, VonMisesFisher)
@@ -178,12 +182,15 @@ def _beta_odds(shape: float, like: Tensor, generator: torch.Generator | None) ->
     return (1 + centered).div_(1 - centered)
 
 
-def _squared_chord(x: Tensor, loc: Tensor) -> Tensor:
-    one_to_many = loc.ndim == 1 and x.ndim > 1 and x.is_cpu and x.dtype == loc.dtype
-    if one_to_many and not differentiating(x, loc):  # in one pass, without an array of differences
-        chords = torch.cdist(x, loc[None], compute_mode="donot_use_mm_for_euclid_dist")
-        return chords.squeeze(-1).square_()
-    return (x - loc).square().sum(-1)
+def _squared_chord(sphere: Manifold, x: Tensor, loc: Tensor) -> Tensor:
+    """Without gradients, from one point to many on the CPU, no array of differences is needed."""
+    one_to_many = loc.ndim == 1 and x.numel() > len(loc) and x.is_cpu and x.dtype == loc.dtype
+    if not one_to_many or differentiating(x, loc):
+        return (x - loc).square().sum(-1)
+    if len(loc) > _SHORT:
+        return sphere.dist(x, loc).div_(2).sin_().mul_(2).square_()
+    chords = torch.cdist(x, loc[None], compute_mode="donot_use_mm_for_euclid_dist")
+    return chords.squeeze(-1).square_()
 
 
 def _concentration(n: int, length: Tensor, gap: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ class PoseEstimator:
                 )
             views = in_blocks(render, SCRATCH * self._pixels, self.grid)
         self._views = widen(views).reshape(templates, -1)
-        self._energies = self._views.square().sum(-1)
+        self._energies = torch.linalg.vector_norm(self._views, dim=-1).square()
         if not self._energies.isfinite().all():
             raise ValueError("render gave NaN or infinity: it must be finite for every rotation")
 

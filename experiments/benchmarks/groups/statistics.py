@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,13 @@ def two_groups(permutations: int) -> list[Tensor]:
 def in_full(peer: Peer, count: int) -> Peer:
     """For work that cannot be scaled up from fewer items."""
     return dataclasses.replace(peer, fewest=count)
+
+
+def small(row: Row, count: int = 30) -> Row:
+    """The same work on a sample so small that the cost is that of the calls."""
+    name = re.sub(r"[\d,]{3,}(?= x|$)", str(count), row.name)
+    rivals = [in_full(peer, count) for peer in row.peers]
+    return dataclasses.replace(row, name=name, count=count, peers=rivals, cpu=1 / 1.5, cuda=None)
 
 
 def median_on(manifold: mn.Manifold) -> Any:
@@ -136,7 +144,14 @@ def scipy_rotation_mean(matrices: Any) -> Any:
     return peers.scipy_rotation(matrices).mean().as_matrix()
 
 
-ROWS = [
+LARGE = [
+    Work(
+        "Karcher mean, 1,000 x SPD(8)",
+        inputs.spd("x", 8),
+        1000,
+        lambda points: mn.stats.karcher_mean(SPD, points, tol=RESIDUAL).point,
+        peers.pyriemann(functools.partial(peers.riemann_mean["mean_riemann"], tol=RESIDUAL)),
+    ),
     Work(
         "Geometric median, 1,000 x SPD(8)",
         inputs.spd("x", 8),
@@ -160,7 +175,7 @@ ROWS = [
         100_000,
         lambda points: mn.stats.extrinsic_mean(mn.SO(3), points).point,
         [on_host("SciPy", scipy_rotation_mean)],
-        note="most of ours is the check that all are rotations, which SciPy skips here",
+        note="ours checks that all are rotations, which SciPy skips here",
     ),
     Work(
         "Extrinsic mean, 100,000 x Sphere(3)",
@@ -264,4 +279,9 @@ ROWS = [
         [in_full(geomstats("sphere_tree"), 2000)],
         power=2,
     ),
+]
+
+ROWS = [
+    *LARGE,
+    *[small(row) for row in LARGE if not re.search("permutations|Flag|k-means", row.name)],
 ]
