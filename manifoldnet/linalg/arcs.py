@@ -37,17 +37,21 @@ def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     cosine = _dot(x, y)
     near = cosine > 0
     # Subtracting the nearer of ±x first is exact where y is close to either.
-    across = rejection(x, torch.where(near, y - x, y + x))
+    across = rejection(x, torch.addcmul(y, x, 1 - 2 * near.to(x.dtype)))
     sine2 = across.square().sum(-1, keepdim=True)
     antipodal = ~near & (sine2 < torch.finfo(x.dtype).eps ** 2)
-    axes = torch.eye(2, x.shape[-1], dtype=x.dtype, device=x.device)
-    any_way = rejection(x, torch.where(x[..., :1].abs() < x[..., 1:2].abs(), axes[0], axes[1]))
-    any_way = any_way / torch.linalg.vector_norm(any_way, dim=-1, keepdim=True)
+    # There, go toward whichever of the first two axes is further from x.
+    second = (x[..., :1].abs() >= x[..., 1:2].abs()).to(x.dtype)
+    axis = torch.cat([1 - second, second], -1)
+    along = _dot(axis, x[..., :2])
     sine = torch.where(near | antipodal, 1, sine2).sqrt()
     wide_angle = torch.atan2(torch.where(antipodal, 0, sine), cosine)
     small = scalar.elementwise(scalar.angle_over_sine, cosine.clamp_min(0))
     length = torch.where(near, small, wide_angle / sine)
-    return torch.where(antipodal, any_way, across) * (length if weight is None else length * weight)
+    length = length if weight is None else length * weight
+    any_way = length * antipodal * (1 - along.square()).rsqrt()
+    toward = torch.nn.functional.pad(axis * any_way, (0, x.shape[-1] - 2))
+    return torch.addcmul(torch.addcmul(toward, x, -along * any_way), across, length * ~antipodal)
 
 
 def arc_end(x: Tensor, v: Tensor) -> Tensor:

@@ -133,13 +133,28 @@ def test_svd(shape, scale, dtype, device):
     close((u * (s / scale)[:, None]) @ v.mT / norm[..., None].to(dtype), a / norm[..., None], ulps)
 
 
-@pytest.mark.parametrize("shape", [(3, 3), (9, 2)])
-def test_complex_svd(shape, device):
-    a = awkward(*shape, torch.complex128, device)
-    u, s, v = linalg.svd(a)
-    orthonormal(u, 50)
-    orthonormal(v, 50)
-    close((u * s[:, None]) @ v.mH, a, 100)
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (9, 2), (11, 11)])
+@pytest.mark.parametrize("kind", [torch.complex64, torch.complex128], ids=str)
+def test_complex_svd(shape, kind, device):
+    a = awkward(*shape, kind, device)
+    for laid_out in (a, 1j * a.mT.contiguous().mH):
+        u, s, v = linalg.svd(laid_out)
+        orthonormal(u, 50)
+        orthonormal(v, 50)
+        close((u * s[:, None]) @ v.mH, laid_out, 100)
+        close(s, torch.linalg.svdvals(linalg.widen(a).cpu()).to(device), 50)
+
+
+@pytest.mark.parametrize("p", [13, 20, 48])
+def test_few_and_many_wide_matrices_get_the_same_values(p, dtype):
+    a = awkward(p, p, dtype, "cpu")
+    a[-1, 2, 3] = torch.inf
+    expected = torch.linalg.svdvals(a[:-1].double())
+    for batch in (a, a.repeat(2, 1, 1)):
+        for values in (linalg.svdvals(batch), right_singular(batch)[0], linalg.svd(batch).s):
+            close(values[: len(a) - 1], expected, 16 + 4 * p)
+            assert values[-1].isnan().all()
+    assert all(factor[-1].isnan().all() for factor in linalg.svd(a))
 
 
 @pytest.mark.cuda
@@ -224,7 +239,7 @@ def test_unit_vectors_at_any_scale(n, dtype, device):
     close(out[1:], a / a.norm(), 4)
 
 
-@pytest.mark.parametrize("shape", [(2, 1), (11, 3), (300, 10)])
+@pytest.mark.parametrize("shape", [(2, 1), (50, 1), (11, 3), (300, 10)])
 def test_subspace_steps(shape, dtype, device):
     (x, y), p = torch.randn(2, 5, *shape, dtype=dtype, device=device) / shape[0], shape[1]
     u, v = torch.randn(2, 5, p, p, dtype=dtype, device=device) / p**0.5

@@ -17,6 +17,7 @@ from manifoldnet.linalg.kernels.cpu.launch import (
     strides,
 )
 from manifoldnet.linalg.kernels.cpu.products import WIDEST, factors_of, spare_rows, tile_of
+from manifoldnet.linalg.kernels.cpu.rows import mix, row_dot
 from manifoldnet.linalg.kernels.cpu.simd import advance
 from manifoldnet.linalg.kernels.layout import Plan, alike, describe, fits_together, is_square
 
@@ -38,9 +39,8 @@ def squared_gaps(x: Tensor, a: Tensor, y: Tensor, b: Tensor, cosines: Tensor | N
         return None
     n, p = x.shape[-2:]
     sizes = (n, p, p, 4, len(operands))
-    return plan(
-        _squared_gaps, describe(operands), x.dtype, [()], sizes, p * (60 + n * (p + 7) // 8)
-    )
+    body = _squared_line_gaps if p == 1 == x.stride(-2) == y.stride(-2) else _squared_gaps
+    return plan(body, describe(operands), x.dtype, [()], sizes, p * (60 + n * (p + 7) // 8))
 
 
 @helper
@@ -84,6 +84,27 @@ def _add_squares(total: Any, tile: Any, last: int) -> Any:
     return total
 
 
+@helper
+def _term(block: Any, index: int, column: int, square: float, like: Any) -> float:
+    """A column's squared length, or its squared angle if there are cosines."""
+    if size(block, 4) == 4:
+        return 1.0 * square
+    cosine = item(operand(block, 4, like), index)[column * strides(block, 4)[1]]
+    return 4 * math.atan(math.sqrt(square / (square + 4.0 * cosine))) ** 2
+
+
+def _squared_line_gaps(block: Any, start: int, stop: int, like: Any) -> None:
+    n = size(block, 0)
+    gap, owner = scratch(n // 8 + 1, like)
+    for index in range(start, stop):
+        x, a = item(operand(block, 0, like), index), item(operand(block, 1, like), index)
+        y, b = item(operand(block, 2, like), index), item(operand(block, 3, like), index)
+        mix(x, a[0], y, b[0], n, gap)
+        square = row_dot(gap, gap, n)
+        output(block, size(block, 4), like)[index] = _term(block, index, 0, square, like)
+    simd.keep_until_here(owner)
+
+
 def _squared_gaps(block: Any, start: int, stop: int, like: Any) -> None:
     n, p, operands = size(block, 0), size(block, 1), size(block, 4)
     zero = simd.narrow_zeros(like)
@@ -105,11 +126,7 @@ def _squared_gaps(block: Any, start: int, stop: int, like: Any) -> None:
                 )
             simd.store(squares, columns)
             for k in range(min(lanes, p - j)):
-                square = 1.0 * squares[k]
-                if operands == 5:
-                    cosine = item(operand(block, 4, like), index)[(j + k) * strides(block, 4)[1]]
-                    square = 4 * math.atan(math.sqrt(square / (square + 4.0 * cosine))) ** 2
-                total += square
+                total += _term(block, index, j + k, squares[k], like)
         output(block, operands, like)[index] = total
     simd.keep_until_here(owner)
     simd.keep_until_here(squares_owner)

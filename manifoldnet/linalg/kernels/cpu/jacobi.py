@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from manifoldnet.linalg.kernels.cpu import simd
+from manifoldnet.linalg.kernels.cpu import jacobi_columns, simd
 from manifoldnet.linalg.kernels.cpu.launch import (
     gather,
     helper,
@@ -21,6 +21,7 @@ from manifoldnet.linalg.kernels.cpu.launch import (
     strides,
 )
 from manifoldnet.linalg.kernels.cpu.simd import absolute, advance, any_lane, sqrt, where
+from manifoldnet.linalg.kernels.cpu.turns import is_coarse, is_skewed, rotate, turn_between
 from manifoldnet.linalg.kernels.layout import (
     HEADROOM,
     MAX_SWEEPS,
@@ -30,6 +31,8 @@ from manifoldnet.linalg.kernels.layout import (
     describe,
     is_square,
 )
+
+_MANY = 24  # matrices: fewer leave lanes or threads empty
 
 
 def svd(a: Tensor, proper: bool) -> Plan | None:
@@ -45,12 +48,14 @@ def svdvals(a: Tensor) -> Plan | None:
 
 
 def _plan(a: Tensor, sides: int, proper: bool) -> Plan | None:
-    """s, then v and u as far as `sides` asks."""
-    if not (is_square(a, 64 if sides else 24) and alike(a)):
+    """s, then v and u as far as `sides` asks. The limits are where each method stops gaining."""
+    if not (is_square(a, 96) and alike(a.real)):
         return None
     p, layout = a.shape[-1], describe([a])
-    if p > 12 and layout.items < p // 4:  # mostly empty lanes lose to LAPACK
-        return None
+    widest = 12 if layout.items < _MANY else 32 if sides and not proper else 48
+    if a.is_complex() or p > widest:
+        gains = p <= (96 if sides else 32) // (1 + a.is_complex())
+        return jacobi_columns.decomposition(a, sides) if gains and not proper else None
     outputs = [(p,), *[(p, p)] * sides]
     return plan(_decompose, layout, a.dtype, outputs, (p, sides, proper), 4 * p**3 + 50, 16)
 
@@ -79,16 +84,7 @@ def _normalize(w: Any, entries: int, zero: Any) -> Any:
 
 
 @helper
-def _rotate(a: Any, b: Any, p: int, sine: Any, half_tangent: Any) -> None:
-    """Written as a correction, since a rounded cosine would stretch the columns a little."""
-    for k in range(p):
-        x, y = a[k], b[k]
-        a[k], b[k] = x - sine * (y + half_tangent * x), y + sine * (x - half_tangent * y)
-
-
-@helper
 def _orthogonalize(w: Any, v: Any, p: int, with_v: bool, eps: Any, zero: Any) -> None:
-    tolerance = zero + eps * eps * (1 + p / 4)
     unsettled = zero < 1
     for _ in range(MAX_SWEEPS):
         coarse = zero > 1
@@ -98,21 +94,13 @@ def _orthogonalize(w: Any, v: Any, p: int, with_v: bool, eps: Any, zero: Any) ->
                 aa, bb, ab = zero, zero, zero
                 for k in range(p):
                     aa, bb, ab = aa + a[k] * a[k], bb + b[k] * b[k], ab + a[k] * b[k]
-                active = unsettled & (ab * ab > tolerance * aa * bb + NEGLIGIBLE)
+                active = unsettled & is_skewed(aa, bb, ab, eps, p)
                 if any_lane(active):
-                    half_gap = 0.5 * (bb - aa)
-                    root = sqrt(half_gap * half_gap + ab * ab)
-                    tangent = where(
-                        active, ab / (half_gap + where(half_gap < 0, 0 - root, root)), 0
-                    )
-                    secant = sqrt(1 + tangent * tangent)
-                    sine, half_tangent = tangent / secant, tangent / (1 + secant)
-                    _rotate(a, b, p, sine, half_tangent)
+                    tangent, sine, half_tangent = turn_between(aa, bb, ab, active)
+                    rotate(a, b, p, sine, half_tangent)
                     if with_v:
-                        _rotate(advance(v, i * p), advance(v, j * p), p, sine, half_tangent)
-                    # A sweep of tiny turns between nearly orthogonal columns leaves only rounding.
-                    large = (ab * ab > 0.1 * eps * aa * bb) | (tangent * tangent > 0.1 * eps)
-                    coarse = coarse | (active & large)
+                        rotate(advance(v, i * p), advance(v, j * p), p, sine, half_tangent)
+                    coarse = coarse | (active & is_coarse(aa, bb, ab, tangent, eps))
         unsettled = coarse
         if not any_lane(unsettled):
             break

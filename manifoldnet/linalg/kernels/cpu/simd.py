@@ -229,6 +229,12 @@ def as_lanes(code: _Code, pointer: Any, like: Any) -> Any:
     return code.ir.bitcast(pointer, code.result)
 
 
+@_inline(lambda pointer, like: like)
+def as_numbers(code: _Code, pointer: Any, like: Any) -> Any:
+    """The reverse of `as_lanes`."""
+    return code.ir.bitcast(pointer, code.result)
+
+
 @_inline(lambda pointer: types.CPointer(types.float64))
 def as_doubles(code: _Code, pointer: Any) -> Any:
     return code.ir.bitcast(pointer, code.result)
