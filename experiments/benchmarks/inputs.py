@@ -51,7 +51,7 @@ def covariances(count: int, n: int) -> Tensor:
 
 
 def horizontal(x: Tensor, a: Tensor) -> Tensor:
-    return a - x @ (x.mT @ a)
+    return a - x @ (x.mH @ a)
 
 
 def grassmann(kinds: str, n: int, p: int, shared: bool = False) -> Inputs:

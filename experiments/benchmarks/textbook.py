@@ -14,11 +14,11 @@ from experiments.benchmarks.inputs import horizontal
 def grassmann_exp(x: Tensor, h: Tensor, driver: str | None = None) -> Tensor:
     u, s, vt = torch.linalg.svd(h, full_matrices=False, driver=driver)
     s = s.unsqueeze(-1)
-    return x @ (vt.mT @ (s.cos() * vt)) + u @ (s.sin() * vt)
+    return x @ (vt.mH @ (s.cos() * vt)) + u @ (s.sin() * vt)
 
 
 def grassmann_log(x: Tensor, y: Tensor, driver: str | None = None) -> Tensor:
-    slope = y @ torch.linalg.inv(x.mT @ y) - x
+    slope = y @ torch.linalg.inv(x.mH @ y) - x
     u, s, vt = torch.linalg.svd(slope, full_matrices=False, driver=driver)
     return u @ (s.atan().unsqueeze(-1) * vt)
 
@@ -30,7 +30,7 @@ def angles(overlap: Tensor, driver: str | None = None) -> Tensor:
 
 
 def grassmann_dist(x: Tensor, y: Tensor, driver: str | None = None) -> Tensor:
-    return angles(x.mT @ y, driver).norm(dim=-1)
+    return angles(x.mH @ y, driver).norm(dim=-1)
 
 
 def grassmann_loss(x: Tensor, y: Tensor, driver: str | None = None) -> Tensor:

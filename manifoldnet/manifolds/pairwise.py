@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_RESULT_BYTES = 1 << 36
 _SCRATCH = 4  # a block should leave room in the cache for this many of its size
 _STRIPS = 8  # of a symmetric table, whose blocks on the diagonal do twice the work needed
+_HUGE = 1 << 20  # numbers: NumPy asks for huge pages, where torch faults in 4 kB at a time
 _SECONDS_BEFORE_PROGRESS = 3
 
 
@@ -55,7 +56,12 @@ def cdist(
             f"a distance matrix of shape {shape} is over {MAX_RESULT_BYTES >> 30} GiB: "
             "use nearest(), or call cdist on slices"
         )
-    out = blocks.like.new_zeros(shape) if distributed else blocks.like.new_empty(shape)
+    if distributed:
+        out = blocks.like.new_zeros(shape)
+    elif blocks.table and blocks.like.is_cpu and math.prod(shape) > _HUGE:
+        out = torch.from_numpy(np.empty(shape, blocks.like.numpy().dtype))
+    else:
+        out = blocks.like.new_empty(shape)
     for rows, columns, block in blocks:
         out[..., rows, columns] = block
     if distributed:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from experiments.benchmarks.groups import headline
+from experiments.benchmarks.groups import headline, members, rotations
 from experiments.benchmarks.row import Record, Row, tensors
 from experiments.benchmarks.timing import Call, Clock, duration, figure
 
@@ -81,9 +81,9 @@ def _peak_resident() -> int:
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
-# All pairs end at twice the headline size, and the rest start at it.
+# All pairs end at twice their usual size, and the rest start at it.
 ROWS = [
     Growth(row, row.count // (5 if row.power == 2 else 1))
-    for row in headline.ROWS
+    for row in (*headline.ROWS, *members.ROWS, *rotations.ROWS)
     if "a base each" not in row.name
 ]
