@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MAX_RESULT_BYTES = 1 << 36
 _SCRATCH = 4  # a block should leave room in the cache for this many of its size
 _STRIPS = 8  # of a symmetric table, whose blocks on the diagonal do twice the work needed
-_HUGE = 1 << 20  # numbers: NumPy asks for huge pages, where torch faults in 4 kB at a time
+_HUGE = 1 << 23  # numbers: NumPy asks for huge pages, where torch faults in 4 kB at a time
 _SECONDS_BEFORE_PROGRESS = 3
 
 
