@@ -4,16 +4,14 @@ Every method tries the same `grid` of settings in every fold, and that fold's va
 choose among them. Each fit is a line of results.jsonl, so a stopped study goes on where it was.
 """
 
-import hashlib
 import itertools
 import json
 import multiprocessing
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any, Literal
@@ -21,17 +19,19 @@ from typing import Any, Literal
 import torch
 from tqdm import tqdm
 
+from experiments.figures import Table, write_table
+from experiments.ledger import Ledger, Row, timed
 from manifoldnet.cli.console import quiet_lightning
 from manifoldnet.training.checkpoint import restore_model
 from manifoldnet.training.config import find_config, read_config
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.evaluation import evaluate, measure
-from manifoldnet.training.files import write_atomically
 from manifoldnet.training.fitting import Training
 from manifoldnet.training.specs import build
 
 Settings = dict[str, Any]
-Row = dict[str, Any]
+Cells = dict[str, dict[str, dict[int, dict[int, float]]]]
+"""Data set -> row title -> rank -> fold -> error."""
 
 _BASELINE_TITLES = {
     "constant": "Constant (mean subspace)",
@@ -115,43 +115,36 @@ def run(
     ]
     for fit in {fit.dataset: fit for fit in fits}.values():
         _ = _prepare(fit)[1].splits  # missing data stops the study now, not an hour in
-    rows = _complete(fits, out / "results.jsonl", workers)
-    table = _test_table(rows, ranks) if split == "test" else _validation_table(rows, ranks)
-    write_atomically(out / "table.md", table)
-    print(table)
+    ledger = Ledger(out / "results.jsonl")
+    pending = [fit for fit in fits if not ledger.find(_settings(fit))]
+    finished = _in_parallel(pending, workers)
+    for fit, row in tqdm(finished, total=len(pending), unit="fit", mininterval=5):
+        ledger.add(_settings(fit), row)
+    rows = [row for fit in fits if (row := ledger.find(_settings(fit)))]
+    cells = _test_cells(rows) if split == "test" else _validation_cells(rows)
+    write_table(out / "table.md", *_tables(cells, ranks))
 
 
 def _choices(grid: dict[str, list[Any]]) -> list[Settings]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _complete(fits: list[Fit], log: Path, workers: int) -> list[Row]:
-    """The result of each fit: from `log` if it is there, else trained and added to it."""
-    lines = log.read_text().splitlines() if log.exists() else []
-    done = {row["key"]: row for row in map(json.loads, lines)}
-    pending = [fit for fit in fits if _key(fit) not in done]
-    for row in tqdm(_in_parallel(pending, workers), total=len(pending), unit="fit", mininterval=5):
-        done[row["key"]] = row
-        write_atomically(log, "".join(json.dumps(each) + "\n" for each in done.values()))
-    return [done[_key(fit)] for fit in fits]
+def _settings(fit: Fit) -> Settings:
+    """All that decides the result, the training config's text included."""
+    return asdict(fit) | {"config": find_config(fit.config).read_text(encoding="utf-8")}
 
 
-def _key(fit: Fit) -> str:
-    """Changes with anything that would change the result, the training config's text included."""
-    text = json.dumps(asdict(fit), sort_keys=True) + find_config(fit.config).read_text()
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _in_parallel(fits: list[Fit], workers: int) -> Iterator[Row]:
+def _in_parallel(fits: list[Fit], workers: int) -> Iterator[tuple[Fit, Row]]:
     if workers == 1:
-        yield from map(_train_and_score, fits)
+        yield from ((fit, timed(partial(_train_and_score, fit))) for fit in fits)
         return
     threads = max(1, torch.get_num_threads() // workers)
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     pool = ProcessPoolExecutor(workers, context, torch.set_num_threads, (threads,))
     try:
-        for future in as_completed([pool.submit(_train_and_score, fit) for fit in fits]):
-            yield future.result()
+        futures = {pool.submit(timed, partial(_train_and_score, fit)): fit for fit in fits}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -164,14 +157,12 @@ def _prepare(fit: Fit) -> tuple[Settings, ManifoldData]:
 
 def _train_and_score(fit: Fit) -> Row:
     quiet_lightning()
-    start = time.perf_counter()
     config, data = _prepare(fit)
     model = restore_model(Training(config, data).run(), "the trained model")
     validation = measure(model, data.splits.val, model.manifold).summary()["geodesic"]
     scores = evaluate(model, data).metrics() if fit.test else {}
     names = {key: getattr(fit, key) for key in ("dataset", "method", "rank", "fold", "choice")}
-    seconds = round(time.perf_counter() - start, 1)
-    return {"key": _key(fit), **names, "validation": validation, **scores, "seconds": seconds}
+    return {**names, "validation": validation, **scores}
 
 
 @lru_cache(maxsize=2)
@@ -179,7 +170,7 @@ def _data(spec: str) -> ManifoldData:
     return build(json.loads(spec), ManifoldData)
 
 
-def _test_table(rows: list[Row], ranks: list[int]) -> str:
+def _test_cells(rows: list[Row]) -> Cells:
     candidates = defaultdict(list)
     for row in rows:
         candidates[row["dataset"], row["method"], row["rank"], row["fold"]].append(row)
@@ -189,32 +180,25 @@ def _test_table(rows: list[Row], ranks: list[int]) -> str:
         errors = {_BASELINE_TITLES.get(k, k): v["geodesic"] for k, v in row["baselines"].items()}
         for title, error in (errors | {row["method"]: row["test"]["geodesic"]}).items():
             cells[row["dataset"]][title][row["rank"]][row["fold"]] = error
-    return _markdown(cells, ranks)
+    return cells
 
 
-def _validation_table(rows: list[Row], ranks: list[int]) -> str:
+def _validation_cells(rows: list[Row]) -> Cells:
     cells: Cells = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
     for row in rows:
         choice = [f"{key.rpartition('.')[2]} {value}" for key, value in row["choice"].items()]
         title = ", ".join([row["method"], *choice])
         cells[row["dataset"]][title][row["rank"]][row["fold"]] = row["validation"]
-    return _markdown(cells, ranks)
+    return cells
 
 
-Cells = dict[str, dict[str, dict[int, dict[int, float]]]]
-"""Data set -> row title -> rank -> fold -> error."""
-
-
-def _markdown(cells: Cells, ranks: list[int]) -> str:
+def _tables(cells: Cells, ranks: list[int]) -> Iterator[Table]:
     """Mean ± standard deviation over the folds."""
-    lines = []
     for dataset, rows in cells.items():
-        lines.append([dataset, *(f"d = {rank}" for rank in ranks)])
-        lines.append(["---"] * (len(ranks) + 1))
-        for title, errors in rows.items():
-            lines.append([title, *(_spread(list(errors[rank].values())) for rank in ranks)])
-        lines.append([])
-    return "\n".join(f"| {' | '.join(line)} |" if line else "" for line in lines)
+        yield [
+            {dataset: title} | {f"d = {d}": _spread(list(errors[d].values())) for d in ranks}
+            for title, errors in rows.items()
+        ]
 
 
 def _spread(errors: list[float]) -> str:

@@ -19,12 +19,18 @@ class Ledger:
 
     def result(self, settings: Row, compute: Callable[[], Row]) -> Row:
         """What `compute` gave for these settings, which must hold all that decides it."""
+        return self.find(settings) or self.add(settings, timed(compute))
+
+    def find(self, settings: Row) -> Row | None:
         settings = json.loads(json.dumps(settings))
-        for row in self.rows:
-            if row["settings"] == settings:
-                return row
-        start = time.perf_counter()
-        row = {"settings": settings, **compute(), "seconds": round(time.perf_counter() - start, 1)}
-        self.rows.append(row)
-        write_atomically(self.path, "".join(json.dumps(each) + "\n" for each in self.rows))
-        return row
+        return next((row for row in self.rows if row.get("settings") == settings), None)
+
+    def add(self, settings: Row, result: Row) -> Row:
+        self.rows.append({"settings": json.loads(json.dumps(settings)), **result})
+        write_atomically(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))
+        return self.rows[-1]
+
+
+def timed(compute: Callable[[], Row]) -> Row:
+    start = time.perf_counter()
+    return {**compute(), "seconds": round(time.perf_counter() - start, 1)}
