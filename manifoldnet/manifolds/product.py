@@ -115,7 +115,7 @@ class Product(_Composite):
             flat = factor.flatten(part)
             flats += [flat.real, flat.imag] if factor.is_complex else [flat]
         if any(flat.shape[:-1] != flats[0].shape[:-1] for flat in flats):
-            batch = torch.broadcast_shapes(*[flat.shape[:-1] for flat in flats])
+            batch = torch.broadcast_tensors(*[flat[..., 0] for flat in flats])[0].shape
             flats = [flat.expand(*batch, -1) for flat in flats]
         return torch.cat(flats, -1)
 

@@ -4,31 +4,7 @@ import pytest
 import torch
 
 import manifoldnet as mn
-
-
-class HalfLine(mn.Manifold):
-    """A user's own manifold: positive numbers, with distances between their logarithms."""
-
-    shape, dim = (1,), 1
-
-    def exp(self, x, v):
-        return x * (v / x).exp()
-
-    def log(self, x, y):
-        return x * (y / x).log()
-
-    def project(self, a):
-        return a.abs()
-
-    def to_tangent(self, x, a):
-        return a + 0 * x
-
-    def transport(self, x, y, v):
-        return v * y / x
-
-    def inner(self, x, u, v):
-        return (u * v / x**2).sum(-1)
-
+from tests.orthant import PositiveOrthant
 
 MANIFOLDS = [
     mn.Euclidean(),
@@ -39,7 +15,7 @@ MANIFOLDS = [
     mn.SO(3),
     mn.Product(mn.Sphere(2), mn.Grassmann(3, 1)),
     mn.Power(mn.Grassmann(3, 1), 2),
-    mn.Power(HalfLine(), 2),
+    mn.Power(PositiveOrthant(1), 2),
 ]
 everywhere = pytest.mark.parametrize("M", MANIFOLDS, ids=repr)
 
