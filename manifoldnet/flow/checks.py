@@ -23,6 +23,7 @@ def as_field(field: Tensor, name: str) -> Tensor:
 
 
 def as_flow(flow: Tensor, name: str = "flow", like: Tensor | None = None) -> Tensor:
+    """A field (..., 2, H, W), of the same size as `like`."""
     flow = as_field(flow, name)
     height, width = (flow if like is None else like).shape[-2:]
     if flow.shape[-3:] != (2, height, width):

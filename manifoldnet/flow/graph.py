@@ -244,16 +244,19 @@ def nearest_pairs(table: np.ndarray, n_neighbors: int) -> np.ndarray:
 
 
 def symmetric(edges: np.ndarray, values: np.ndarray, count: int) -> csr_matrix:
+    """The sparse matrix (count, count) with `values` at `edges` (P, 2) and at their mirrors."""
     upper = csr_matrix((np.maximum(values, SHORTEST_EDGE), edges.T), (count, count), dtype=float)
     return (upper + upper.T).tocsr()
 
 
 def components(lengths: csr_matrix) -> list[np.ndarray]:
+    """The indices of each connected part, largest first."""
     count, labels = csgraph.connected_components(lengths)
     return sorted((np.flatnonzero(labels == k) for k in range(count)), key=len, reverse=True)
 
 
 def require_connected(lengths: csr_matrix) -> None:
+    """Raise a `DisconnectedError` that names an image outside the largest part, if any is."""
     if len(parts := components(lengths)) > 1:
         raise DisconnectedError(
             f"the neighbour graph falls into {len(parts)} parts: the largest has {len(parts[0])} "
@@ -263,4 +266,5 @@ def require_connected(lengths: csr_matrix) -> None:
 
 
 def as_graph(images: Tensor | FlowGraph) -> FlowGraph:
+    """The graph itself, or that of the images under the default settings."""
     return images if isinstance(images, FlowGraph) else FlowGraph(images)

@@ -99,6 +99,7 @@ def morph(
 
 
 def as_times(t: Times, like: Tensor) -> Tensor:
+    """Shares from 0 to 1, as a tensor of the type of `like`."""
     times = torch.as_tensor(t, dtype=like.dtype, device=like.device)
     if not times.numel() or not ((times >= 0) & (times <= 1)).all():
         raise ValueError(f"t must be one or more shares from 0 to 1, not {t}")

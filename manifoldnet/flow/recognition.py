@@ -77,6 +77,7 @@ class NearestManifold(MatchedFilter):
         self.solver = solver
 
     def fit(self, images: Images, y: Any) -> Self:
+        """Chart each class y of the images (N, C, H, W), a tensor or an array."""
         images = as_ensemble(torch.as_tensor(images))
         self.classes_, labels = encode_labels(y, len(images))
         rows, columns = (max(2, side // _COARSENING) for side in images.shape[-2:])

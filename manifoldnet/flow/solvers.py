@@ -36,7 +36,9 @@ class DIS:
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         if find_spec("cv2") is None:
-            raise ModuleNotFoundError('optical flow needs OpenCV: pip install "manifoldnet[flow]"')
+            raise ModuleNotFoundError(
+                "optical flow needs OpenCV: pip install opencv-python-headless"
+            )
         pairs = torch.stack([a, b], 1).detach()
         gray = pairs[:, :, 0] if a.shape[1] == 1 else _gray(pairs)
         # OpenCV takes 8 bits: stretch each pair over them, so that dim images keep their detail.
@@ -60,7 +62,7 @@ class DIS:
         # A margin lets patches follow content to the border, and gives tiny images a pyramid.
         side = min(pair.shape[1:])
         margin = max(8, min(32, side // 4), (41 - side) // 2)
-        a, b = (cv2.copyMakeBorder(x, *[margin] * 4, cv2.BORDER_REPLICATE) for x in pair)
+        a, b = np.pad(pair, [(0, 0), (margin, margin), (margin, margin)], "edge")
         flow = solver.calc(a, b, None)  # type: ignore[call-overload]
         return np.ascontiguousarray(flow[margin:-margin, margin:-margin].transpose(2, 0, 1))
 
@@ -102,6 +104,7 @@ class RAFT(nn.Module):
 
     @torch.no_grad()
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        """The flows (B, 2, H, W) from images a to b (B, C, H, W)."""
         height, width = a.shape[-2:]
         # The network takes colour in [-1, 1], with sides that are multiples of 8 from 128 up.
         right, below = (max(128 - side, -side % 8) for side in (width, height))

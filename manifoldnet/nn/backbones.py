@@ -63,6 +63,7 @@ class ConvNet(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
+        """Images (N, *input_shape) to features (N, features)."""
         if self.standardize:
             images = standardize(images)
         # Convolutions are fastest with the channels stored last, and flattening is then free.

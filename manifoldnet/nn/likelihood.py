@@ -26,14 +26,17 @@ class LikelihoodHead(StartsFromTargets):
     log_scale: nn.Linear
 
     def law(self, features: Tensor) -> Law:
+        """One law for each feature vector (..., in_features)."""
         raise NotImplementedError
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean of -log p(target), for targets (..., *manifold.shape)."""
         require_paired(self.manifold, features, targets)
         return -self.law(features).log_prob(targets).mean()
 
     @torch.no_grad()
     def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
+        """That loss, as `nll`."""
         return {"nll": self.loss(features, targets).item()}
 
     def _scale(self, features: Tensor, like: Tensor) -> Tensor:
@@ -68,6 +71,7 @@ class VonMisesFisherHead(_Projected):
         super().__init__(in_features, manifold, Sphere)
 
     def law(self, features: Tensor) -> VonMisesFisher:
+        """The density ∝ exp(κ μᵀx), with κ = 1 / scale²."""
         loc = self(features)
         return VonMisesFisher(loc, self._scale(features, loc) ** -2)
 
@@ -79,6 +83,7 @@ class MatrixFisherHead(_Projected):
         super().__init__(in_features, manifold, SO)
 
     def law(self, features: Tensor) -> MatrixFisher:
+        """The density ∝ exp(tr FᵀX), with F = `ambient` / (2 scale²)."""
         ambient = self.ambient(features)
         return MatrixFisher(ambient / (2 * self._scale(features, ambient)[..., None, None] ** 2))
 
@@ -113,6 +118,7 @@ class TangentNormalHead(TangentHead, LikelihoodHead):
             nn.init.normal_(self.directions.bias, std=0.3 * ambient_width(manifold) ** -0.5)
 
     def law(self, features: Tensor) -> TangentNormal:
+        """Tangents at the predicted point, of covariance scale² (I + FFᵀ)."""
         manifold, loc, factor = self.manifold, self(features), None
         scale = self._scale(features, loc)
         if self.factors:

@@ -46,14 +46,17 @@ class ManifoldLinear(nn.Module):
 
     @property
     def weight(self) -> Tensor:
+        """(out_features, in_features), a view of `point`."""
         basis = as_basis(self.manifold, self.point)
         return basis if self._widens else basis.mT
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """inputs @ weightᵀ + bias, for inputs (..., in_features)."""
         return nn.functional.linear(inputs, self.weight, self.bias)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Draw a new point at random, and zero the bias."""
         self.point.copy_(self._random_point(self.point.device, self.point.dtype))
         if self.bias is not None:
             self.bias.zero_()

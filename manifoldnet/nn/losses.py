@@ -29,6 +29,7 @@ class ManifoldLoss(nn.Module):
         raise NotImplementedError
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """The loss of points (..., *manifold.shape): one number, or (...) if not reduced."""
         values = self.per_item(prediction, target)
         if values.numel() * math.prod(self.manifold.shape) > max(
             prediction.numel(), target.numel()

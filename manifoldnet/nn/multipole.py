@@ -46,6 +46,7 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         self.linear = zero_linear(in_features, poles * ambient_width(manifold), self.pole)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to the likeliest pole's point (..., *manifold.shape)."""
         chosen = self.gate(features).argmax(-1)
         ambient = as_ambient(self.manifold, self._chosen_outputs(features, chosen))
         pole = self.pole_for(ambient)[chosen.unsqueeze(-1)].squeeze(chosen.ndim)

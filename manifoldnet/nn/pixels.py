@@ -56,6 +56,7 @@ class UNet(nn.Module):
         self.up = nn.ModuleList([_Merge(4 * width, 2 * width), _Merge(2 * width, width)])
 
     def forward(self, images: Tensor) -> Tensor:
+        """Images (N, *input_shape) to features (N, pixels * width)."""
         images = images.clamp_min(0)
         images = images / images.mean((1, 2, 3), keepdim=True).clamp_min(1e-12)
         maps = torch.cat([images - 1, (images + _DARK).log()], 1)
@@ -91,6 +92,7 @@ class PixelHead(TangentHead):
         self.linear = zero_linear(in_features // pixels, columns, self.pole)
 
     def tangent(self, features: Tensor) -> Tensor:
+        """The tangent (..., pixels, p) at the pole, from features (..., in_features)."""
         pixels = self.manifold.shape[0]
         rows = self.linear(features.unflatten(-1, (pixels, -1)))
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32)) * pixels**-0.5

@@ -40,6 +40,7 @@ class RotationHead(ProjectionHead):
                 self.linear.bias.add_(rotations.to_6d(torch.eye(3)))
 
     def start_at(self, point: Tensor) -> None:
+        """Reset the head so that it predicts the rotation `point` for every input."""
         if self.numbers == 9:
             return super().start_at(point)
         self.manifold.validate(point, "point")
@@ -55,6 +56,7 @@ class RotationHead(ProjectionHead):
         return prepare(_SO3, ["the output"], [columns.mT])[0]
 
     def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to rotations (..., 3, 3)."""
         if self.numbers == 9:
             return super().forward(features)
         return rotations.from_6d(self.linear(features))

@@ -41,6 +41,7 @@ class InputScaling(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """(inputs - mean) / scale, from (N, *input_shape) to (N, *output_shape)."""
         return (self._arranged(inputs) - self.mean) / self.scale
 
     @torch.no_grad()

@@ -37,6 +37,7 @@ class Torchvision(nn.Module):
             self.network.set_submodule(dense[-1], nn.Identity())
 
     def load_pretrained(self) -> None:
+        """Fetch and load the published `weights`, if any were named."""
         if self.weights is not None:
             published = self.weights.get_state_dict(check_hash=True, weights_only=True)
             needed = [key for key in self.network.state_dict() if "num_batches" not in key]
@@ -45,6 +46,7 @@ class Torchvision(nn.Module):
             self.network.load_state_dict(published, strict=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Images (N, 1 or 3, H, W) to features (N, F)."""
         if self.size:
             images = F.interpolate(images, (self.size, self.size), mode="bilinear")
         return self.network(images.expand(-1, 3, -1, -1))

@@ -47,6 +47,7 @@ class Criterion(ABC):
 
     @staticmethod
     def of(function: Function) -> "Criterion":
+        """A function from the `Projection` of one basis (n, d) to one number, as a criterion."""
         if not callable(function):
             raise TypeError(
                 f"a criterion is a callable, such as mn.oca.Recognition(), not {function!r}"

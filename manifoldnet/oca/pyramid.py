@@ -7,6 +7,7 @@ Shape = tuple[int, ...]
 
 
 def halved(shape: Shape) -> Shape:
+    """The shape of an image after `shrink`."""
     return (*shape[:-2], (shape[-2] + 1) // 2, (shape[-1] + 1) // 2)
 
 

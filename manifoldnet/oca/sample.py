@@ -40,6 +40,7 @@ class Sample:
     shifts: Tensor | None = None
 
     def project(self, basis: Tensor) -> Projection:
+        """The data as seen by `basis` (..., n, d)."""
         features, labels = _times(self.train.rows, basis), self.train.labels
         if self.queries is not None:
             queries = _times(self.queries.rows, basis)

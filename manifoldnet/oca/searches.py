@@ -17,6 +17,8 @@ Objective = Callable[[Tensor], Tensor]
 
 
 class Search(Protocol):
+    """What `OCA` takes as `search`."""
+
     def run(
         self,
         manifold: Manifold,
@@ -45,6 +47,7 @@ class GradientSearch:
         steps: int,
         generator: torch.Generator | None = None,
     ) -> Iterator[Tensor]:
+        """The points (chains, *shape) after each step from `start`, as in `Search`."""
         point = parameter(manifold, start)
         # A short memory and no eps to speak of, as gradients fall fast.
         optimizer = RiemannianAdam([point], betas=(0.9, 0.99), eps=1e-20, maximize=True)
@@ -95,6 +98,8 @@ class StochasticSearch:
         steps: int,
         generator: torch.Generator | None = None,
     ) -> Iterator[Tensor]:
+        """The points (chains, *shape) after each step from `start`, as in `Search`."""
+
         def look(objective: Objective, x: Tensor) -> tuple[Tensor, Tensor]:
             value, gradient = _value_and_gradient(objective, x)
             return value, manifold.riemannian_gradient(x, gradient)

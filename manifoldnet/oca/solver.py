@@ -24,6 +24,8 @@ _SCATTER = 0.3  # how far further chains start from the first, for each unit col
 
 
 class Data(NamedTuple):
+    """What is searched, what is recognised among it, and what decides when to stop."""
+
     train: Items
     queries: Items | None = None
     validation: Items | None = None
@@ -35,6 +37,8 @@ class Data(NamedTuple):
 
 
 class Solution(NamedTuple):
+    """A basis (n, d) in float64, the records of its search, and its ridge if it has one."""
+
     basis: Tensor
     history: list[Record]
     ridge: float | None = None

@@ -34,6 +34,7 @@ class ManifoldParameter(geoopt.ManifoldParameter):
 
     @property
     def geometry(self) -> Manifold:
+        """The manifold that this parameter stays on."""
         return self.manifold.geometry
 
     def __reduce_ex__(self, protocol: Any) -> Any:
