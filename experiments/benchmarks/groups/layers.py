@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,11 @@ from manifoldnet.rotations import symmetry_group
 
 FEATURES = 64
 G, S, SO3, SPD3 = mn.Grassmann(784, 5), mn.Sphere(128), mn.SO(3), mn.SPD(3)
+
+
+def target(count: int) -> dict[str, Any]:
+    """Twice the peer's speed on a batch, and at most 1.5 times its time on one item."""
+    return dict.fromkeys(["cpu", "cuda"], 2 if count > 1 else 1 / 1.5)
 
 
 @functools.cache
@@ -53,6 +59,7 @@ def head(kind: type, manifold: mn.Manifold, count: int, rivals: list[Peer]) -> R
         count,
         step(lambda module, features: module(features)),
         [theirs(peer) for peer in rivals],
+        **target(count),
     )
 
 
@@ -97,13 +104,123 @@ def roma_cube_distance(x: Tensor, y: Tensor) -> Tensor:
     return roma.rotmat_geodesic_distance(x.unsqueeze(-3), targets).amin(-1)
 
 
+def own_loss(kind: type, manifold: mn.Manifold, count: int, formula: Function) -> Row:
+    """A head's `loss`, beside `formula` of the output of its linear map and the targets."""
+
+    @functools.cache
+    def build(device: torch.device) -> tuple[Any, nn.Linear]:
+        module = kind(FEATURES, manifold).to(device)
+        linear = next(each for each in module.modules() if isinstance(each, nn.Linear))
+        nn.init.normal_(linear.weight, std=0.1)
+        return module, linear
+
+    def step(loss: Function) -> Function:
+        def run(features: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+            module, linear = build(features.device)
+            value = loss(module, linear, features, targets)
+            return value.detach(), *torch.autograd.grad(value, linear.weight)
+
+        return run
+
+    def targets(k: int) -> Tensor:
+        return torch.randint(manifold.dim, (k,)) if kind is mn.nn.ClassHead else manifold.random(k)
+
+    return Row(
+        f"{kind.__name__} on {manifold} with its loss, {count:,}",
+        lambda k: [inputs.normal(k, FEATURES), targets(k)],
+        count,
+        step(lambda module, _, features, y: module.loss(features, y)),
+        [Peer("textbook", step(lambda _, linear, features, y: formula(linear(features), y)))],
+        **target(count),
+    )
+
+
+def class_tangent_loss(output: Tensor, labels: Tensor) -> Tensor:
+    n = output.shape[-1]
+    angle = math.acos(n**-0.5)
+    tangents = (nn.functional.one_hot(labels, n) - 1 / n) * (angle / math.sin(angle))
+    return (output - tangents).square().sum(-1).mean()
+
+
+def containment_loss(output: Tensor, y: Tensor) -> Tensor:
+    return chordal_loss(y, torch.linalg.qr(output.unflatten(-1, (y.shape[-2], -1))).Q)
+
+
+@functools.cache
+def multi_pole(device: torch.device) -> Any:
+    module = mn.nn.MultiPoleHead(FEATURES, G).requires_grad_(False)
+    nn.init.normal_(module.gate.weight)
+    nn.init.normal_(module.linear.weight, std=1e-3)
+    return module.to(device)
+
+
+def every_pole(features: Tensor) -> Tensor:
+    module = multi_pole(features.device)
+    chosen = module.gate(features).argmax(-1)
+    ambient = module.linear(features).unflatten(-1, (-1, *G.shape))[range(len(chosen)), chosen]
+    return subspace_from_tangent(module.pole[chosen], ambient)
+
+
+def orthogonal_layer(n: int, p: int, count: int) -> Row:
+    """A training step. It starts from the same weight, and a rate of 0 keeps it there."""
+
+    def trainer(make: Function) -> Function:
+        @functools.cache
+        def build(device: torch.device) -> tuple[nn.Module, Any]:
+            module = make(torch.eye(p, n)).to(device)
+            return module, mn.optim.riemannian(torch.optim.Adam(module.parameters(), lr=0))
+
+        def step(x: Tensor) -> Tensor:
+            module, optimizer = build(x.device)
+            optimizer.zero_grad()
+            (output := module(x)).square().mean().backward()
+            optimizer.step()
+            return output.detach()
+
+        return step
+
+    def ours(weight: Tensor) -> nn.Module:
+        module = mn.nn.ManifoldLinear(n, p, bias=False)
+        module.point.data.copy_(weight.T)
+        return module
+
+    def theirs(weight: Tensor) -> nn.Module:
+        module = nn.utils.parametrizations.orthogonal(nn.Linear(n, p, bias=False))
+        module.weight = weight
+        return module
+
+    return Row(
+        f"ManifoldLinear({n}, {p}) with an Adam step, {count:,}",
+        lambda k: [inputs.normal(k, n)],
+        count,
+        trainer(ours),
+        [Peer("torch (orthogonal)", trainer(theirs), fewest=count)],
+    )
+
+
 ROWS = [
+    *(head(mn.nn.TangentHead, G, count, by_hand(subspace_from_tangent)) for count in (1, 32)),
     head(mn.nn.TangentHead, G, 256, by_hand(subspace_from_tangent)),
-    head(mn.nn.TangentHead, S, 4096, [Peer("geoopt", direction_from_tangent)]),
+    *(
+        head(mn.nn.TangentHead, S, count, [Peer("geoopt", direction_from_tangent)])
+        for count in (1, 32, 4096)
+    ),
     head(mn.nn.ProjectionHead, G, 256, by_hand(textbook.polar)),
     head(mn.nn.ProjectionHead, S, 4096, [Peer("geoopt", peers.geoopt_sphere["projx"])]),
-    head(mn.nn.ProjectionHead, SO3, 256, [Peer("RoMa", roma["special_procrustes"])]),
-    head(mn.nn.ProjectionHead, SO3, 16384, [Peer("RoMa", roma["special_procrustes"])]),
+    *(
+        head(mn.nn.ProjectionHead, SO3, count, [Peer("RoMa", roma["special_procrustes"])])
+        for count in (1, 32, 256, 16384)
+    ),
+    *(own_loss(mn.nn.ClassHead, mn.Sphere(n), 1024, class_tangent_loss) for n in (10, 1000)),
+    *(own_loss(mn.nn.ContainingHead, G, count, containment_loss) for count in (1, 256)),
+    Row(
+        f"MultiPoleHead on {G}, forward only, 256",
+        lambda k: [inputs.normal(k, FEATURES)],
+        256,
+        lambda features: multi_pole(features.device)(features),
+        [Peer("textbook", every_pole)],
+    ),
+    orthogonal_layer(784, 64, 256),
     Row(
         f"TangentLoss on {G}, 256",
         near_pole,

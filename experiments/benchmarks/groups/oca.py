@@ -1,7 +1,6 @@
 """Optimal Component Analysis and optimiser steps"""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,14 @@ from torch import Tensor
 
 import manifoldnet as mn
 from experiments.benchmarks import inputs
+from experiments.benchmarks.groups.layers import target
 from experiments.benchmarks.peers import Lazy
 from experiments.benchmarks.row import Function, Peer, Row
 
 PER_CLASS, D = 21, 10
+_RATE = 1e-4
+_CANONICAL = "; ours has the canonical metric, and retracts in float64"
+_FRAMES = "EuclideanStiefel", "CanonicalStiefel"
 _ONCE = "The reduction is made once a fit and is not counted; the peer works in pixels"
 geoopt = Lazy("geoopt")
 sample, spectrum = Lazy("manifoldnet.oca.sample"), Lazy("manifoldnet.oca.spectrum")
@@ -86,43 +89,44 @@ def oca_step(name: str, classes: int, pixels: int, d: int, run: Function, **opti
     )
 
 
-def stepper(make: Function) -> Function:
-    """The first call gives the point after one step. Later ones take more steps, for the clock."""
+def stepper(make: Function, apart: bool) -> Function:
+    """The first call gives the points after one step. Later ones take more steps, for the clock."""
 
     @once
-    def state(start: Tensor) -> tuple[Tensor, Any]:
-        return make(start.clone())
+    def state(starts: Tensor, gradients: Tensor) -> tuple[list[Tensor], Any]:
+        points, optimizer = make([each.clone() for each in (starts if apart else [starts])])
+        for point, gradient in zip(points, gradients if apart else [gradients], strict=True):
+            point.grad = gradient.clone()
+        return points, optimizer
 
-    def step(start: Tensor, gradient: Tensor) -> Tensor:
-        point, optimizer = state(start)
-        point.grad = gradient
+    def step(starts: Tensor, gradients: Tensor) -> Tensor:
+        points, optimizer = state(starts, gradients)
         optimizer.step()
-        return point.detach().clone()
+        return points[-1].detach().clone()
 
     return step
 
 
-def adam_step(n: int, p: int, count: int) -> Row:
-    def with_ours(start: Tensor) -> tuple[Tensor, Any]:
-        point = mn.optim.parameter(mn.Stiefel(n, p), start)
-        return point, mn.optim.RiemannianAdam([point])
+def adam_step(manifold: mn.Manifold, count: int, *names: str, apart: bool = False) -> Row:
+    """`count` points in one parameter, or `apart` in one each; `names` are geoopt's manifolds."""
 
-    def with_geoopt(manifold: str, start: Tensor) -> tuple[Tensor, Any]:
-        point = geoopt.ManifoldParameter(start, manifold=getattr(geoopt, manifold)())
-        return point, geoopt.optim.RiemannianAdam([point])
+    def with_ours(starts: list[Tensor]) -> tuple[list[Any], Any]:
+        points = [mn.optim.parameter(manifold, start) for start in starts]
+        return points, mn.optim.RiemannianAdam(points, _RATE)
 
+    def with_geoopt(name: str, starts: list[Tensor]) -> tuple[list[Any], Any]:
+        points = [geoopt.ManifoldParameter(x, manifold=getattr(geoopt, name)()) for x in starts]
+        return points, geoopt.optim.RiemannianAdam(points, _RATE)
+
+    rivals = {name: stepper(functools.partial(with_geoopt, name), apart) for name in names}
     return Row(
-        f"RiemannianAdam step on Stiefel({n}, {p}), {count:,}",
-        lambda k: [inputs.orthonormal(inputs.normal(k, n, p)), inputs.normal(k, n, p)],
+        f"RiemannianAdam step on {manifold}, {count:,}{' parameters' * apart}",
+        lambda k: [manifold.random(k), inputs.normal(k, *manifold.shape)],
         count,
-        stepper(with_ours),
-        [
-            Peer(f"geoopt ({name})", stepper(functools.partial(with_geoopt, name)), fewest=count)
-            for name in ("EuclideanStiefel", "CanonicalStiefel")[: 2 if n < 100 else 1]
-        ],
-        cpu=2 if count > 1 else 1 / 1.5,
-        cuda=2 if count > 1 else 1 / 1.5,
-        note="Ours has the canonical metric, and retracts in float64",
+        stepper(with_ours, apart),
+        [Peer(f"geoopt ({name})", run, fewest=count) for name, run in rivals.items()],
+        note=f"Both run geoopt's step{_CANONICAL * isinstance(manifold, mn.Stiefel)}",
+        **target(count),
     )
 
 
@@ -132,5 +136,12 @@ ROWS = [
     oca_step("", 10, 625, D, ours, note="The cost of calling small operations"),
     oca_step("", 200, 256, 3, ours),
     oca_step("", 100, 784, 40, ours),
-    *itertools.starmap(adam_step, [(8, 3, 1), (784, 10, 1), (4096, 64, 1), (8, 3, 4096)]),
+    adam_step(mn.Stiefel(8, 3), 1, *_FRAMES),
+    adam_step(mn.Stiefel(784, 10), 1, _FRAMES[0]),
+    adam_step(mn.Stiefel(4096, 64), 1, _FRAMES[0]),
+    adam_step(mn.Stiefel(8, 3), 4096, *_FRAMES),
+    adam_step(mn.Stiefel(64, 8), 50, _FRAMES[0], apart=True),
+    *(adam_step(mn.Sphere(64), count, "Sphere") for count in (1, 4096)),
+    adam_step(mn.Sphere(64), 50, "Sphere", apart=True),
+    *(adam_step(mn.SPD(3), count, "SymmetricPositiveDefinite") for count in (1, 4096)),
 ]
