@@ -29,7 +29,7 @@ def best_warp(p: Tensor, q: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
     (..., 2), and the place in q of each vertex of p, (..., m), which rises from `start`.
     """
     m, reach = p.shape[-2], WARP_REACH
-    batch = torch.broadcast_shapes(p.shape[:-2], q.shape[:-2], guess.shape[:-2])
+    batch = torch.broadcast_tensors(p[..., 0, 0], q[..., 0, 0], guess[..., 0, 0])[0].shape
     p, q = (torch.complex(*t.unbind(-1)).expand(*batch, m).reshape(-1, m) for t in (p, q))
     start, cosine, sine = guess.expand(*batch, 1, 3).reshape(-1, 3).unbind(-1)
     vertices = torch.arange(m + 1, device=p.device)

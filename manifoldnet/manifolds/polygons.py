@@ -1,6 +1,6 @@
 """Raw closed polygons, brought to m vertices. Planar points are complex numbers here."""
 
-import math
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import first_item
 from manifoldnet.linalg import widen
 
@@ -55,34 +56,39 @@ def smooth_noise(noise: Tensor) -> Tensor:
 def _resampled(points: Outline, m: int, name: str = "outline") -> tuple[Tensor, torch.dtype]:
     if isinstance(points, list | tuple) and points and np.ndim(points[0]) == 2:
         each = [_resampled(polygon, m, f"outline[{n}]") for n, polygon in enumerate(points)]
-        return torch.stack([vertices for vertices, _ in each]), each[0][1]
+        vertices, dtypes = zip(*each, strict=True)
+        return torch.stack(vertices), functools.reduce(torch.promote_types, dtypes)
     raw = points if isinstance(points, Tensor) else torch.from_numpy(np.array(points, order="C"))
     if raw.ndim < 2 or raw.shape[-1] != 2 or raw.shape[-2] < 3 or raw.is_complex():
         raise ValueError(
             f"{name} has shape {tuple(raw.shape)}, but an outline is (..., n, 2) with n ≥ 3: "
-            "give its points in rows, as x and y"
+            "give its points in rows, as x and y, without the middle axis of an OpenCV contour"
         )
-    z = as_complex(widen(raw))
-    ahead = z.roll(-1, -1)
-    edges = ahead - z
-    lengths = edges.abs()
-    perimeter = lengths.sum(-1, keepdim=True)
-    _refuse(name, ~(perimeter < math.inf), "holds NaN or infinity: drop those points")
-    rays = z - (lengths * (z + ahead)).sum(-1, keepdim=True) / (2 * perimeter)
-    area = (rays.conj() * edges).imag.sum(-1, keepdim=True) / 2
-    flat = ~(area.abs() > 1e-9 * perimeter.square())
-    _refuse(name, flat, "encloses no area: give three or more points around the shape, in order")
+    batch, n = raw.shape[:-2], raw.shape[-2]
+    sample = functools.partial(_at_equal_steps, m=m)
+    vertices, fullness = in_blocks(sample, 16 * (n + m), raw.reshape(-1, n, 2))
+    if (flat := ~(fullness.view(batch) > 1e-9)).any():
+        if (broken := ~raw.flatten(-2).isfinite().all(-1)).any():
+            raise ValueError(f"{name}{first_item(broken)} holds NaN or infinity: drop those points")
+        raise ValueError(
+            f"{name}{first_item(flat)} encloses no area: give three or more points around the "
+            "shape, in order"
+        )
+    return vertices.view(*batch, m), torch.promote_types(raw.dtype, torch.float32)
 
+
+def _at_equal_steps(polygons: Tensor, m: int) -> tuple[Tensor, Tensor]:
+    """For polygons (B, n, 2): m vertices (B, m), and the area over the squared perimeter (B, 1)."""
+    z = as_complex(widen(polygons))
+    edges = z.roll(-1, -1) - z
+    lengths = edges.abs()
     ends = lengths.cumsum(-1)
-    starts = ends - lengths
+    starts, perimeter = ends - lengths, ends[:, -1:]
+    rays = z - (lengths * z.add(edges, alpha=0.5)).sum(-1, keepdim=True) / perimeter
+    area = (rays.conj() * edges).imag.sum(-1, keepdim=True) / 2
     first = starts.gather(-1, rays.abs().argmax(-1, keepdim=True))
     steps = torch.arange(m, dtype=ends.dtype, device=ends.device) / m
     wanted = (first + area.sign() * perimeter * steps) % perimeter
     edge = torch.searchsorted(ends, wanted, right=True).clamp_max(z.shape[-1] - 1)
     along = (wanted - starts.gather(-1, edge)) * edges.gather(-1, edge).sgn()
-    return z.gather(-1, edge) + along, torch.promote_types(raw.dtype, torch.float32)
-
-
-def _refuse(name: str, bad: Tensor, problem: str) -> None:
-    if bad.any():
-        raise ValueError(f"{name}{first_item(bad[..., 0])} {problem}")
+    return z.gather(-1, edge) + along, area.abs() / perimeter.square()

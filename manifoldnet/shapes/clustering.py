@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet.blocks import block_length
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import device_of
+from manifoldnet.shapes.distances import distance_table
+from manifoldnet.stats.sample import Points
 
 
 class Clusters(NamedTuple):
@@ -18,7 +20,7 @@ class Clusters(NamedTuple):
 
 
 def anneal_clusters(
-    distances: Tensor,
+    distances: Points,
     n_clusters: int,
     *,
     sweeps: int = 200,
@@ -27,14 +29,19 @@ def anneal_clusters(
 ) -> Clusters:
     """Minimise the sum over clusters of 2 / size times the squared distances of their pairs.
 
-    From a random partition, points are moved to other clusters or swapped, each with its Gibbs
-    probability at a falling temperature (Srivastava, Joshi, Mio and Liu 2005). A sweep is N such
-    steps. The best of the `restarts` is returned; no single move improves it. It runs on the CPU.
+    `distances` are (N, N). From a random partition, points are moved to other clusters or swapped,
+    each with its Gibbs probability at a falling temperature (Srivastava, Joshi, Mio and Liu 2005).
+    A sweep is N such steps. The best of the `restarts` is returned; no single move improves it. It
+    runs on the CPU.
     """
     from manifoldnet.linalg.kernels.cpu.annealing import anneal  # Numba is slow to import
 
-    distances = torch.as_tensor(distances)
-    squares = _squares(distances)
+    distances = distance_table(distances)
+    squares = torch.empty(distances.shape, dtype=torch.float64, device="cpu")
+    rows = block_length(squares, len(squares))
+    for out, a, b in zip(*(t.split(rows) for t in (squares, distances, distances.T)), strict=True):
+        out.copy_(a.to(out).square() + b.to(out).square()).div_(2)
+    squares.fill_diagonal_(0)
     count = len(squares)
     k, sweeps = size("n_clusters", n_clusters, most=count), size("sweeps", sweeps)
     source = device_of(generator, "cpu")
@@ -46,12 +53,3 @@ def anneal_clusters(
     best = labels[costs.argmin()].long()
     firsts = best.new_full((k,), count).scatter_reduce(0, best, torch.arange(count), "amin")
     return Clusters(firsts.argsort().argsort()[best].to(distances.device), float(costs.min()))
-
-
-def _squares(distances: Tensor) -> Tensor:
-    if distances.ndim != 2 or distances.shape[0] != distances.shape[1]:
-        raise ValueError(f"distances have shape {tuple(distances.shape)}: give M.cdist(points)")
-    squares = distances.detach().to("cpu", torch.float64).square()
-    if (broken := ~squares.isfinite()).any():
-        raise ValueError(f"distances{first_item(broken)} is not finite: leave that point out")
-    return (squares + squares.T).div_(2).fill_diagonal_(0).contiguous()

@@ -17,7 +17,7 @@ from manifoldnet.stats.estimator import RandomState, data_set, generator_from
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.sample import Points
 
-MAX_POINTS = 20_000  # their distances take 24 N² bytes
+MAX_POINTS = 20_000  # their distances take 12 to 16 N² bytes
 _MEAN_STEPS = 4
 
 
@@ -47,6 +47,7 @@ class ShapeHierarchy(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Points, y: Any = None) -> Self:
+        """Build the levels over shapes X (N, *shape)."""
         points, generator = data_set(self.manifold, X), generator_from(self.random_state)
         branching = size("branching", self.branching, least=2)
         if len(points) > MAX_POINTS:
@@ -59,8 +60,8 @@ class ShapeHierarchy(BaseEstimator):
             k = math.ceil(len(points) / branching)
             labels = anneal_clusters(distances, k, restarts=2, generator=generator).labels
             members = labels == torch.arange(k, device=labels.device)[:, None]
-            scatter = members.to(distances) @ distances.square()
-            medoids = points[scatter.masked_fill(~members, math.inf).argmin(1)]
+            scatter = distances.new_zeros(members.shape).index_add_(0, labels, distances.square_())
+            medoids = points[scatter.masked_fill_(~members, math.inf).argmin(1)]
             weights = torch.ones_like(distances[0])
             points = group_centers(self.manifold, _near_mean, points, weights, labels, medoids)
             self.levels_.append(points)
@@ -68,7 +69,7 @@ class ShapeHierarchy(BaseEstimator):
         return self
 
     def retrieve(self, X: Points, k: int = 1, beam: int = 3) -> Retrieved:
-        """Descend from the top, at each level into the `beam` nearest clusters."""
+        """For X (Q, *shape), descend from the top, always into the `beam` nearest clusters."""
         check_is_fitted(self)
         queries = data_set(self.manifold, X, self.levels_[0])
         k, beam = size("k", k, most=len(self.levels_[0])), size("beam", beam)

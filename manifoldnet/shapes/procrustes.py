@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from manifoldnet.convergence import first_item
+from manifoldnet.linalg import dot, widen
 from manifoldnet.manifolds import Kendall
 from manifoldnet.stats.extrinsic import extrinsic_mean
 from manifoldnet.stats.sample import Points, as_tensor
@@ -26,18 +26,25 @@ class Procrustes(NamedTuple):
 
 def generalized_procrustes(landmarks: Points, *, mirror: bool = False) -> Procrustes:
     """Align raw landmarks (..., N, k, m) on their mean, which is turned like the first specimen."""
-    raw = as_tensor(landmarks)
-    if raw.ndim < 3:
+    if isinstance(landmarks, list | tuple) and len(set(counts := [*map(len, landmarks)])) > 1:
+        odd = next(n for n, count in enumerate(counts) if count != counts[0])
         raise ValueError(
-            f"landmarks have shape {tuple(raw.shape)}: give (N, k, m), specimens first"
+            f"landmarks[{odd}] has {counts[odd]} points and landmarks[0] has {counts[0]}: give "
+            "every specimen the same landmarks, or use a space of curves"
         )
-    raw = raw.to(torch.promote_types(raw.dtype, torch.float32))
-    sizes = torch.linalg.matrix_norm(raw - raw.mean(-2, keepdim=True))
+    raw = as_tensor(landmarks)
+    if raw.ndim < 3 or not raw.shape[-3] or raw.shape[-2] < max(3, raw.shape[-1]):
+        raise ValueError(
+            f"landmarks have shape {tuple(raw.shape)}: give (N, k, m), with specimens first, then "
+            "at least 3 landmarks, then their coordinates"
+        )
+    space = Kendall(raw.shape[-2], raw.shape[-1], mirror)
+    raw = raw if raw.is_floating_point() else widen(raw)
+    points = space.project(raw)
+    sizes = dot(raw.to(points) - raw[..., :1, :], points, 2)  # no squares, which could overflow
     if (bad := ~((sizes > 0) & sizes.isfinite())).any():
         raise ValueError(
             f"landmarks{first_item(bad)} has missing points, or all in one place: leave it out"
         )
-    space = Kendall(raw.shape[-2], raw.shape[-1], mirror)
-    points = space.project(raw)
     mean = space.align(points[..., :1, :, :], extrinsic_mean(space, points).point.unsqueeze(-3))
     return Procrustes(mean.squeeze(-3), space.align(mean, points), sizes, space.dist(mean, points))

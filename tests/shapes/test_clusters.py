@@ -71,6 +71,14 @@ def test_class_models_classify_and_their_samples_belong_to_their_class():
     assert spreads[0] == pytest.approx(spreads[1], rel=0.15)
 
 
+def test_the_bulls_eye_takes_arrays_and_refuses_what_is_no_table():
+    assert mn.shapes.bulls_eye((1 - np.eye(2))[::-1, ::-1], ["a", "b"]) == 1
+    with pytest.raises(ValueError, match=r"distances\[0, 1\] is not finite"):
+        mn.shapes.bulls_eye([[0, np.nan], [1, 0]], ["a", "b"])
+    with pytest.raises(ValueError, match=r"shape \(2, 3\)"):
+        mn.shapes.bulls_eye(np.ones((2, 3)), ["a", "b"])
+
+
 def test_the_bulls_eye_counts_classmates_among_twice_as_many():
     places = torch.tensor([[0.0], [1], [2], [3], [4], [20]])
     # The first and the last miss each other.

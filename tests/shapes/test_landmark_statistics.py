@@ -64,3 +64,20 @@ def test_procrustes_undoes_similarities(m):
     raw[2, 1] = torch.nan
     with pytest.raises(ValueError, match=r"landmarks\[2\] has missing points"):
         mn.shapes.generalized_procrustes(raw)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_procrustes_at_any_scale_and_far_from_the_origin(scale):
+    raw = torch.randint(50, (6, 2)) + torch.randint(5, (4, 6, 2))
+    sizes = torch.linalg.matrix_norm(raw - raw.double().mean(1, keepdim=True))
+    far, scaled = (mn.shapes.generalized_procrustes(t) for t in (raw + 10**9, raw * scale))
+    torch.testing.assert_close(far.sizes, sizes)
+    torch.testing.assert_close(scaled.sizes / scale, sizes.float())
+    torch.testing.assert_close(scaled.distances, far.distances.float())
+
+
+def test_procrustes_names_a_wrong_layout():
+    with pytest.raises(ValueError, match=r"landmarks\[1\] has 4 points"):
+        mn.shapes.generalized_procrustes([torch.randn(5, 2), torch.randn(4, 2)])
+    with pytest.raises(ValueError, match="specimens first"):
+        mn.shapes.generalized_procrustes(torch.randn(8, 2, 30))

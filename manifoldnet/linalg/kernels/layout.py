@@ -22,7 +22,7 @@ _STRETCHES = [(1, 2), (1, 3), (1, 5), (1, 8), (2, 3), (3, 4)]
 WARP_STEPS, WARP_REACH = [(1, 1), *_STRETCHES, *[(b, a) for a, b in _STRETCHES]], 8
 # Its refinement keeps places LEAST_GAP apart, and ignores gains under LEAST_GAIN / m², the error of
 # sampling. Without CUT_PRICE, a chord would jump over any limb that the other curve lacks.
-LEAST_GAP, LEAST_GAIN, CUT_PRICE, FIRST_DAMPING = 0.05, 0.125, 2.0, 0.05
+LEAST_GAP, LEAST_GAIN, CUT_PRICE, FIRST_DAMPING = 0.05, 0.125, 1.0, 0.05
 
 
 class Layout(NamedTuple):
