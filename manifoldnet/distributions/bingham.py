@@ -1,12 +1,13 @@
 """The Bingham law of axes: directions whose sign means nothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.distributions.contour import Contour, saddle
 from manifoldnet.distributions.law import (
@@ -23,6 +24,8 @@ from manifoldnet.manifolds import Euclidean, Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise, normal
 from manifoldnet.stats.sample import Points, as_tensor
+
+_SCRATCH = 256  # about how many numbers a contour holds for each eigenvalue
 
 
 class Bingham(Law):
@@ -89,16 +92,16 @@ def log_density(matrix: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
 def log_normalizer(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     """log ∫ exp(xᵀAx) over the sphere, to the precision of `dtype`."""
     top, gaps, vectors = _spectrum(matrix)
-    contour = Contour(gaps, dtype)
-    value = top + contour.log_integral
     if not differentiating(matrix):
-        return value
-    return _LogNormalizer.apply(None, matrix, gaps, vectors, _squares(contour), value)
+        return top + _integrals(gaps, dtype, lambda contour: [contour.log_integral])[0]
+    value, squares = _integrals(gaps, dtype, lambda c: [c.log_integral, _squares(c)])
+    return _LogNormalizer.apply(None, matrix, gaps, vectors, squares, top + value)
 
 
 def scatter(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     _, gaps, vectors = _spectrum(matrix)
-    return _Scatter.apply(None, matrix, gaps, vectors, _squares(Contour(gaps, dtype)))
+    (squares,) = _integrals(gaps, dtype, lambda contour: [_squares(contour)])
+    return _Scatter.apply(None, matrix, gaps, vectors, squares)
 
 
 def entropy(matrix: Tensor) -> Tensor:
@@ -172,6 +175,16 @@ def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return values[..., 0], values[..., :1] - values, vectors
 
 
+def _integrals(
+    gaps: Tensor, dtype: torch.dtype, read: Callable[[Contour], list[Tensor]]
+) -> list[Tensor]:
+    """What `read` takes from the contour of gaps (..., n), a block of laws at a time."""
+    batch, n = gaps.shape[:-1], gaps.shape[-1]
+    rows = gaps.reshape(-1, n)
+    parts = in_blocks(lambda block: read(Contour(block, dtype)), _SCRATCH * n, rows)
+    return [part.reshape((*batch, *part.shape[1:])) for part in parts]
+
+
 def _squares(contour: Contour) -> Tensor:
     """Summing to exactly 1, so that the largest is as accurate as the small ones that it leaves."""
     squares = contour.squares()
@@ -213,8 +226,9 @@ class _Covariance(Rule):
 
     @staticmethod
     def value(_: None, change: Tensor, matrix: Tensor, gaps: Tensor, vectors: Tensor) -> Tensor:
-        contour = Contour(gaps)
-        squares, products = _squares(contour).unsqueeze(-1), contour.products()
+        squares, products = _integrals(
+            gaps, gaps.dtype, lambda contour: [_squares(contour).unsqueeze(-1), contour.products()]
+        )
         change = matmul(vectors.mT, matmul(sym(change), vectors))
         along = matmul(products - squares * squares.mT, change.diagonal(0, -2, -1).unsqueeze(-1))
         inner = 2 * products * change + torch.diag_embed(along[..., 0])

@@ -1,8 +1,11 @@
 """How exp stretches volume. On symmetric spaces it is a product over the roots of the curvature."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import cholesky, eigh, elementwise, gram, matmul, safe_sqrt, sym, widen
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds import (
@@ -11,6 +14,7 @@ from manifoldnet.manifolds import (
     SPD,
     Euclidean,
     Grassmann,
+    Kendall,
     LogEuclideanSPD,
     Manifold,
     Power,
@@ -34,6 +38,9 @@ def log_stretch(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
         return _rotations(v[..., :3, :3])
     if isinstance(manifold, Grassmann):
         return _subspaces(manifold, v)
+    if isinstance(manifold, Kendall) and manifold.m == 2:  # a space of complex lines
+        angle2 = manifold.inner(x, v, v)
+        return (manifold.dim - 2) * _log_sinc(angle2) + _log_sinc(4 * angle2)
     if isinstance(manifold, SPD):
         return _definite(x, v)
     if isinstance(manifold, Power):
@@ -51,13 +58,19 @@ def by_differences(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
             f"{manifold} has {manifold.dim} dimensions, and a density against its volume is found "
             f"numerically for at most {_MOST_DIFFERENCES}: pass measure='tangent'"
         )
-    dtype, axis = v.real.dtype, manifold.sample_axis
-    x, v = widen(x).unsqueeze(axis), widen(v).unsqueeze(axis)
-    axes = torch.eye(manifold.dim, dtype=v.real.dtype, device=v.device)
-    steps, y = manifold.from_coords(x, _STEP * axes), manifold.exp(x, v)
-    ahead, behind = (manifold.log(y, manifold.exp(x, w)) for w in (v + steps, v - steps))
-    jacobian = manifold.to_coords(y, ahead - behind) / (2 * _STEP)
-    return torch.linalg.slogdet(jacobian).logabsdet.to(dtype)
+    axes = widen(torch.eye(manifold.dim, dtype=v.real.dtype, device=v.device))
+
+    def block(x: Tensor, v: Tensor) -> Tensor:
+        x, v = widen(x).unsqueeze(1), widen(v).unsqueeze(1)
+        steps, y = manifold.from_coords(x, _STEP * axes), manifold.exp(x, v)
+        ahead, behind = (manifold.log(y, manifold.exp(x, w)) for w in (v + steps, v - steps))
+        jacobian = manifold.to_coords(y, ahead - behind) / (2 * _STEP)
+        return torch.linalg.slogdet(jacobian).logabsdet
+
+    batch = v.shape[: v.ndim - len(manifold.shape)]
+    rows = (t.expand_as(v).reshape(batch.numel(), *manifold.shape) for t in (x, v))
+    cost = 8 * manifold.dim * math.prod(manifold.shape)
+    return in_blocks(block, cost, *rows).reshape(batch).to(v.real.dtype)
 
 
 def _log_sinc(angle2: Tensor) -> Tensor:

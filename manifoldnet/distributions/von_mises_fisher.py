@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributions import register_kl
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.distributions.bessel import Real, log_integral, mean_cosine
 from manifoldnet.distributions.law import (
     Law,
@@ -23,6 +24,7 @@ from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.seeding import noise, normal
 from manifoldnet.stats.sample import Points, as_tensor
 
+_NODES = 48
 _SHORT = 32  # up to this n, torch's cdist is quicker than the sphere's own distance
 
 
@@ -222,13 +224,17 @@ def _versine_slope(n: int, kappa: Tensor, versine: Tensor) -> Tensor:
     """How a draw moves with κ at a fixed quantile: -∂F/∂κ over the density, F being the CDF."""
     from numpy.polynomial.legendre import leggauss
 
-    nodes, weights = (kappa.new_tensor(t) for t in leggauss(48))
+    nodes, weights = (kappa.new_tensor(t) for t in leggauss(_NODES))
     # The nodes crowd toward the drawn angle, where in high dimension all the mass is.
     rest = (nodes + 1) / 2
-    angle = 2 * (versine / 2).sqrt().clamp_min(1e-100).asin().unsqueeze(-1)
-    inner = angle * (1 - rest.square())
-    versines = 2 * (inner / 2).sin().square()
-    log_ratio = (n - 2) * (inner.sin() / angle.sin()).log()
-    ratio = (log_ratio + kappa.unsqueeze(-1) * (versine.unsqueeze(-1) - versines)).exp()
-    excess = versines - (1 - mean_cosine(n, kappa)).unsqueeze(-1)
-    return (angle * angle.sin() * excess * ratio) @ (weights * rest)
+
+    def block(versine: Tensor, kappa: Tensor, mean_versine: Tensor) -> Tensor:
+        angle = 2 * (versine / 2).sqrt().clamp_min(1e-100).asin()
+        inner = angle * (1 - rest.square())
+        versines = 2 * (inner / 2).sin().square()
+        ratio = ((n - 2) * (inner.sin() / angle.sin()).log() + kappa * (versine - versines)).exp()
+        return (angle * angle.sin() * (versines - mean_versine) * ratio) @ (weights * rest)
+
+    columns = torch.broadcast_tensors(versine, kappa, 1 - mean_cosine(n, kappa))
+    slopes = in_blocks(block, 16 * _NODES, *[column.reshape(-1, 1) for column in columns])
+    return slopes.reshape(versine.shape)

@@ -30,10 +30,13 @@ def extrinsic_mean(manifold: Manifold, points: Points, weights: Points | None = 
     with gradients. A manifold with a chordal distance of its own gets a descent, without
     gradients, unless its closed form is added with `extrinsic_mean.register`.
     """
+    equal = weights is None
     points, weights = weighted_sample(manifold, points, weights)
     if type(manifold).chordal_dist2 is not Manifold.chordal_dist2:
         return _by_descent(manifold, points.detach(), weights.detach())
-    average = weighted_sum(manifold, points, weights)
+    average = (
+        points.mean(manifold.sample_axis) if equal else weighted_sum(manifold, points, weights)
+    )
     mean = manifold.project(average)
     with torch.no_grad():  # where there are many nearest points, rounding chooses among them
         scale = manifold.largest(mean.abs())

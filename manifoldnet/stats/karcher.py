@@ -1,7 +1,6 @@
 """The Karcher mean, with gradients by implicit differentiation."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +25,7 @@ from manifoldnet.stats.sample import (
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import across_cut_locus, cut_distance, start
+from manifoldnet.stats.starts import across_cut_locus, far_out, start
 
 _AVERAGED = Euclidean, Sphere, SO, SE3, SPD  # the projected average is near their mean
 _NUDGE = 1e-2
@@ -126,9 +125,7 @@ def _search(
         x = manifold.project(weighted_sum(manifold, points, weights))
     else:
         x = start(manifold, points, weights, None)
-    if (radius := cut_distance(manifold) / 2) == math.inf:
-        return descend_from(x)
-    far = (distances_from(manifold, x, points) > radius) & (weights > 0)
+    far = far_out(manifold, x.unsqueeze(manifold.sample_axis), points) & (weights > 0)
     if not far.any():
         return descend_from(x)
 

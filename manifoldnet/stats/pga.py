@@ -94,7 +94,11 @@ class ExactPGA(TransformerMixin, BaseEstimator):
         self.components_ = self.manifold.from_coords(self._mean, self._axes).to(points.dtype)
         projected = torch.stack([fit.converged[0].all() for fit in fits])
         self.converged_ = (slopes <= self.tol) & projected
-        remedy = "raise max_iter or tol; where projections jump, objective='residual' is smoother"
+        remedy = "raise max_iter or tol"
+        if self.objective == "variance":
+            remedy = (
+                f"on widely spread data the variance jumps: use objective='residual', or {remedy}"
+            )
         warn_unconverged("ExactPGA", self.converged_, slopes, remedy)
         return self
 

@@ -1,11 +1,12 @@
 """Where the search for a centre begins, and where it begins again if it may have gone astray."""
 
+import functools
 import math
 
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import widen
+from manifoldnet.linalg import matmul, svdvals, widen
 from manifoldnet.manifolds import SE3, SO, Grassmann, Kendall, Manifold, Power, Product, Sphere
 from manifoldnet.manifolds.tables import table
 from manifoldnet.stats.sample import Points, as_tensor, pick
@@ -28,15 +29,20 @@ def start(manifold: Manifold, points: Tensor, weights: Tensor, init: Points | No
     return torch.broadcast_tensors(x, manifold.per_point(weights[..., 0]))[0]
 
 
-def cut_distance(manifold: Manifold) -> float:
-    """How near the cut locus comes to a point; infinity where there is none, or it is unknown."""
+def far_out(manifold: Manifold, x: Tensor, y: Tensor) -> Tensor:
+    """Whether y is over half way to the cut locus of x. False where that is absent or unknown."""
     if isinstance(manifold, Power):
-        return cut_distance(manifold.manifold)
+        return far_out(manifold.manifold, x, y).any(-1)
     if isinstance(manifold, Product):
-        return min(map(cut_distance, manifold.factors))
-    if isinstance(manifold, Grassmann | Kendall):
-        return math.pi / 2
-    return math.pi if isinstance(manifold, Sphere | SO | SE3) else math.inf
+        parts = zip(manifold.factors, manifold.split(x), manifold.split(y), strict=True)
+        return functools.reduce(torch.logical_or, [far_out(*part) for part in parts])
+    if isinstance(manifold, Grassmann):
+        return svdvals(matmul(x.mH, y))[..., -1] < math.cos(math.pi / 4)
+    if isinstance(manifold, SE3):
+        return far_out(SO(3), x[..., :3, :3], y[..., :3, :3])
+    if isinstance(manifold, Sphere | SO | Kendall):
+        return manifold.dist(x, y) > math.pi / (4 if isinstance(manifold, Kendall) else 2)
+    return y.new_zeros(y.shape[: y.ndim - len(manifold.shape)], dtype=torch.bool)
 
 
 def across_cut_locus(

@@ -196,3 +196,17 @@ AXES = torch.eye(3)
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_blocks_change_nothing(family, monkeypatch):
+    shape, make = family
+    h = torch.randn(2, 3, *shape, dtype=torch.float64, requires_grad=True)
+
+    def gradient():
+        law, seeded = make(h), torch.Generator().manual_seed(0)
+        x = (law.rsample if law.has_rsample else law.sample)(generator=seeded)
+        return torch.autograd.grad(law.log_prob(x).sum(), h)
+
+    whole = gradient()
+    monkeypatch.setattr("manifoldnet.blocks.block_length", lambda *_: 4)
+    torch.testing.assert_close(gradient(), whole)

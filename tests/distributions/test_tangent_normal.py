@@ -13,6 +13,8 @@ CLOSED = [
     *[mn.SO(n) for n in (2, 3, 4, 5)],
     *[mn.Grassmann(6, p) for p in (1, 3, 4)],
     mn.Grassmann(5, 2, complex=True),
+    mn.Kendall(3),
+    mn.Kendall(5),
     mn.SE3(),
     mn.SPD(3),
     mn.LogEuclideanSPD(2),

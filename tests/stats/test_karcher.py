@@ -120,7 +120,11 @@ def test_points_around_the_equator_meet_at_a_pole(count):
     assert mean.converged and abs(mean.point[2]) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("M", [mn.Sphere(2), mn.SO(3), mn.Grassmann(3, 1)], ids=repr)
+@pytest.mark.parametrize(
+    "M",
+    [mn.Sphere(2), mn.SO(3), mn.Grassmann(3, 1), mn.Product(mn.Euclidean(), mn.SE3())],
+    ids=repr,
+)
 def test_outliers_near_the_cut_locus_seldom_leave_a_worse_minimum(M):
     points = cluster(M, 40, 12, spread=0.1, dtype=torch.float64)
     points[:, :3] = M.random(40, 3, dtype=torch.float64)

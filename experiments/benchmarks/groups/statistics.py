@@ -67,9 +67,12 @@ def in_full(peer: Peer, count: int) -> Peer:
 
 def small(row: Row, count: int = 30) -> Row:
     """The same work on a sample so small that the cost is that of the calls."""
-    name = re.sub(r"[\d,]{3,}(?= x|$)", str(count), row.name)
+    name = re.sub(r"\d[\d,]{2,}(?= x|$)", str(count), row.name)
+    note = "the fixed cost of each torch call and check"
     rivals = [in_full(peer, count) for peer in row.peers]
-    return dataclasses.replace(row, name=name, count=count, peers=rivals, cpu=1 / 1.5, cuda=None)
+    return dataclasses.replace(
+        row, name=name, count=count, peers=rivals, cpu=1 / 1.5, cuda=None, note=note
+    )
 
 
 def median_on(manifold: mn.Manifold) -> Any:
@@ -175,7 +178,6 @@ LARGE = [
         100_000,
         lambda points: mn.stats.extrinsic_mean(mn.SO(3), points).point,
         [on_host("SciPy", scipy_rotation_mean)],
-        note="ours checks that all are rotations, which SciPy skips here",
     ),
     Work(
         "Extrinsic mean, 100,000 x Sphere(3)",
