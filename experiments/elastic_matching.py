@@ -9,6 +9,7 @@ import manifoldnet as mn
 from experiments.benchmarks.groups.shapes import fdasrsf_distances
 from experiments.figures import save, write_table
 from experiments.silhouettes import read_silhouettes
+from manifoldnet.manifolds.elastic_search import resampled
 
 
 def run(out: Path, masks: str, pairs: int = 100, seed: int = 1, cache: Path | None = None) -> None:
@@ -29,17 +30,19 @@ def run(out: Path, masks: str, pairs: int = 100, seed: int = 1, cache: Path | No
     space = mn.ElasticCurves(100)
     x, y = space.from_outline(a), space.from_outline(b)
     ours, theirs = space.dist(x, y), torch.from_numpy(fdasrsf_distances(a.numpy(), b.numpy()))
-    v = space.log(x, y)
+    v, places = space.log(x, y), torch.arange(0.5, 100).double().expand(len(y), -1)
+    halfway = torch.view_as_real(resampled(torch.view_as_complex(y), places))
     ratios = {
         "Ours over fdasrsf's": ours / theirs,
         "The length of `log(x, y)` over `dist`": space.norm(x, v) / ours,
         "`exp(x, log(x, y))` to y, over `dist`": space.dist(space.exp(x, v), y) / ours,
+        "y, sampled again half a step later, to y, over `dist`": space.dist(halfway, y) / ours,
         "`geodesic(x, y, 1)` to y, over `dist`": space.dist(space.geodesic(x, y, 1.0), y) / ours,
     }
     shares = {"5%": 0.05, "Median": 0.5, "95%": 0.95, "Largest": 1.0}
     rows = [
         {"Ratio": name}
-        | {title: f"{each[theirs > 0].quantile(q):.3f}" for title, q in shares.items()}
+        | {title: f"{each[ours > 1e-3].quantile(q):.3f}" for title, q in shares.items()}
         for name, each in ratios.items()
     ]
     within = int((ours <= 1.02 * theirs + 1e-9).sum())

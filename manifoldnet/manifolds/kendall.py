@@ -21,8 +21,9 @@ from manifoldnet.linalg import (
     sylvester,
     widen,
 )
-from manifoldnet.linalg.arcs import arc_tangent, squared_planar_arc, unit
+from manifoldnet.linalg.arcs import arc_tangent, squared_arc, squared_planar_arc, unit
 from manifoldnet.linalg.factor import Eigen, identity
+from manifoldnet.linalg.primitive import shortcut
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds.arguments import size
@@ -61,15 +62,15 @@ class Kendall(ShapeSpace):
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         if self.m == 2 and not self.mirror and not differentiating(x, y):
             return squared_planar_arc(self.flatten(x), self.flatten(y))
-        near = exact_if_same(self._aligned(x, y)[0], x, y, 2)
-        return self._sphere.dist2(self.flatten(x), self.flatten(near))
+        near = self._aligned(x, y)[0]
+        if differentiating(x, y):
+            return self._sphere.dist2(self.flatten(x), self.flatten(exact_if_same(near, x, y, 2)))
+        x, y, near = map(self.flatten, (x, y, near))
+        return squared_arc(x, near).minimum(squared_arc(x, y))  # so that d(x, x) is exactly 0
 
     def project(self, a: Tensor) -> Tensor:
         """Centre, and scale to norm 1. Landmarks that all coincide give a fixed shape."""
-        centered = a - a[..., :1, :]  # exact where landmarks are close but far from the origin
-        coincide = self.per_point(self.largest(centered.detach().abs()) == 0)
-        centered = centered + coincide * torch.eye(*self.shape, dtype=a.dtype, device=a.device)
-        return self._shaped(self._sphere.project(self.flatten(_centered(centered))))
+        return preshape(a)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         """Remove translation, scaling, and the spin x A with A xᵀx + xᵀx A = xᵀa - aᵀx."""
@@ -117,16 +118,10 @@ class Kendall(ShapeSpace):
         return angles_from_cosines(cosines, self.k * self.m)
 
     def _aligned(self, x: Tensor, y: Tensor) -> tuple[Tensor, Undo]:
-        products = matmul(y.mT, x)
-        if self.mirror or self.m > 2:
-            rotation = polar(products) if self.mirror else nearest_rotation(products)
-        else:
-            # The complex number ⟨y, x⟩ as a matrix; at 0, every rotation is as good.
-            eye = torch.eye(2, dtype=x.dtype, device=x.device)
-            rotation = products + _quarter_turn(_quarter_turn(products).mT).mT
-            length2 = rotation[..., :1, :].square().sum(-1, keepdim=True)
-            level = length2 < torch.finfo(x.dtype).eps ** 2
-            rotation = torch.where(level, eye, rotation * (length2 + level).rsqrt())
+        if self.m == 2 and not self.mirror:
+            near = self._shaped(turned_onto(self.flatten(x), self.flatten(y)))
+            return near, lambda v: matmul(v, _planar_turn(x, y).mT)
+        rotation = (polar if self.mirror else nearest_rotation)(matmul(y.mT, x))
         return matmul(y, rotation), lambda v: matmul(v, rotation.mT)
 
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
@@ -182,6 +177,31 @@ class Kendall(ShapeSpace):
 def _thickness2(inertia: Eigen) -> Tensor:
     """The least inertia of a spin, which is 0 for collinear landmarks in three dimensions."""
     return inertia.values[..., -2:].sum(-1)
+
+
+@shortcut
+def preshape(a: Tensor) -> Tensor:
+    """Landmarks (..., k, m), centred and of norm 1; if all coincide, the identity's pre-shape."""
+    offsets = a - a[..., :1, :]  # exact where landmarks are close but far from the origin
+    coincide = offsets.detach().abs().amax((-2, -1), keepdim=True) == 0
+    offsets = offsets + coincide * torch.eye(*a.shape[-2:], dtype=a.dtype, device=a.device)
+    return unit(_centered(offsets).flatten(-2)).unflatten(-1, a.shape[-2:])
+
+
+@shortcut
+def turned_onto(x: Tensor, y: Tensor) -> Tensor:
+    """y turned nearest to x; each row holds x and y of planar points."""
+    x, y = x.unflatten(-1, (-1, 2)), y.unflatten(-1, (-1, 2))
+    return matmul(y, _planar_turn(x, y)).flatten(-2)
+
+
+def _planar_turn(x: Tensor, y: Tensor) -> Tensor:
+    """The phase of the complex number ⟨y, x⟩ as a matrix; at 0, every rotation is as good."""
+    products = matmul(y.mT, x)
+    rotation = products + _quarter_turn(_quarter_turn(products).mT).mT
+    length2 = rotation[..., :1, :].square().sum(-1, keepdim=True)
+    level = length2 < torch.finfo(x.dtype).eps ** 2
+    return torch.where(level, identity(x), rotation * (length2 + level).rsqrt())
 
 
 def _centered(a: Tensor) -> Tensor:

@@ -5,10 +5,13 @@ from typing import NamedTuple
 from torch import Tensor
 
 from manifoldnet.convergence import first_item
-from manifoldnet.linalg import dot, widen
+from manifoldnet.linalg import dot, matmul, widen
 from manifoldnet.manifolds import Kendall
+from manifoldnet.stats.descent import default_tol
 from manifoldnet.stats.extrinsic import extrinsic_mean
 from manifoldnet.stats.sample import Points, as_tensor
+
+_GOWER_STEPS = 20
 
 
 class Procrustes(NamedTuple):
@@ -46,5 +49,17 @@ def generalized_procrustes(landmarks: Points, *, mirror: bool = False) -> Procru
         raise ValueError(
             f"landmarks{first_item(bad)} has missing points, or all in one place: leave it out"
         )
-    mean = space.align(points[..., :1, :, :], extrinsic_mean(space, points).point.unsqueeze(-3))
+    mean = space.align(points[..., :1, :, :], _gower_mean(space, points))
     return Procrustes(mean.squeeze(-3), space.align(mean, points), sizes, space.dist(mean, points))
+
+
+def _gower_mean(space: Kendall, points: Tensor) -> Tensor:
+    """Fit every specimen to the mean and average the fits, until the mean (..., 1, k, m) rests."""
+    mean = points[..., :1, :, :]
+    for _ in range(_GOWER_STEPS):
+        near = space.flatten(space.align(mean, points))
+        cosines = matmul(space.flatten(mean), near.mT)
+        before, mean = mean, space.project(matmul(cosines, near).view_as(mean))
+        if ((mean - before).detach().norm(dim=(-2, -1)) <= default_tol(mean)).all():
+            return mean
+    return extrinsic_mean(space, points).point.unsqueeze(-3)  # widely spread specimens

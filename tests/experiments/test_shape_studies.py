@@ -27,7 +27,7 @@ def study(tmp_path):
 
 
 def test_every_space_retrieves_regular_polygons(study):
-    out = study("shape_retrieval", "--samples", "24")
+    out = study("shape_retrieval", "--samples", "24", "--shortlist", "6")
     assert (out / "retrieval.md").read_text().count("100.0%") == 6
 
 

@@ -84,6 +84,21 @@ def test_transport_in_space_matches_the_integration_of_all_landmarks():
     torch.testing.assert_close(space._carried(x, u, v, 1e-11), expected, atol=1e-9, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("k", "m"), [(3, 2), (4, 2), (19, 2), (5, 3)])
+def test_kernels_agree_with_the_reference(k, m, dtype):
+    space, raw = mn.Kendall(k, m), torch.randn(37, k, m + 1, dtype=dtype)[..., 1:]
+    raw[0], raw[1], raw[2], raw[3, 1, 1] = 7, 1e30 * raw[1], 1e-30 * raw[2], math.nan
+
+    def members():
+        x = space.project(raw)
+        return x, space.align(x[5], x), space.dist(x[5], x)
+
+    with mn.linalg.use_kernels(False):
+        expected = members()
+    torch.testing.assert_close(members(), expected, equal_nan=True)
+
+
 def test_coincident_landmarks_give_a_point_and_a_finite_gradient():
     space, raw = mn.Kendall(4, 3), torch.zeros(4, 3, requires_grad=True)
     x = space.project(raw)

@@ -81,3 +81,11 @@ def test_procrustes_names_a_wrong_layout():
         mn.shapes.generalized_procrustes([torch.randn(5, 2), torch.randn(4, 2)])
     with pytest.raises(ValueError, match="specimens first"):
         mn.shapes.generalized_procrustes(torch.randn(8, 2, 30))
+
+
+@pytest.mark.parametrize("noise", [0.05, 10])
+@pytest.mark.parametrize("m", [2, 3])
+def test_the_procrustes_mean_is_the_extrinsic_mean_at_any_spread(m, noise):
+    space, raw = mn.Kendall(6, m), torch.randn(6, m) + noise * torch.randn(2, 12, 6, m).double()
+    expected = mn.stats.extrinsic_mean(space, space.project(raw)).point
+    assert (space.dist(mn.shapes.generalized_procrustes(raw).mean, expected) < 1e-9).all()

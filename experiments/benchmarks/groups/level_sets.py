@@ -77,6 +77,6 @@ ROWS = [
         torus_rate,
         1,
         cpu=1 / 1.5,
-        note="Fixed cost: tracing f, and controlling each step in torch.",
+        note="Most of it is tracing f.",
     ),
 ]

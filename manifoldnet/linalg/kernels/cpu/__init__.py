@@ -6,7 +6,7 @@ from manifoldnet.linalg.kernels.cpu.frames import coefficients, squared_gaps
 from manifoldnet.linalg.kernels.cpu.householder import qr
 from manifoldnet.linalg.kernels.cpu.jacobi import right_singular, svd, svdvals
 from manifoldnet.linalg.kernels.cpu.neighbors import class_neighbors
-from manifoldnet.linalg.kernels.cpu.planar import squared_planar_arc
+from manifoldnet.linalg.kernels.cpu.planar import preshape, squared_planar_arc, turned_onto
 from manifoldnet.linalg.kernels.cpu.products import matmul
 from manifoldnet.linalg.kernels.cpu.rotations import (
     euler_to_matrix,
@@ -53,6 +53,7 @@ __all__ = [
     "matrix_to_quaternion",
     "matrix_to_vector",
     "mean_turn",
+    "preshape",
     "qr",
     "quaternion_gradient",
     "quaternion_to_matrix",
@@ -71,6 +72,7 @@ __all__ = [
     "triad_gradient",
     "turn_tangent",
     "turned",
+    "turned_onto",
     "unit",
     "vector_to_matrix",
     "with_transpose",
