@@ -33,8 +33,8 @@ class ElasticCurves(CurveSpace):
     A point (m, 2) is the square-root velocity e / √|e| of the m edges of a polygon of length 1
     (Srivastava, Klassen, Joshi and Jermyn 2011). With `mirror`, a reflection is the same shape.
 
-    Warps come from a finite set, so a tangent keeps the directions in which vertices slide along
-    the curve, and the laws of a manifold hold up to sampling.
+    A tangent keeps the directions in which vertices slide along the curve, although they hardly
+    change its shape, and the laws of a manifold hold up to sampling.
     """
 
     resolution = 0.04

@@ -155,7 +155,7 @@ class Kendall(ShapeSpace):
         ends = eigh(gram(torch.stack([x, y])))
         thickness2 = self.per_point(_thickness2(ends))
         # In the principal axes of the thinner end, its small coordinates keep their digits.
-        axes = torch.where(thickness2[0] < thickness2[1], *ends.vectors)
+        axes = ends.vectors[0].where(thickness2[0] < thickness2[1], ends.vectors[1])
         # Extra landmarks, a speck along each axis, give every spin some inertia.
         specks = speck * identity(x) * (thickness2.amin(0) < speck**2)
         parts = [matmul(a, axes) for a in (x, y, v)]
@@ -168,8 +168,8 @@ class Kendall(ShapeSpace):
             torch.cat(rows, -2).flatten(-2)
             for rows in zip(parts, [specks, specks, 0 * specks], strict=True)
         )
-        start, sphere = unit(start), _Similarities(self.m, shifting=False)
-        w = carried(sphere, tol, start, arc_tangent(start, unit(end)), w)
+        start, motions = unit(start), _Similarities(self.m, shifting=False)
+        w = carried(motions, tol, start, arc_tangent(start, unit(end)), w)
         change = matmul(w.unflatten(-1, (-1, self.m))[..., : -self.m, :] - parts[2], axes.mT)
         return v + (matmul(basis, change) if reduced else change)
 

@@ -2,7 +2,7 @@
 
 A path is a polynomial whose Gauss-Lobatto nodes lie on the manifold. Its energy is that of its
 chord plus a quadratic form in the offsets of the nodes from the chord. With N interior nodes, the
-least energy and the end velocities are those of the geodesic to order 2N + 2.
+least energy and the first velocity are those of the geodesic to order 2N + 2.
 """
 
 import functools
@@ -22,7 +22,6 @@ class Path(NamedTuple):
 
     offsets: Tensor
     velocity: Tensor
-    end_velocity: Tensor
     length2: Tensor
     converged: Tensor
 
@@ -38,15 +37,14 @@ def straighten(
     max_iter: int = 60,
 ) -> Path:
     """Shorten the paths between points (B, n), from their chords plus the offsets `start`."""
-    times, stiffness, green, ends = (x.new_tensor(a) for a in lobatto(nodes))
+    times, stiffness, green, momentum = (x.new_tensor(a) for a in lobatto(nodes))
     chord = y - x
     anchors = torch.addcmul(x.unsqueeze(1), times.unsqueeze(1), chord.unsqueeze(1))
     goal = tol * length(chord)[:, 0]
     start = torch.zeros_like(anchors) if start is None else start
     offsets, energy, excess = relax(equations, anchors, start, goal, max_iter, (stiffness, green))
-    normals = Normals(equations.linearized(torch.stack([x, y], 1))[1])
-    first, last = normals.reject(chord.unsqueeze(1) + matmul(ends, offsets)).unbind(1)
-    return Path(offsets, first, last, dot(chord, chord, 1) + energy, excess <= 1)
+    velocity = Normals(equations.linearized(x)[1]).reject(chord + matmul(momentum, offsets)[:, 0])
+    return Path(offsets, velocity, dot(chord, chord, 1) + energy, excess <= 1)
 
 
 def bow(nodes: int, middle: Tensor) -> Tensor:
@@ -119,7 +117,7 @@ def relax(
 
 @functools.cache
 def lobatto(nodes: int) -> tuple[np.ndarray, ...]:
-    """Interior times, their block of the energy's matrix, its inverse, and the end momenta."""
+    """Interior times, their block of the energy's matrix, its inverse, and the momentum at 0."""
     degree = nodes + 1
     legendre = np.polynomial.Legendre.basis(degree, domain=[0, 1])
     times = np.concatenate([[0], legendre.deriv().roots().real, [1]])
@@ -128,4 +126,4 @@ def lobatto(nodes: int) -> tuple[np.ndarray, ...]:
     derivative -= np.diag(derivative.sum(1))
     energy = derivative.T @ (derivative / (degree * (degree + 1) * values[:, None] ** 2))
     inner = energy[1:-1, 1:-1]
-    return times[1:-1], inner, np.linalg.inv(inner), np.stack([-energy[0], energy[-1]])[:, 1:-1]
+    return times[1:-1], inner, np.linalg.inv(inner), -energy[:1, 1:-1]

@@ -171,7 +171,7 @@ def _derive(
         jacobian = np.array([formula.gradient(value, x) for value in values])
         rates = {term.place: rate for term, rate in zip(x, vectors[0], strict=True)}
         products = np.array(formula.along([*jacobian.flat], rates)).reshape(jacobian.shape)
-        changes = np.column_stack([products @ vectors.T, values, jacobian @ vectors.T])
+        changes = np.column_stack([products @ vectors.T, np.array(values), jacobian @ vectors.T])
         undone, sines2 = _undoing(jacobian, changes)
     except Unsupported:
         return None
