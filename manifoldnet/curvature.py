@@ -12,6 +12,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manifoldnet.blocks import block_length
 from manifoldnet.convergence import first_item
 from manifoldnet.linalg import matmul
 from manifoldnet.manifolds import Manifold
@@ -96,7 +97,7 @@ def conjugate_distance(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
     times = (math.inf + 0 * speed).flatten()
     moving = (speed > 0).flatten().nonzero()[:, 0]
     if manifold.dim > 1:
-        for items in moving.split(max(1, (1 << 15) // (manifold.dim * math.prod(manifold.shape)))):
+        for items in moving.split(block_length(x, 4 * _SCAN_BLOCK, manifold.dim, *manifold.shape)):
             times[items] = _first_root(manifold, x[items], v[items], _SCAN_BLOCK)
     return times.reshape(speed.shape) * speed.masked_fill(speed == 0, 1)
 

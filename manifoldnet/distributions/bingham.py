@@ -59,6 +59,7 @@ class Bingham(Law):
         return scatter(sym(widen(self.matrix)), self.matrix.dtype).to(self.matrix.dtype)
 
     def entropy(self) -> Tensor:
+        """Minus the mean of `log_prob`, for each item of the batch."""
         return entropy(sym(widen(self.matrix))).to(self.matrix.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:

@@ -75,6 +75,7 @@ class Law(Distribution):
         return self._sample(sample_shape, generator)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
+        """The same law over a larger batch, without a copy of its parameters."""
         expanded = copy.copy(self)
         expanded._batch_shape = torch.Size(batch_shape)
         for name, axes in self._axes.items():

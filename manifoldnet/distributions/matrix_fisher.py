@@ -73,6 +73,7 @@ class MatrixFisher(Law):
         return self.mode * length[..., None, None].to(dtype)
 
     def entropy(self) -> Tensor:
+        """Minus the mean of `log_prob`, for each item of the batch."""
         _need_exact(self.n, "entropy")
         a = widen(self.matrix)
         if self.n == 3:

@@ -71,6 +71,7 @@ class VonMisesFisher(Law):
 
     @property
     def mode(self) -> Tensor:
+        """`loc`, for each item of the batch."""
         return self.loc.expand(*self.batch_shape, self.n)
 
     @property
@@ -79,6 +80,7 @@ class VonMisesFisher(Law):
         return self.loc * mean_cosine(self.n, widen(self.concentration)).to(self.loc)[..., None]
 
     def entropy(self) -> Tensor:
+        """Minus the mean of `log_prob`, for each item of the batch."""
         kappa = widen(self.concentration)
         entropy = log_integral(self.n, kappa) + kappa * (1 - mean_cosine(self.n, kappa))
         return entropy.to(self.loc).expand(self.batch_shape)

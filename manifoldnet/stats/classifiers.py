@@ -42,6 +42,7 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):
         self.metric = metric
 
     def fit(self, X: Points, y: Any) -> Self:
+        """Learn from the points X (N, *shape) and their labels y (N,)."""
         if self.weights not in ("uniform", "distance"):
             raise ValueError(f'weights must be "uniform" or "distance", not {self.weights!r}')
         self._points = data_set(self.manifold, X)
@@ -70,6 +71,7 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):
         return (tally / tally.sum(1, keepdim=True)).numpy(force=True)
 
     def predict(self, X: Points | None) -> np.ndarray:
+        """The label (N,) of each of the points X (N, *shape)."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
@@ -85,6 +87,7 @@ class NearestCentroid(ClassifierMixin, BaseEstimator):
         self.metric = metric
 
     def fit(self, X: Points, y: Any) -> Self:
+        """Learn from the points X (N, *shape) and their labels y (N,)."""
         points = data_set(self.manifold, X)
         self.classes_, places = encode_labels(y, len(points))
         weights, places = points.real.new_ones(len(points)), places.to(points.device)
@@ -98,6 +101,7 @@ class NearestCentroid(ClassifierMixin, BaseEstimator):
         return self.manifold.cdist(points, self.centroids_, metric=self.metric)
 
     def predict(self, X: Points) -> np.ndarray:
+        """The label (N,) of each of the points X (N, *shape)."""
         best = self.transform(X).argmin(1).numpy(force=True)
         return self.classes_[best]
 
@@ -115,6 +119,7 @@ class LikelihoodClassifier(ClassifierMixin, BaseEstimator):
         self.priors = priors
 
     def fit(self, X: Points, y: Any) -> Self:
+        """Learn from the points X (N, *shape) and their labels y (N,)."""
         points = detached(X)
         classes, places = encode_labels(y, len(points))
         groups = points[places.argsort(stable=True)].split(places.bincount().tolist())
@@ -139,10 +144,12 @@ class LikelihoodClassifier(ClassifierMixin, BaseEstimator):
         return table
 
     def predict_log_proba(self, X: Points) -> np.ndarray:
+        """The log-posteriors (N, classes), in the order of `classes_`."""
         joint = self.log_likelihood(X) + self.priors_.log()
         return joint.log_softmax(-1).numpy(force=True)
 
     def predict_proba(self, X: Points) -> np.ndarray:
+        """The posteriors (N, classes)."""
         return np.exp(self.predict_log_proba(X))
 
     def decision_function(self, X: Points) -> np.ndarray:
@@ -151,6 +158,7 @@ class LikelihoodClassifier(ClassifierMixin, BaseEstimator):
         return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
     def predict(self, X: Points) -> np.ndarray:
+        """The label (N,) of each of the points X (N, *shape)."""
         best = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
 

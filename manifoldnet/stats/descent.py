@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import ConvergenceWarning, Estimate, first_item
+from manifoldnet.convergence import ConvergenceWarning, Estimate, first_item, warn_unconverged
 from manifoldnet.manifolds import Manifold
 
 Field = Callable[[Tensor], Tensor]
@@ -94,15 +94,17 @@ def default_tol(like: Tensor) -> float:
 def exact(manifold: Manifold, point: Tensor, tied: Tensor | None = None) -> Estimate:
     """A closed form, reported as iterations are: converged, unless NaN or `tied` with others."""
     residual = 0 * manifold.largest(point.detach().abs())
+    finite = residual == 0
+    warn_unconverged("the mean", finite, residual, "look for non-finite samples")
     if tied is None or not tied.any():
-        return Estimate(point, residual == 0, residual)
+        return Estimate(point, finite, residual)
     warnings.warn(
         f"the mean{first_item(tied)} is one of many that are equally good: the samples balance "
         "out, so split them into clusters",
         ConvergenceWarning,
         stacklevel=3,
     )
-    return Estimate(point, (residual == 0) & ~tied, residual)
+    return Estimate(point, finite & ~tied, residual)
 
 
 def rounding_noise(shape: tuple[int, ...], like: Tensor) -> Tensor:

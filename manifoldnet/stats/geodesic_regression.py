@@ -35,6 +35,7 @@ class GeodesicRegression(ManifoldRegressor):
 
     @torch.inference_mode(False)  # which also turns autograd on, for the descent
     def fit(self, X: Points, y: Points, sample_weight: Points | None = None) -> Self:
+        """Fit the points y (..., N, *shape) to the inputs X (N,) or (N, k)."""
         manifold, axis = self.manifold, self.manifold.sample_axis
         targets = checked_sample(manifold, detached(y).clone(), "y")
         inputs = widen(features(X, targets, count=targets.shape[axis]))
@@ -84,6 +85,7 @@ class GeodesicRegression(ManifoldRegressor):
         return self
 
     def predict(self, X: Points) -> Tensor:
+        """The points (..., N, *shape) at the inputs X."""
         check_is_fitted(self)
         inputs = features(X, self.coef_, width=len(self.offset_)) - self.offset_
         intercept = self.intercept_.unsqueeze(self.manifold.sample_axis)

@@ -57,6 +57,7 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
         self.metric = metric
 
     def fit(self, X: Points, y: Any = None) -> Self:
+        """Build the tree of the points X (N, *shape)."""
         if self.linkage not in get_args(Linkage):
             choices = ", ".join(get_args(Linkage))
             raise ValueError(f"linkage must be one of {choices}, not {self.linkage!r}")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,7 +57,7 @@ def pooled(
     sizes = [group.shape[axis] for group in groups]
     if sum(sizes) <= len(sizes):
         raise ValueError("every group is a single point, so spread is unknown: add samples")
-    batch = torch.broadcast_shapes(*[group.shape[:axis] for group in groups])
+    batch = np.broadcast_shapes(*[group.shape[:axis] for group in groups])
     return torch.cat([g.expand(*batch, *g.shape[axis:]) for g in groups], axis), sizes
 
 

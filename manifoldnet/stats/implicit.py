@@ -47,7 +47,7 @@ def solve_hessian(
     def hessian(c: Tensor) -> Tensor:
         scale = reach / c.norm(dim=-1, keepdim=True).clamp_min(1e-30)
         v = manifold.from_coords(x, scale * c)
-        behind, ahead = (pull_at(manifold.exp(x, w)) for w in (-v, v))
+        behind, ahead = pull_at(manifold.exp(x, torch.stack([-v, v])))
         return manifold.to_coords(x, manifold.to_tangent(x, behind - ahead)) / (2 * scale)
 
     remainder = direction = widen(coords)

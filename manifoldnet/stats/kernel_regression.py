@@ -41,6 +41,7 @@ class KernelRegression(ManifoldRegressor):
         self.intrinsic = intrinsic
 
     def fit(self, X: Points, y: Points) -> Self:
+        """Keep the inputs X (N, ...) and the points y (N, *shape), and choose the bandwidth."""
         if self.bandwidth is not None and not 0 < self.bandwidth < math.inf:
             raise ValueError(f"bandwidth must be positive, or None, not {self.bandwidth}")
         self._targets = data_set(self.manifold, y, name="y")
@@ -55,20 +56,20 @@ class KernelRegression(ManifoldRegressor):
         return self
 
     def predict(self, X: Points) -> Tensor:
+        """The points (N, *shape) at the inputs X (N, ...)."""
         check_is_fitted(self)
         queries = features(X, self._targets, width=len(self._offset)) - self._offset
         average = self._karcher_means if self.intrinsic else self._tangent_means
-        blocks = queries.split(block_length(queries, len(self._inputs)))
+        blocks = queries.split(block_length(queries, 2, len(self._inputs)))
         return torch.cat([means for block in blocks for means in average(self._weights(block))])
 
-    def _distances2(self, queries: Tensor) -> Tensor:
-        queries = widen(queries)
-        lengths2 = queries.square().sum(1, keepdim=True) + self._lengths2
-        return lengths2.addmm_(queries, self._inputs.mT, alpha=-2).clamp_min_(0)
+    def _offset_distances2(self, queries: Tensor) -> Tensor:
+        """The squared distances (Q, N) to the inputs, less the squared length of each query."""
+        return torch.addmm(self._lengths2, widen(queries), self._inputs.mT, alpha=-2)
 
     def _weights(self, queries: Tensor) -> Tensor:
-        excess = _excess(self._distances2(queries), self.bandwidth_)
-        weights = _gaussian(excess.to(self._targets.real.dtype), 1.0)
+        exponents = _exponents(self._offset_distances2(queries), self.bandwidth_)
+        weights = _exp(exponents.to(self._targets.real.dtype))
         return weights.div_(weights.sum(1, keepdim=True))
 
     def _tangent_means(self, weights: Tensor) -> Iterator[Tensor]:
@@ -100,13 +101,21 @@ class KernelRegression(ManifoldRegressor):
         coords = (coords / coords.abs().max()).nan_to_num(0).float()
 
         def errors(rows: Tensor, candidates: Tensor) -> Tensor:
-            distances2 = self._distances2(self._inputs[rows])
-            excess = _excess(distances2.scatter_(1, rows.unsqueeze(1), math.inf), reach).float()
-            kernels = (_gaussian(excess, bandwidth / reach) for bandwidth in candidates.tolist())
+            others = self._offset_distances2(self._inputs[rows]).scatter_(
+                1, rows[:, None], math.inf
+            )
+            exponents = _exponents(others, reach).float()
+            kernels = (_exp(exponents * (reach / width) ** 2) for width in candidates.tolist())
             fits = (kernel @ coords / kernel.sum(1, keepdim=True) for kernel in kernels)
             return torch.stack([(fitted - coords[rows]).square().sum() for fitted in fits])
 
-        gaps = self._distances2(self._inputs[held[: block_length(coords, count)]]).sqrt_()
+        some = held[: block_length(coords, count)]
+        gaps = (
+            self._offset_distances2(self._inputs[some])
+            .add_(self._lengths2[some, None])
+            .relu_()
+            .sqrt_()
+        )
         gap = float(gaps.masked_fill_(gaps <= 1e-6 * reach, reach).amin(1).median())
         candidates = torch.logspace(math.log10(gap / 16), math.log10(4 * reach), _CANDIDATES)
         blocks = held.split(block_length(coords, 4, count))
@@ -117,11 +126,12 @@ class KernelRegression(ManifoldRegressor):
         return best
 
 
-def _excess(distances2: Tensor, unit: float) -> Tensor:
-    """Squared distances beyond the least of their row, in place, in a unit however small."""
-    return distances2.sub_(distances2.amin(1, keepdim=True)).div_(unit).div_(unit)
+def _exponents(distances2: Tensor, bandwidth: float) -> Tensor:
+    """Those of the kernel, in place, with 0 as the largest of each row."""
+    rate = min(0.5 / bandwidth / bandwidth, torch.finfo(distances2.dtype).max)
+    return distances2.sub_(distances2.amin(1, keepdim=True)).mul_(-rate)
 
 
-def _gaussian(distances2: Tensor, bandwidth: float) -> Tensor:
-    # Denormal weights would slow the products down a hundredfold.
-    return (distances2 * (-0.5 / bandwidth**2)).clamp_min_(-50).exp_()
+def _exp(exponents: Tensor) -> Tensor:
+    """In place, and never denormal, which would slow the products down a hundredfold."""
+    return exponents.clamp_min_(-50).exp_()

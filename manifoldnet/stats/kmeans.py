@@ -32,7 +32,8 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
     for a median, `chordal_dist` for the extrinsic and flag averages. A run ends when no label
     changes, or when an iteration gains less than the share `tol` of the cost.
 
-    `fit` sets `cluster_centers_` (k, *shape), `labels_` (an array), `inertia_` and `n_iter_`.
+    `fit` sets `cluster_centers_` (k, *shape), `labels_` (an array), `inertia_`, `n_iter_`,
+    `converged_`, and `residual_`, the share that the last iteration gained.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Points, y: Any = None, sample_weight: Points | None = None) -> Self:
+        """Cluster the points X (N, *shape), with weights (N,)."""
         points = data_set(self.manifold, X)
         k = size("n_clusters", self.n_clusters, most=len(points))
         size("max_iter", self.max_iter)
@@ -79,7 +81,8 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
         best = min(map(lloyd.run, starts), key=lambda run: run.cost)
 
         remedy = "raise max_iter or tol, or match metric and power to the centre"
-        warn_unconverged("KMeans", torch.tensor(best.settled), torch.tensor(best.gain), remedy)
+        self.converged_, self.residual_ = torch.tensor(best.settled), torch.tensor(best.gain)
+        warn_unconverged("KMeans", self.converged_, self.residual_, remedy)
         if (found := len(best.labels.unique())) < k:
             message = f"KMeans found {found} distinct clusters, not {k}: X may hold duplicates"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -94,6 +97,7 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
         return self.manifold.cdist(points, self.cluster_centers_, metric=self.metric)
 
     def predict(self, X: Points) -> np.ndarray:
+        """The index (N,) of the centre nearest to each point."""
         return self.transform(X).argmin(1).numpy(force=True)
 
     def score(self, X: Points, y: Any = None, sample_weight: Points | None = None) -> float:

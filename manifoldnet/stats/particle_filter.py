@@ -54,6 +54,7 @@ class ParticleFilter:
 
     @property
     def effective_samples(self) -> Tensor:
+        """1 / Σw² (...): how many equally weighted particles these are worth."""
         return 1 / self.weights.square().sum(-1)
 
     def predict(

@@ -1,7 +1,6 @@
 import math
 import subprocess
 import sys
-import warnings
 
 import pytest
 import torch
@@ -42,7 +41,7 @@ def test_a_broken_item_spoils_only_itself_and_empty_batches_pass(M, center):
     clean = center(M, points).point
     assert center(M, points[:0]).point.shape == (0, *M.shape)
     points[1, 2] = math.nan
-    with warnings.catch_warnings(action="ignore", category=mn.ConvergenceWarning):
+    with pytest.warns(mn.ConvergenceWarning, match="non-finite"):
         found = center(M, points)
     assert found.converged.tolist() == [True, False, True]
     assert found.point[1].isnan().all() and M.dist(found.point[::2], clean[::2]).max() < 1e-4
