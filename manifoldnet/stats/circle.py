@@ -7,6 +7,7 @@ from torch import Tensor
 
 from manifoldnet.convergence import Estimate
 from manifoldnet.linalg import widen
+from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import SO, Grassmann, Manifold, Sphere
 from manifoldnet.stats.descent import exact
 from manifoldnet.stats.sample import Points, weighted_sample
@@ -52,4 +53,6 @@ def circle_mean(manifold: Manifold, points: Points, weights: Points | None = Non
 
 def _argsort(values: Tensor) -> Tensor:
     """NumPy's vectorised sort is several times quicker than torch's on the host."""
-    return torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()
+    if values.is_cpu and not transformed():
+        return torch.from_numpy(values.numpy().argsort())
+    return values.argsort()

@@ -105,6 +105,7 @@ def _descend(
             x,
             tol,
             max_iter,
+            longest_step=10,  # the cost of widely spread samples is nearly flat
             spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
         )
 

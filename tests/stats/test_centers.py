@@ -217,3 +217,12 @@ def test_moving_all_samples_moves_the_median_as_far(scale):
     points = (scale * torch.randn(50, 9, 2)).requires_grad_()
     geometric_median(mn.Euclidean(2), points).point[:, 0].sum().backward()
     torch.testing.assert_close(points.grad.sum(1), torch.eye(2)[[0] * 50], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("center", [circle_mean, mn.stats.karcher_mean])
+def test_a_mean_on_the_circle_turns_with_its_samples_under_torch_func(center):
+    def angle(angles):
+        return torch.atan2(*center(mn.Sphere(2), on_circle(angles)).point.flip(0))
+
+    gradient = torch.func.grad(angle)(torch.tensor([0.0, 1, 2, 2.5], dtype=F64))
+    torch.testing.assert_close(gradient, torch.full_like(gradient, 0.25))
