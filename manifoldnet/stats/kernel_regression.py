@@ -101,22 +101,17 @@ class KernelRegression(ManifoldRegressor):
         coords = (coords / coords.abs().max()).nan_to_num(0).float()
 
         def errors(rows: Tensor, candidates: Tensor) -> Tensor:
-            others = self._offset_distances2(self._inputs[rows]).scatter_(
-                1, rows[:, None], math.inf
-            )
-            exponents = _exponents(others, reach).float()
+            distances2 = self._offset_distances2(self._inputs[rows])
+            distances2.scatter_(1, rows.unsqueeze(1), math.inf)
+            exponents = _exponents(distances2, reach).float()
             kernels = (_exp(exponents * (reach / width) ** 2) for width in candidates.tolist())
             fits = (kernel @ coords / kernel.sum(1, keepdim=True) for kernel in kernels)
             return torch.stack([(fitted - coords[rows]).square().sum() for fitted in fits])
 
         some = held[: block_length(coords, count)]
-        gaps = (
-            self._offset_distances2(self._inputs[some])
-            .add_(self._lengths2[some, None])
-            .relu_()
-            .sqrt_()
-        )
-        gap = float(gaps.masked_fill_(gaps <= 1e-6 * reach, reach).amin(1).median())
+        gaps2 = self._offset_distances2(self._inputs[some]).add_(self._lengths2[some, None])
+        gaps2.masked_fill_(gaps2 <= 1e-12 * reach**2, reach**2)  # to itself and to its copies
+        gap = float(gaps2.amin(1).median().sqrt())
         candidates = torch.logspace(math.log10(gap / 16), math.log10(4 * reach), _CANDIDATES)
         blocks = held.split(block_length(coords, 4, count))
         for _ in range(2):  # the second, finer grid lies between the neighbours of the best

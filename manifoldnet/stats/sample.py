@@ -47,13 +47,13 @@ def shaped_weights(
     """Weights (..., count) of at most 1, in the precision and on the device of `like`."""
     if weights is None:
         return like.real.new_ones(count)
-    weights = as_tensor(weights).to(like.device)
+    weights = as_tensor(weights)
     if weights.shape[-1:] != (count,):
         raise ValueError(f"{name} has shape {tuple(weights.shape)}, but there are {count} samples")
     # Scaled first: likelihoods in double precision can lie outside the range of single.
     weights = weights.to(torch.promote_types(weights.dtype, like.real.dtype))
     largest = weights.detach().abs().amax(-1, keepdim=True)
-    return (weights / largest.masked_fill(largest == 0, 1)).to(like.real.dtype)
+    return (weights / largest.masked_fill(largest == 0, 1)).to(like.device, like.real.dtype)
 
 
 def checked_sample(

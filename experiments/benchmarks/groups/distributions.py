@@ -14,6 +14,7 @@ from manifoldnet.distributions import Bingham, MatrixFisher, TangentNormal, VonM
 
 KAPPA = 50.0
 SIZES = [(2, 65536), (3, 65536), (16, 16384), (256, 4096)]
+CHECKING = "checks the points in a pass of its own"
 SINGLE: dict[str, Any] = {"cpu": 1 / 1.5, "cuda": None, "note": "builds and checks the law too"}
 
 
@@ -67,7 +68,7 @@ def sampler(n: int, count: int) -> Row:
         dtype=torch.float64,
         answer=lambda x, loc, *_: x.mean(0) @ loc,
         tol=0.03,
-        note="rejection, on torch's one-thread random numbers" * (n == 2),
+        note="rejection, on torch's one-thread random numbers" * (n in (2, 16)),
     )
 
 
@@ -89,7 +90,7 @@ def direction_head(output: Tensor) -> VonMisesFisher:
 
 
 ROWS = [
-    *[density(n, count) for n, count in SIZES],
+    *[density(n, count, note=CHECKING * (n == 16)) for n, count in SIZES],
     density(3, 1, **SINGLE),
     *[sampler(*size) for size in SIZES],
     *[fit(*size) for size in SIZES],
