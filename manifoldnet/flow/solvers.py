@@ -19,7 +19,6 @@ Solver = Callable[[Tensor, Tensor], Tensor]
 """Two batches of images (B, C, H, W) in [0, 1] -> the flows (B, 2, H, W) from first to second."""
 
 _LUMA = (0.299, 0.587, 0.114)
-_HELD = 32  # numbers that the work on a flow holds for each pixel
 
 
 @dataclass(frozen=True)
@@ -155,5 +154,7 @@ def in_image_blocks(routine: Callable[..., Any], *fields: Tensor) -> list[Tensor
 
 def block_size(images: Tensor) -> int:
     """How many such images to work on at once: on a CPU, at least one for each thread."""
-    least = torch.get_num_threads() if images.is_cpu else 1
-    return max(least, block_length(images, _HELD, *images.shape[-2:]))
+    pixels = images.shape[-2:].numel()
+    if not images.is_cpu:
+        return block_length(images, 32, pixels)  # with room for a network
+    return max(torch.get_num_threads(), block_length(images, 8, pixels))

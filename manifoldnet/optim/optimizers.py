@@ -32,7 +32,8 @@ class _Mixed(Optimizer):
     _curved: type[Optimizer]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = torch.enable_grad()(closure)() if closure else None
+        with torch.enable_grad():
+            loss = closure() if closure else None
         groups, plain = self.param_groups, []
         stacks: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
         with torch.no_grad():

@@ -19,7 +19,8 @@ def test_tuning_scores_no_image_that_a_reported_split_tests():
 
 
 def test_the_comparison_runs(tmp_path):
-    oca.run(tmp_path, {"Rendered": "rendered"}, [2], splits=1, size=6, people=5)
+    small = ["--dimensions=[2]", "--splits=1", "--size=6", "--people=5"]
+    run_study(CONFIGS / "oca.yaml", tmp_path, ['--sets={"Rendered": "rendered"}', *small])
     cells = (tmp_path / "table.md").read_text().splitlines()[2].split("|")
     assert float(cells[3]) < float(cells[4])  # OCA's error, and PCA's
     assert (tmp_path / "oca_accuracy.png").exists()

@@ -99,7 +99,7 @@ def test_images_from_minus_one_to_one_keep_their_dark_half():
 
 
 def test_a_batch_of_several_blocks_gives_what_each_pair_does():
-    a, b = torch.rand(2, 3, 1, 300, 300).unbind()
+    a, b = torch.rand(2, 3, 1, 520, 520).unbind()
 
     def solver(first, second):
         return (first - second).expand(-1, 2, -1, -1) / 10
