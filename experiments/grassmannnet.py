@@ -120,7 +120,7 @@ def run(
     finished = _in_parallel(pending, workers)
     for fit, row in tqdm(finished, total=len(pending), unit="fit", mininterval=5):
         ledger.add(_settings(fit), row)
-    rows = [row for fit in fits if (row := ledger.find(_settings(fit)))]
+    rows = list(filter(None, (ledger.find(_settings(fit)) for fit in fits)))
     cells = _test_cells(rows) if split == "test" else _validation_cells(rows)
     write_table(out / "table.md", *_tables(cells, ranks))
 

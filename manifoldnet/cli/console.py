@@ -28,9 +28,11 @@ def _complaint(error: BaseException) -> str | None:
     """None for an error that is not the user's to mend."""
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
+    if isinstance(error, ValueError | OSError | ModuleNotFoundError):
+        return str(error) or type(error).__name__
     if isinstance(error, MemoryError) or re.search("out of memory|can't allocate", str(error)):
-        return f"out of memory: use less data or a smaller batch ({str(error)[:200] or 'no room'})"
-    return str(error) if isinstance(error, ValueError | OSError | ModuleNotFoundError) else None
+        return "out of memory: use fewer or smaller samples, or a smaller batch"
+    return None
 
 
 def refuse_unknown(command: str, words: list[str]) -> None:

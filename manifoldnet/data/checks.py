@@ -27,6 +27,7 @@ from manifoldnet.manifolds import Manifold, Sphere
 
 MOST_CLASSES = 10_000
 _SHOWN = 3
+_MOST_PACKED = 16
 
 Convert = Callable[[np.ndarray], tuple[Tensor, Faults]]
 
@@ -95,6 +96,11 @@ class _Scan:
         if count * first.nbytes <= self.room:
             held = first.new_empty(count, *first.shape[1:])
             self.room -= held.nbytes
+        elif (packed := getattr(self.arrays.found[role], "packed_rows", 1)) > _MOST_PACKED:
+            self._warn(
+                f"{role} is compressed in chunks of {packed:,} samples, so each batch will be slow "
+                "to read: raise --data.memory, or save it uncompressed"
+            )
         for block in blocks(self.arrays.found[role].shape):
             raw = read(np.arange(block.start, block.stop))
             # In single precision, where the last digit that a parser gives does not count.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +29,8 @@ def read_connectomes(
     """Join two tables by their columns headed Id.
 
     The other columns of `correlations` fill the upper triangle of a matrix with a unit diagonal,
-    row by row. `labels` has one other column, or one headed Class, Label or Group.
+    row by row; numbered ones, such as FNC1, FNC2, ..., in the order of their numbers. `labels` has
+    one other column, or one headed Class, Label or Group.
     """
     with reading(correlations):
         table, ids, names = _keyed(Path(correlations), all_text=False)
@@ -62,6 +64,9 @@ def _matrices(table: Table, names: list[str]) -> Tensor:
             f"the {len(names)} values in a row do not fill a triangle: keep only Id and the "
             "correlations"
         )
+    numbered = [found for name in names if (found := re.fullmatch(r"(\D*)(\d+)", name))]
+    if len(numbered) == len(names) and len({found[1] for found in numbered}) == 1:
+        names = [found[0] for found in sorted(numbered, key=lambda found: int(found[2]))]
     values = table.numbers(*names)
     if (outside := ~(np.abs(values) <= 1)).any():
         row, column = np.argwhere(outside)[0]

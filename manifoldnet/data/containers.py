@@ -82,6 +82,11 @@ class Hdf5Array:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.dataset.shape[axis] for axis in self.axes)
 
+    @property
+    def packed_rows(self) -> int:
+        """How many rows have to be decompressed to get at one."""
+        return self.dataset.chunks[self.axes[0]] if self.dataset.compression else 1
+
     def transpose(self, *axes: int) -> "Hdf5Array":
         return replace(self, axes=tuple(self.axes[axis] for axis in axes))
 

@@ -17,6 +17,7 @@ _WAVES = 24
 
 def translating_disc(centers: Tensor, size: int = 64, radius: float | None = None) -> Tensor:
     """A white disc on black at `centers` (..., 2); its radius is size / 6 by default."""
+    centers = _real(centers)
     if centers.shape[-1:] != (2,):
         raise ValueError(f"centers has shape {tuple(centers.shape)}, but needs (..., 2)")
     x, y = _places(size, centers)
@@ -26,7 +27,7 @@ def translating_disc(centers: Tensor, size: int = 64, radius: float | None = Non
 
 def wedgelets(angles: Tensor, offsets: Tensor | float = 0.0, size: int = 64) -> Tensor:
     """White beyond a straight edge, whose normal has the angle, `offsets` from the centre."""
-    x, y = _places(size, angles)
+    x, y = _places(size, _real(angles))
     angles, offsets = (torch.as_tensor(v).to(x)[..., None, None, None] for v in (angles, offsets))
     return _edge(x * angles.cos() + y * angles.sin() - offsets)
 
@@ -39,7 +40,7 @@ def turning_texture(
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """A disc of dark and light patches, turned and magnified. `generator` draws the pattern."""
-    x, y = _places(size, angles)
+    x, y = _places(size, _real(angles))
     angles, scales = (torch.as_tensor(v).to(x)[..., None, None, None] for v in (angles, scales))
     u = (x * angles.cos() + y * angles.sin()) / scales
     v = (y * angles.cos() - x * angles.sin()) / scales
@@ -55,16 +56,20 @@ def turning_texture(
 
 def turning_cube(angles: Tensor, size: int = 64, tilt: float = 0.5) -> Tensor:
     """A cube of six colours, turned about its upright axis and seen from `tilt` above."""
-    angles = angles.to(torch.promote_types(angles.dtype, torch.float32))
+    angles = _real(angles)
     about_x = angles.new_tensor([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
     about_y = angles.new_tensor([[0, 0, 1], [0, 0, 0], [-1, 0, 0]])
     rotations = (tilt * about_x).matrix_exp() @ (angles[..., None, None] * about_y).matrix_exp()
     return render_mesh(toy_mesh("cube"), rotations, size)
 
 
+def _real(values: Tensor) -> Tensor:
+    values = torch.as_tensor(values)
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def _places(size: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    line = torch.arange(arguments.size("size", size), device=like.device).to(dtype) - (size - 1) / 2
+    line = torch.arange(arguments.size("size", size)).to(like) - (size - 1) / 2
     return line[None], line[:, None]
 
 

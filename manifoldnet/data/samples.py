@@ -33,8 +33,8 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
 
     @classmethod
     def from_pairs(cls, inputs: Tensor, targets: Tensor) -> "Samples":
-        """Samples that each have a target of their own."""
-        return cls(inputs, targets, torch.arange(len(targets)))
+        """Samples that each have a target of their own, from tensors or arrays (N, ...)."""
+        return cls(torch.as_tensor(inputs), torch.as_tensor(targets), torch.arange(len(targets)))
 
     def __len__(self) -> int:
         return len(self.inputs)

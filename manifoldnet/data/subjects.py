@@ -21,7 +21,10 @@ def require_room(images: int, height: int, width: int) -> None:
 
 def illumination_subspace(images: Tensor, rank: int, name: str = "the subject") -> Tensor:
     """The top `rank` left singular vectors (pixels, rank) of images (count, ...), not centred."""
-    rows = images.flatten(1)
+    rows = torch.as_tensor(images).flatten(1)
+    rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+    if not len(rows) or not rows.isfinite().all():
+        raise ValueError(f"{name} has no images, or NaN or infinity in them: give finite ones")
     values, vectors = _leading_singular_pairs(rows, rank)
     found = int((values > 1e-5 * values[0]).sum())
     if found < rank:
@@ -29,7 +32,7 @@ def illumination_subspace(images: Tensor, rank: int, name: str = "the subject") 
             f"the {len(rows)} images of {name} span only {found} dimensions, but rank is {rank}: "
             "add images under other lights, or lower the rank"
         )
-    return vectors.to(images.dtype)
+    return vectors.to(rows.dtype)
 
 
 def _leading_singular_pairs(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:

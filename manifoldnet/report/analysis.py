@@ -57,7 +57,10 @@ def write_analysis(
         clusters,
         *(each.numpy(force=True) for each in (analysis.radii, analysis.scores)),
     )
-    tables = {"distances.csv": _distances(names, analysis.distances), "specimens.csv": specimens}
+    tables: dict[str, Content] = {
+        "distances.csv": _distances(names, analysis.distances),
+        "specimens.csv": specimens,
+    }
     pca = analysis.pca
     tensors = {"points": analysis.points, "mean": pca.mean_, "modes": pca.components_}
     return write_results(folder, tables, summary, tensors, page)

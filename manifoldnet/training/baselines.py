@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet.data.stream import blocks, spread_over
-from manifoldnet.training.datamodule import EVALUATION_BATCH, ManifoldData, roughly
+from manifoldnet.training.datamodule import ManifoldData, roughly
 
 Predictor = Callable[[Tensor], Tensor]
 
@@ -26,14 +26,13 @@ def nearest_neighbor(data: ManifoldData) -> Predictor:
     train = data.held
     # Expanding the square would lose inputs far from the origin.
     center = data.comparable(train.inputs[spread_over(len(train), _CENTERED_ON)]).mean(0)
-    # In blocks, and afresh for each call: a copy of all inputs could be four times their size.
-    parts = list(blocks((len(train), len(center) + EVALUATION_BATCH)))
 
     def predict(inputs: Tensor) -> Tensor:
         queries = data.comparable(inputs) - center
         least = queries.new_full([len(queries)], math.inf)
         nearest = torch.zeros(len(queries), dtype=torch.long)
-        for part in parts:
+        # In blocks, as a copy of all training inputs could be four times their size.
+        for part in blocks((len(train), len(center) + len(queries))):
             known = data.comparable(train.inputs[part]) - center
             gaps = torch.linalg.vecdot(known, known).addmm(queries, known.T, alpha=-2)
             (nearer,) = (gaps.amin(1) < least).nonzero(as_tuple=True)  # amin is the faster by far
@@ -50,10 +49,12 @@ def kernel(data: ManifoldData) -> Predictor:
 
     train, manifold = data.held, data.splits.manifold
     numbers = math.prod(train.inputs.shape[1:]) + math.prod(manifold.shape)
-    inputs, targets = train[spread_over(len(train), min(100_000, _KERNEL_NUMBERS // numbers + 64))]
+    some = spread_over(len(train), min(100_000, _KERNEL_NUMBERS // numbers + 64))
+    parts = (train.inputs[some[part]] for part in blocks((len(some), numbers)))
+    inputs = torch.cat([data.comparable(part) for part in parts])
     regression = KernelRegression(manifold, intrinsic=False)
     with roughly():
-        regression.fit(data.comparable(inputs), targets)
+        regression.fit(inputs, train.points[train.point_index[some]])
     return lambda inputs: regression.predict(data.comparable(inputs))
 
 

@@ -125,7 +125,7 @@ def read_yaml(file: Path) -> Config:
         raise ValueError(f"{file} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise ValueError(f"{file} holds no settings: write them as `key: value` lines")
-    list(leaves(content, file))  # it refuses endless aliases
+    leaves(content, file)  # it refuses endless aliases
     return _without_empty_sections(content)
 
 

@@ -61,11 +61,13 @@ class ManifoldData(LightningDataModule, ABC):
 
     @cached_property
     def splits(self) -> Splits:
+        """What `read` gives, once it is checked."""
         splits = self.read()
         self.validate(splits)
         return splits
 
     def validate(self, splits: Splits) -> None:
+        """Refuse empty splits, inputs that are not finite, and targets off the manifold."""
         for name in Splits._fields[1:]:
             if getattr(splits, name) is not None:
                 _validate(getattr(splits, name), name, splits)

@@ -1,5 +1,6 @@
 """Score a model beside the baselines."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from manifoldnet.training.model import ManifoldModel
 
 BASELINE_SAMPLES = 5_000
 """Baselines compare each test input with all training inputs, so they get at most this many."""
+_BASELINE_NUMBERS = 1 << 24  # in a batch, for each of which they go through the training inputs
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,11 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
     classes = isinstance(model.head, ClassHead)
     errors = measure(model.eval(), test, model.gauge, classes)
     some = test.subset(spread_over(len(test), BASELINE_SAMPLES))
+    numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
+    batch = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers)
     baselines = {
-        name: measure(make(data), some, manifold, classes) for name, make in BASELINES.items()
+        name: measure(make(data), some, manifold, classes, batch)
+        for name, make in BASELINES.items()
     }
     if isinstance(model.head, ContainingHead):  # its spare dimensions alone would beat the others
         frame = model.head.best_constant(data.held[:][1])
@@ -104,7 +109,8 @@ def _head_scores(model: ManifoldModel, samples: Samples) -> dict[str, float]:
     head: Any = model.head
     if not hasattr(head, "scores"):
         return {}
-    features, targets = zip(*((model.features(x), y) for x, y in _batches(samples)), strict=True)
+    batches = _batches(samples, EVALUATION_BATCH)
+    features, targets = zip(*((model.features(x), y) for x, y in batches), strict=True)
     return head.scores(torch.cat(features), torch.cat(targets).to(features[0].device))
 
 
@@ -116,11 +122,16 @@ def calibrate(model: ManifoldModel, data: ManifoldData) -> Calibration:
 
 @torch.no_grad()
 def measure(
-    predict: Predictor, samples: Samples, manifold: Manifold, classes: bool = False
+    predict: Predictor,
+    samples: Samples,
+    manifold: Manifold,
+    classes: bool = False,
+    batch_size: int = EVALUATION_BATCH,
 ) -> Errors:
+    """The errors of `predict`; with `classes`, also how often it names the right one."""
     principal_angles = getattr(manifold, "principal_angles", None)
     distances, angles, hits = [], [], []
-    for inputs, targets in _batches(samples):
+    for inputs, targets in _batches(samples, batch_size):
         points = predict(inputs)
         targets = targets.to(points)
         distances.append(manifold.dist(points, targets).cpu())
@@ -133,6 +144,5 @@ def measure(
     )
 
 
-def _batches(samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
-    for start in range(0, len(samples), EVALUATION_BATCH):
-        yield samples[start : start + EVALUATION_BATCH]
+def _batches(samples: Samples, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    return (samples[start : start + size] for start in range(0, len(samples), size))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -76,10 +77,13 @@ def as_inputs(inputs: Tensor, module: nn.Module) -> Tensor:
     Bytes are pixels, with 255 for 1, except to a scaling that was fitted to larger numbers.
     """
     weight = next(chain(module.parameters(), module.buffers()))
-    inputs = torch.as_tensor(inputs, device=weight.device)
+    if not isinstance(inputs, Tensor):  # torch refuses arrays that are flipped or big-endian
+        array = np.asarray(inputs)
+        inputs = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    inputs = inputs.to(weight.device)
     if inputs.dtype == torch.uint8:
         larger = isinstance(module, InputScaling) and bool((module.mean > 1).any())
-        inputs = inputs if larger else inputs / 255
+        return inputs.to(weight.dtype).div_(1 if larger else 255)
     if inputs.is_complex():
         return inputs.to(torch.promote_types(weight.dtype, torch.complex64))
     return inputs.to(weight.dtype)

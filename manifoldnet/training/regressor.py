@@ -98,13 +98,16 @@ class ManifoldRegressor(LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         inputs, targets = batch
-        if self.loss is None:
-            loss = self.head.loss(self._features(inputs), targets)
-        else:
-            read = getattr(self.head, self.reads) if self.reads else self.head
-            loss = self.loss(read(self._features(inputs)), targets)
+        loss = self.loss_of(self._features(inputs), targets)
         self._log_mean("train/loss", loss, len(targets))
         return loss
+
+    def loss_of(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The training loss, from the backbone's features (N, F) and points (N, *shape)."""
+        if self.loss is None:
+            return self.head.loss(features, targets)
+        read = getattr(self.head, self.reads) if self.reads else self.head
+        return self.loss(read(features), targets)
 
     def validation_step(self, batch: Batch) -> None:
         self._log_distance("val/geodesic", batch)

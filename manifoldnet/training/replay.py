@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet.data import Samples
+from manifoldnet.seeding import device_of
 
 _WARMUP = 0.05
 _EAGER_STEPS = 2  # they compile the kernels and make the optimizer's state
@@ -53,8 +54,8 @@ def train_in_memory(
     history, per_epoch = value.new_empty(steps), len(samples) // batch_size
     for count in range(steps):
         if count % per_epoch == 0:
-            order = torch.randperm(len(samples), generator=generator)[: per_epoch * batch_size]
-            batches = order.to(device).view(per_epoch, batch_size)
+            order = torch.randperm(len(samples), generator=generator, device=device_of(generator))
+            batches = order[: per_epoch * batch_size].to(device).view(per_epoch, batch_size)
         index.copy_(batches[count % per_epoch])
         rate.fill_(lr * warmup_cosine(count, steps))
         advance()

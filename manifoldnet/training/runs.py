@@ -57,6 +57,7 @@ class Result:
         return json.dumps(self.metrics(), indent=2) + "\n"
 
     def write_metrics(self, folder: Path) -> None:
+        """Write metrics.json into `folder`."""
         write_atomically(folder / METRICS_FILE, self.metrics_text())
 
 

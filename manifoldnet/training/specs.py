@@ -1,7 +1,6 @@
 """Objects as plain data: `{"class_path": ..., "init_args": {...}}`, as in Lightning's configs."""
 
 import inspect
-import itertools
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator
@@ -115,26 +114,23 @@ def _defined_in(path: str) -> str:
     return f"{getattr(found, '__module__', None) or getattr(found, '__name__', path)}."
 
 
-def leaves(tree: Any, source: object) -> Iterator[tuple[Any, Any]]:
+def leaves(tree: Any, source: object) -> list[tuple[Any, Any]]:
     """Each plain value with its own key. A few aliases can make a small file endless."""
-    waiting = [(None, tree)]
-    for count in itertools.count():
-        if not waiting:
-            return
-        if count + len(waiting) > _MOST_SETTINGS:
-            raise ValueError(f"{source} unfolds into too many settings: remove its aliases")
-        key, value = waiting.pop()
+    found = [(None, tree)]
+    for _, value in found:  # which grows meanwhile
         if isinstance(value, dict):
-            waiting += value.items()
+            found += value.items()
         elif isinstance(value, list | tuple):
-            waiting += ((None, item) for item in value)
-        else:
-            yield key, value
+            found += [(None, item) for item in value]
+        if len(found) > _MOST_SETTINGS:
+            raise ValueError(f"{source} unfolds into too many settings: remove its aliases")
+    return [(key, value) for key, value in found if not isinstance(value, dict | list | tuple)]
 
 
 def _import_paths(tree: Any, source: object) -> Iterator[str]:
     for key, value in leaves(tree, source):
-        # A config may give a class or a function as a bare string.
-        dotted = isinstance(value, str) and re.fullmatch(r"(\w+)(\.\w+)+", value)
-        if (dotted and find_spec(dotted[1])) or (key == "class_path" and isinstance(value, str)):
-            yield value
+        if isinstance(value, str):
+            # A config may give a class or a function as a bare string.
+            dotted = re.fullmatch(r"(\w+)(\.\w+)+", value)
+            if key == "class_path" or (dotted and find_spec(dotted[1])):
+                yield value

@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from PIL import Image
 
 from manifoldnet.cli import main
+from manifoldnet.cli.console import run_command
 from manifoldnet.data import render_faces
 
 
@@ -72,3 +74,10 @@ def test_a_mistake_gives_one_line_and_no_folder(arguments, message, tmp_path, mo
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("error: ") and message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_a_lack_of_memory_gives_one_line_and_a_bug_its_traceback(capsys):
+    assert run_command(lambda: torch.empty(2**60, dtype=torch.uint8)) == 2
+    assert capsys.readouterr().err.startswith("error: out of memory")
+    with pytest.raises(RuntimeError):
+        run_command(lambda: torch.ones(2) @ torch.ones(3))

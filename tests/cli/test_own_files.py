@@ -107,6 +107,14 @@ def test_a_streamed_run_ends_with_the_same_weights(run, tmp_path):
     torch.testing.assert_close(*weights, rtol=0, atol=1e-4)
 
 
+def test_streaming_from_large_compressed_chunks_is_warned_of(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=np.eye(40), chunks=(20, 5), compression="gzip")
+        file["y"] = np.arange(40.0)
+    with pytest.warns(mn.data.DataWarning, match="x is compressed in chunks of 20 samples"):
+        Files(tmp_path / "a.h5", "euclidean", memory=0).read()
+
+
 @pytest.mark.parametrize("name", [name for name in MANIFOLDS if name != "grassmann"])
 def test_every_manifold_is_learnt_in_any_units(name, tmp_path):
     arrays = smooth(MANIFOLDS[name])

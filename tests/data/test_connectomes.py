@@ -17,7 +17,7 @@ def read(folder, correlations, labels="Id,Class\n3,ill\n9,well\n7,well\n"):
     "text",
     [
         CLEAN,
-        ",A,B,Id,C\n0,0.1,−0.2,7.0,0.3\n1,0,0,3.0,0.5\n",
+        ",F2,F1,Id,F10\n0,−0.2,0.1,7.0,0.3\n1,0,0,3.0,0.5\n",
         "\ufeff" + CLEAN.replace(",", ";").replace(".", ",").replace("Id", "ID"),
         "My study\n\n" + CLEAN.replace("\n", ",\r\n,,,\r\n"),
     ],

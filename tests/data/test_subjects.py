@@ -21,3 +21,9 @@ def test_the_subspace_is_numpys_leading_singular_vectors(count):
 def test_too_few_dimensions_name_the_subject(images, found):
     with pytest.raises(ValueError, match=f"of s07 span only {found} dimensions"):
         illumination_subspace(images, 3, "s07")
+
+
+def test_an_array_of_bytes_spans_what_its_numbers_do():
+    pixels = torch.randint(256, (6, 4, 4), dtype=torch.uint8)
+    expected = illumination_subspace(pixels.float(), 2)
+    torch.testing.assert_close(illumination_subspace(pixels.numpy(), 2), expected)

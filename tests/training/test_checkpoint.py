@@ -34,6 +34,7 @@ def test_a_loaded_model_takes_inputs_as_they_come(tiny_run):
     points = model(pixels / 255)
     assert points.shape == (2, 3, 64, 2) and not points.requires_grad
     torch.testing.assert_close(model(pixels.numpy()), points)
+    torch.testing.assert_close(model(pixels.numpy()[::-1]), points.flip(0))
     torch.testing.assert_close(model(pixels[1, 2].double() / 255), points[1, 2])
     assert model(pixels[:0]).shape == (0, 3, 64, 2)
     with pytest.raises(ValueError, match=r"shape \(1, 8, 8\).* not \(4, 1, 9, 9\)"):
