@@ -81,8 +81,9 @@ def run(options: Namespace, overrides: list[str]) -> None:
     try:
         result = fit(config, options.out, options.resume, data)
         if is_first_process():
+            report = write_report(result, options.out)  # first, in case nobody reads the output
             print_errors(result.metrics())
-            print("Report:", write_report(result, options.out))
+            print("Report:", report)
     except (KeyboardInterrupt, SystemExit):  # Lightning turns Ctrl-C and SIGTERM into an exit
         begun = (options.out / CONFIG_FILE).exists()
         raise SystemExit(f"stopped: {again}" if begun else "stopped") from None

@@ -23,6 +23,7 @@ Batch = tuple[Tensor, Tensor]
 
 # The head's method whose output each loss reads; every other loss reads points.
 _READS = {TangentLoss: "tangent", FrobeniusLoss: "ambient"}
+_LOGGED_TOGETHER = 50
 
 
 class ManifoldRegressor(LightningModule):
@@ -57,6 +58,7 @@ class ManifoldRegressor(LightningModule):
         self.backbone, self.loss = backbone, loss
         self.head: Any = head
         self.pole, self.make_optimizer, self.make_scheduler = pole, optimizer, scheduler
+        self._unlogged: tuple[Any, int] = (0.0, 0)
         self.reads = next((name for cls, name in _READS.items() if isinstance(loss, cls)), None)
         if self.reads and not hasattr(head, self.reads):
             raise ValueError(
@@ -96,11 +98,22 @@ class ManifoldRegressor(LightningModule):
         loader: Any = self.trainer.train_dataloader
         return torch.cat([target for _, target in loader])
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         inputs, targets = batch
         loss = self.loss_of(self._features(inputs), targets)
-        self._log_mean("train/loss", loss, len(targets))
+        self._log_loss(loss.detach(), len(targets), batch_idx)
         return loss
+
+    def _log_loss(self, loss: Tensor, count: int, batch_idx: int) -> None:
+        """In bulk, because `log` takes a fifth of a small network's step."""
+        total, seen = self._unlogged if batch_idx else (0.0, 0)
+        total, seen = total + count * loss.float(), seen + count
+        trainer = self.trainer
+        last = trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches
+        if last or batch_idx % _LOGGED_TOGETHER == 0 or self.global_step + 1 == trainer.max_steps:
+            self._log_mean("train/loss", total / seen, seen)
+            total, seen = 0.0, 0
+        self._unlogged = (total, seen)
 
     def loss_of(self, features: Tensor, targets: Tensor) -> Tensor:
         """The training loss, from the backbone's features (N, F) and points (N, *shape)."""

@@ -71,3 +71,16 @@ def test_a_loss_that_cannot_read_the_head_is_refused():
     sphere = mn.Sphere(3)
     with pytest.raises(ValueError, match="tangent output, which ProjectionHead lacks"):
         ManifoldRegressor(MLP([2]), ProjectionHead(256, sphere), TangentLoss(sphere))
+
+
+@pytest.mark.parametrize(("limit", "seen"), [({"max_epochs": 2}, 128), ({"max_steps": 3}, 90)])
+def test_the_logged_loss_is_the_mean_over_the_samples_of_the_last_epoch(limit, seen):
+    inputs, targets = smooth_problem(sphere := mn.Sphere(3))
+    regressor = ManifoldRegressor(
+        MLP([2], [4]), TangentHead(4, sphere), optimizer=lambda p: torch.optim.SGD(p, 0)
+    )
+    silent = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(accelerator="cpu", **limit, **silent)
+    trainer.fit(regressor, DataLoader(TensorDataset(inputs, targets), 30))
+    expected = sphere.dist2(regressor.head.pole, targets[:seen]).mean()
+    torch.testing.assert_close(trainer.callback_metrics["train/loss"], expected)
