@@ -105,7 +105,7 @@ class ManifoldRegressor(LightningModule):
         return loss
 
     def _log_loss(self, loss: Tensor, count: int, batch_idx: int) -> None:
-        """In bulk, because `log` takes a fifth of a small network's step."""
+        """In bulk, because `log` takes an eighth of a small network's step."""
         total, seen = self._unlogged if batch_idx else (0.0, 0)
         total, seen = total + count * loss.float(), seen + count
         trainer = self.trainer
