@@ -16,6 +16,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from manifoldnet.manifolds import Manifold
+
+# The parser knows a class by its bare name, as in --data MNIST, only once it is imported.
+from manifoldnet.training import baselines, labelled_images, own_files, synthetic_subjects  # noqa: F401
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.specs import build, find_class, leaves
 

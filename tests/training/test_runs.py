@@ -56,6 +56,7 @@ def test_a_killed_process_is_resumed_to_the_same_result(tiny_config, tmp_path):
     config["trainer"]["max_epochs"] = 20
     (tmp_path / "run.yaml").write_text(dump_config(config))
     command = ["-m", "manifoldnet", "fit", "--config", tmp_path / "run.yaml", "--out", out]
+    command.append("--data=RenderedFaces")  # a new process has to know the bare name
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with subprocess.Popen([sys.executable, *command], env=os.environ | threads) as process:
         while process.poll() is None and not (out / "last.ckpt").exists():
