@@ -3,4 +3,4 @@ study: shape_retrieval
 masks: $MANIFOLDNET_DATA/mpeg7
 spaces: [kendall, angle, elastic]
 samples: 100
-shortlist: 150  # null takes every elastic distance, at over three times the cost
+shortlist: 150  # null takes every elastic distance, at about three times the cost

@@ -129,7 +129,7 @@ def all_pairs(m: int, count: int) -> Row:
 
 
 UNLIKE: dict[str, Any] = {"answer": lambda output, *_: torch.ones_like(output)}
-OVERHEAD = "some 200 small torch calls, in resampling and in finding the start point"
+OVERHEAD = "the overhead of small torch calls, in resampling and in finding the start point"
 MEMBERS: list[tuple[str, str, Function]] = [
     ("distance", "dist", textbook_distances),
     ("log", "log", textbook_log),
