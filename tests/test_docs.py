@@ -20,3 +20,18 @@ def test_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"}
     for number, code in enumerate(examples(page), 1):
         exec(compile(code, f"{page.name}, example {number}", "exec"), names)
+
+
+def numbers(text):
+    return set(re.findall(r"\d+(?:[.,]\d+)*", text))
+
+
+def test_the_gallery_has_every_study_and_quotes_the_figures_of_its_page():
+    gallery = (ROOT / "docs" / "gallery.md").read_text()
+    for config in (ROOT / "configs" / "experiments").glob("*.yaml"):
+        assert f"configs/experiments/{config.name}" in gallery
+    for entry in gallery.split("\n## ")[1:]:
+        page = ROOT / "docs" / re.search(r"\]\(([\w-]+\.md)", entry)[1]
+        results = " ".join(re.findall(r"^- \*\*.*", entry, re.MULTILINE))
+        assert "**Here:**" in results and "](images/" in entry
+        assert numbers(results) <= numbers(page.read_text()), entry
