@@ -31,6 +31,7 @@ class _Mixed(Optimizer):
     _plain: type[Optimizer]
     _curved: type[Optimizer]
 
+    @torch._disable_dynamo  # which takes an optimiser's manifold parameters for plain ones
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
@@ -51,7 +52,7 @@ class _Mixed(Optimizer):
                         )
                     else:
                         self._prepare(each, group)
-                        stacks[number, self.state[each].get("step"), *_kind(each)].append(each)
+                        stacks[number, *_kind(each, self.state[each])].append(each)
                 if flat:
                     plain.append(group | {"params": flat})
             for (number, *_), points in stacks.items():
@@ -89,6 +90,8 @@ class _Mixed(Optimizer):
         """Move `values` and `state` in place."""
         point: Any = Tensor._make_subclass(geoopt.ManifoldParameter, values)
         point.manifold = manifold
+        if gradient.dtype != values.dtype:
+            point.grad_dtype = gradient.dtype
         if group["maximize"]:  # which geoopt ignores
             point.grad = -gradient
         else:  # it adds the weight decay to the gradient in place, and Nesterov's momentum
@@ -103,12 +106,12 @@ class _Mixed(Optimizer):
         raise NotImplementedError
 
 
-def _kind(point: Any) -> tuple[Any, ...]:
+def _kind(point: Any, state: Group) -> tuple[Any, ...]:
     """Equal for parameters that can be stacked."""
     manifold = point.manifold
     if isinstance(manifold, GeooptManifold):
         manifold = manifold.name if manifold.is_named_fully else id(manifold.geometry)
-    return manifold, point.shape, point.dtype, point.device
+    return manifold, point.shape, point.dtype, point.device, state.get("step"), *state
 
 
 class RiemannianAdam(_Mixed, Adam):

@@ -83,6 +83,7 @@ def _register_hooks() -> None:
     register_optimizer_step_pre_hook(_refuse_flat_steps)
 
 
+@torch._disable_dynamo  # which would see only plain parameters
 def _refuse_flat_steps(optimizer: Optimizer, *_: Any) -> None:
     if is_riemannian(optimizer):
         return

@@ -233,3 +233,33 @@ def test_a_step_spoils_a_graph_that_saved_the_point():
     RiemannianAdam([w]).step()
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
+
+
+@pytest.mark.parametrize("kind", [RiemannianAdam, RiemannianSGD])
+def test_a_compiled_step_stays_on_the_manifold(kind):
+    ours = [parameter(mn.Sphere(3), mn.Sphere(3).random()), torch.nn.Parameter(torch.ones(3))]
+    plain = copy.deepcopy(ours)
+    for w in ours + plain:
+        w.grad = torch.ones(3)
+    torch.compile(kind(ours, 0.1).step, backend="eager")()
+    kind(plain, 0.1).step()
+    torch.testing.assert_close([w.data for w in ours], [w.data for w in plain])
+
+
+def test_momentum_may_end_before_every_parameter_has_moved():
+    early, late = (parameter(mn.Sphere(2), torch.tensor([1.0, 0])) for _ in range(2))
+    optimizer = RiemannianSGD([early, late], 1.0, momentum=0.9)
+    early.grad = torch.tensor([0.0, -1])
+    optimizer.step()
+    optimizer.param_groups[0]["momentum"], late.grad = 0, early.grad.clone()
+    optimizer.step()
+    assert late.tolist() == pytest.approx([0.5**0.5] * 2)
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="needs torch 2.10")
+def test_gradients_may_be_wider_than_their_parameters():
+    w = parameter(mn.Sphere(2), torch.tensor([1.0, 0]).bfloat16())
+    w.grad_dtype = torch.float32
+    w.grad = torch.tensor([0.0, -1])
+    RiemannianSGD([w], 1.0).step()
+    assert w.tolist() == pytest.approx([0.5**0.5] * 2, abs=0.01)

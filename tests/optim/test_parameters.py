@@ -102,6 +102,14 @@ def test_plain_optimizers_are_refused_before_anything_moves(kind):
     assert not torch.equal(net[1].bias, before["1.bias"])
 
 
+def test_a_compiled_plain_step_is_refused_too():
+    w = mn.optim.parameter(mn.Sphere(2), torch.tensor([1.0, 0]))
+    w.grad = torch.ones(2)
+    with pytest.raises(TypeError, match="would move a parameter off"):
+        torch.compile(torch.optim.SGD([w]).step, backend="eager")()
+    assert w.tolist() == [1, 0]
+
+
 def test_a_frozen_parameter_with_a_stale_gradient_is_refused_too():
     w = parameter(M, M.random())
     w.sum().backward()
