@@ -14,7 +14,7 @@ from manifoldnet.blocks import block_length
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.arguments import prepare, size
-from manifoldnet.manifolds.tables import Metric, table
+from manifoldnet.manifolds.tables import Metric, table, zero_at_equal
 
 if TYPE_CHECKING:
     from manifoldnet.manifolds.base import Manifold
@@ -116,6 +116,13 @@ def _from_all_ranks(tensor: Tensor) -> list[Tensor]:
     return gathered
 
 
+def _parts(
+    manifold: "Manifold", xs: Tensor, ys: Tensor, rows: slice, columns: slice
+) -> tuple[Tensor, Tensor]:
+    axis = manifold.sample_axis
+    return xs.movedim(axis, 0)[rows].movedim(0, axis), ys.movedim(axis, 0)[columns].movedim(0, axis)
+
+
 class _Blocks:
     """This rank's share of a distance matrix, as (rows, columns, block)."""
 
@@ -135,14 +142,15 @@ class _Blocks:
                 raise ValueError(f"{name} is a single point: add an axis, as in {name}[None]")
             manifold.validate(points, name, allow_nan=True)
         xs, ys = prepare(manifold, "XY", [xs, xs if ys is None else ys])
+        self.given = manifold, xs, ys
         if metric in (None, manifold.dist):
             ys = ys if self.symmetric else manifold.isometric(ys)[1]
             manifold, xs = manifold.isometric(xs)
             metric = manifold.dist
-        self.manifold, self.metric, self.axis = manifold, metric, manifold.sample_axis
+        self.manifold, self.metric, axis = manifold, metric, manifold.sample_axis
         self.xs, self.ys = xs, xs if self.symmetric else ys
-        self.batch = np.broadcast_shapes(xs.shape[: self.axis], self.ys.shape[: self.axis])
-        self.rows, self.columns = xs.shape[self.axis], self.ys.shape[self.axis]
+        self.batch = np.broadcast_shapes(xs.shape[:axis], self.ys.shape[:axis])
+        self.rows, self.columns = xs.shape[axis], self.ys.shape[axis]
         self.like = self.xs.real.new_empty(0)
         self.with_gradients = differentiating(self.xs, self.ys)
         self.table: Metric | None = None
@@ -205,18 +213,15 @@ class _Blocks:
         return height, max(1, pairs // height)
 
     def _at(self, rows: slice, columns: slice) -> Iterator[tuple[slice, slice, Tensor]]:
-        xs, ys = self._part(self.xs, rows), self._part(self.ys, columns)
-        block = self._compute(xs, ys)
+        block = self._compute(*_parts(self.manifold, self.xs, self.ys, rows, columns))
+        if (given := self.given[0]) is not self.manifold:
+            block = zero_at_equal(given, block, *_parts(*self.given, rows, columns))
         if self.symmetric and rows == columns:
             block = torch.minimum(block, block.mT)
             block.diagonal(0, -2, -1).mul_(0)  # NaN stays, for a point that is not finite
         elif self.symmetric:
             yield columns, rows, block.mT
         yield rows, columns, block
-
-    def _part(self, points: Tensor, span: slice) -> Tensor:
-        length = min(span.stop, points.shape[self.axis]) - span.start
-        return points.narrow(self.axis, span.start, length)
 
     def _compute(self, xs: Tensor, ys: Tensor) -> Tensor:
         if self.table:

@@ -27,7 +27,7 @@ from manifoldnet.linalg.spectral import matrix_differential
 from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean
-from manifoldnet.manifolds.tables import flat_table
+from manifoldnet.manifolds.tables import flat_table, zero_at_equal
 
 
 class _Cone(Manifold):
@@ -201,7 +201,8 @@ class LogEuclideanSPD(_Cone):
         return Euclidean(self.n, self.n), _logm(points)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        return flat_table(self.flatten(_logm(xs)), self.flatten(_logm(ys)))
+        out = flat_table(self.flatten(_logm(xs)), self.flatten(_logm(ys)))
+        return zero_at_equal(self, out, xs, ys)
 
     @property
     def table_cost(self) -> int:

@@ -12,6 +12,7 @@ from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.chords import STRAIGHT, chord_table, suits_chords
 from manifoldnet.linalg.precision import rounds_products
+from manifoldnet.linalg.rule import transformed
 
 if TYPE_CHECKING:
     from manifoldnet.manifolds.base import Manifold
@@ -63,13 +64,27 @@ def flat_table(xs: Tensor, ys: Tensor) -> Tensor:
     return _repair(_straight, xs.shape[-1:], squares.sqrt_(), pairs, xs, ys)
 
 
+def zero_at_equal(manifold: "Manifold", out: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+    """Distances between images of xs and ys, with 0 for equal points: a map may round apart."""
+    near = torch.finfo(out.dtype).eps ** (1 / 3)
+    if not out.numel() or out.amin() >= near:
+        return out
+
+    def equal(x: Tensor, y: Tensor) -> Tensor:
+        return manifold.flatten(x == y).all(-1)
+
+    close = out < near
+    return out.masked_fill(_repair(equal, manifold.shape, close, _places(close), xs, ys), 0)
+
+
 def angles_from_cosines(cosines: Tensor, terms: int) -> tuple[Tensor, Tensor]:
     """The angles, and which of them have lost digits. The cosines are overwritten."""
     # A cosine rounded by δ, which grows with the length of its sum, moves the angle by δ / sin θ.
     sine = min(0.7, 0.12 + math.sqrt(terms) / 300) * (1 if cosines.dtype == torch.float32 else 0.1)
     limit = math.sqrt(1 - sine**2)
     if cosines.is_cpu:  # NumPy compares several times faster
-        doubtful = torch.from_numpy((cosines.numpy() > limit) | (cosines.numpy() < -limit))
+        numbers = cosines.detach().numpy()
+        doubtful = torch.from_numpy((numbers > limit) | (numbers < -limit))
     else:
         doubtful = cosines.abs() > limit
     return cosines.clamp_(-1, 1).acos_(), doubtful
@@ -81,7 +96,7 @@ def _straight(a: Tensor, b: Tensor) -> Tensor:
 
 def _places(mask: Tensor) -> tuple[Tensor, ...]:
     """The indices of the true entries; NumPy scans a sparse mask many times faster than torch."""
-    if not mask.is_cpu:
+    if not mask.is_cpu or transformed():
         return mask.nonzero(as_tuple=True)
     found = np.unravel_index(np.flatnonzero(mask.numpy()), mask.shape)
     return tuple(torch.from_numpy(index) for index in found)

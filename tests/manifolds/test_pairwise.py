@@ -142,3 +142,23 @@ def _rank(rank, store):
 def test_two_ranks_share_the_blocks(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.start_processes(_rank, (tmp_path / "store",), 2, start_method="fork")
+
+
+@pytest.mark.parametrize(
+    "M", [mn.LogEuclideanSPD(13), mn.Power(mn.LogEuclideanSPD(13), 2)], ids=repr
+)
+def test_equal_points_are_0_apart_though_few_and_many_take_different_kernels(M):
+    points = M.random(30)
+    few = points[:3].clone()
+    assert M.cdist(few, points).diagonal().tolist() == [0, 0, 0]
+    assert not torch.func.grad(lambda x: M.cdist(x, points).trace())(few).any()
+    near = few.double() * (1 + 1e-9)  # each of 13 logarithms moves by 1e-9
+    expected = [1e-9 * (M.dim / 7) ** 0.5] * 3
+    assert M.cdist(near, points).diagonal().tolist() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("M", MANIFOLDS, ids=repr)
+def test_a_table_takes_points_that_require_gradients(M):
+    points = M.random(4)
+    table = M.dist_table(points[:2].clone().requires_grad_(), points[2:])
+    torch.testing.assert_close(table, M.dist(points[:2, None], points[2:]), atol=1e-4, rtol=0)
