@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from manifoldnet.convergence import first_item
 from manifoldnet.linalg import cholesky, dot, safe_sqrt
@@ -272,12 +274,15 @@ class Manifold(ABC):
         return f"{type(self).__name__}({', '.join(self._arguments())})"
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            type(self) is type(other) and self.__getstate__() == other.__getstate__()
-        )
+        return self is other or (type(self) is type(other) and _values(self) == _values(other))
 
     def __hash__(self) -> int:
         return hash((type(self), self.shape))
+
+
+def _values(manifold: object) -> Any:
+    """Its attributes with arrays as lists, which compare as a whole and not entry by entry."""
+    return tree_map_only((Tensor, np.ndarray), lambda a: a.tolist(), manifold.__getstate__())
 
 
 def _wrap_members(cls: type) -> None:

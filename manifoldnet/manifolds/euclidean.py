@@ -23,7 +23,8 @@ class Euclidean(Manifold):
         return y - x
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.chordal_dist2(x, y)
+        step = y - x
+        return self.inner(x, step, step)
 
     def project(self, a: Tensor) -> Tensor:
         return a.clone()

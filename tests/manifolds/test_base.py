@@ -1,6 +1,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -80,3 +81,22 @@ def test_product_distances_add_in_squares():
     x, y = M.join(torch.eye(2), torch.tensor([1.0, 3.0]))
     assert M.dist2(x, y).item() == pytest.approx((torch.pi / 2) ** 2 + 4)
     assert [part.tolist() for part in M.split(y)] == [[0, 1], 3]
+
+
+class Stretched(mn.Euclidean):
+    def __init__(self, weights):
+        super().__init__(len(weights))
+        self.weights = weights
+
+    def inner(self, x, u, v):
+        return (self.weights * u * v).sum(-1)
+
+
+@pytest.mark.parametrize("convert", [torch.tensor, np.array, lambda w: [torch.tensor(w)] * 2])
+def test_manifolds_that_hold_arrays_are_values(convert):
+    M = Stretched(convert([1.0, 2]))
+    assert copy.deepcopy(M) == M != Stretched(convert([1.0, 3]))
+
+
+def test_distances_follow_an_overridden_metric():
+    assert Stretched(torch.tensor([9.0, 16])).dist(torch.zeros(2), torch.ones(2)) == 5
