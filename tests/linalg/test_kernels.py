@@ -145,6 +145,12 @@ def test_complex_svd(shape, kind, device):
         close(s, torch.linalg.svdvals(linalg.widen(a).cpu()).to(device), 50)
 
 
+@pytest.mark.parametrize("kind", [torch.float64, torch.complex128], ids=str)
+def test_singular_values_near_the_smallest_double(kind):
+    a = torch.randn(2, 13, 13, dtype=kind)
+    close(linalg.svdvals(a * 1e-305) / 1e-305, torch.linalg.svdvals(a), 100)
+
+
 @pytest.mark.parametrize("p", [13, 20, 48])
 def test_few_and_many_wide_matrices_get_the_same_values(p, dtype):
     a = awkward(p, p, dtype, "cpu")

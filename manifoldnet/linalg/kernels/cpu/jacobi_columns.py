@@ -164,7 +164,7 @@ def _load(a: Any, steps: Any, w: Any, form: Any, zero: Any) -> float:
         for j in range(p * parts):
             entry = a[i * steps[0] + j * steps[1]]
             largest, poison = max(largest, abs(entry)), poison + 0 * entry
-    unit = math.ldexp(1.0, math.frexp(largest)[1] - 1) if largest > 1e-300 else 1.0
+    unit = math.ldexp(1.0, max(math.frexp(largest)[1] - 1, -1022))  # whose reciprocal is finite
     for k in range(p * step):
         w[k] = zero
     for j in range(p if poison == 0 else 0):
@@ -184,10 +184,8 @@ def _decompose(block: Any, start: int, stop: int, like: Any) -> None:
     length = -(-p // simd.width(zero))
     step = parts * length * (2 if sides else 1)
     form, padded = (p, parts, length, step), length * simd.width(zero)
-    (room, owner), (numbers, numbers_owner) = (
-        scratch(p * step // 2, like),
-        scratch(2 * length, like),
-    )
+    room, owner = scratch((p * step + 1) // 2, like)
+    numbers, numbers_owner = scratch(2 * length, like)
     squares, squares_owner = scratch(p // 4 + 1, simd.as_doubles(like))
     w, order = simd.as_lanes(room, zero), advance(squares, p)
     for index in range(start, stop):
