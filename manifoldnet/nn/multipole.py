@@ -1,7 +1,7 @@
 """A head with several tangent spaces, for targets that no single one covers."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from manifoldnet.linalg.rule import transformed
@@ -104,6 +104,7 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         if (
             traced
             or not features.is_cpu
+            or not _is_bare(self.linear)
             or chosen.numel() * self.linear.out_features < _WORTH_SORTING
         ):
             outputs = self._outputs(features)
@@ -125,3 +126,8 @@ class MultiPoleHead(WithPole, StartsFromTargets):
 
     def extra_repr(self) -> str:
         return f"{self.manifold}, poles={self.poles}"
+
+
+def _is_bare(layer: nn.Module) -> bool:
+    """Whether its weight and bias are all that it applies, as with no pruning, adapter or hook."""
+    return type(layer) is nn.Linear and not (layer._forward_pre_hooks or layer._forward_hooks)

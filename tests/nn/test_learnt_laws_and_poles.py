@@ -10,6 +10,7 @@ import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.utils import prune
 
 import manifoldnet as mn
 from manifoldnet.data import Samples
@@ -75,6 +76,23 @@ def test_export(cls, M, options):
     (head, _), h = shaken(cls, M, options), torch.randn(5, 4)
     program = torch.export.export(head, (h,)).module()
     torch.testing.assert_close(program(h), head(h), atol=1e-4, rtol=0)
+
+
+def test_an_exported_likelihood_takes_any_batch_size():
+    class Likelihood(torch.nn.Module):
+        def forward(self, matrix):
+            return mn.distributions.MatrixFisher(matrix).log_prob(torch.eye(3))
+
+    a, batch = torch.randn(9, 3, 3), [{0: torch.export.Dim("batch")}]
+    program = torch.export.export(Likelihood(), (a[:5].clone(),), dynamic_shapes=batch).module()
+    torch.testing.assert_close(program(a), Likelihood()(a))
+
+
+def test_large_batches_go_through_a_pruned_layer_of_poles():
+    head, h = mn.nn.MultiPoleHead(4, mn.Sphere(64), poles=8), torch.randn(600, 4)
+    prune.identity(head.linear, "weight")
+    torch.nn.init.normal_(head.linear.weight_orig, std=0.1)
+    torch.testing.assert_close(head(h)[:5], head(h[:5]))
 
 
 def test_poles_land_on_clusters_and_the_gate_picks_the_likelier_mode():
