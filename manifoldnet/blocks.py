@@ -18,7 +18,8 @@ def block_length(like: Tensor, *sizes: int) -> int:
 def in_blocks(routine: Callable[..., Any], cost: int, *rows: Tensor) -> Any:
     """`routine(*rows)`, a tensor or a tuple of them, if it holds `cost` numbers for each row."""
     length = block_length(rows[0], cost)
-    if len(rows[0]) <= length:
+    # In a compiled graph, counting blocks would fix the size of the batch.
+    if torch.compiler.is_compiling() or len(rows[0]) <= length:
         return routine(*rows)
     parts = list(map(routine, *(t.split(length) for t in rows)))
     if isinstance(parts[0], Tensor):

@@ -180,8 +180,6 @@ def _integrals(
     gaps: Tensor, dtype: torch.dtype, read: Callable[[Contour], list[Tensor]]
 ) -> list[Tensor]:
     """What `read` takes from the contour of gaps (..., n), a block of laws at a time."""
-    if torch.compiler.is_compiling():  # counting blocks would fix the size of the batch
-        return read(Contour(gaps, dtype))
     batch, n = gaps.shape[:-1], gaps.shape[-1]
     rows = gaps.reshape(-1, n)
     parts = in_blocks(lambda block: read(Contour(block, dtype)), _SCRATCH * n, rows)

@@ -20,7 +20,7 @@ from manifoldnet.seeding import device_of
 
 # How many leading arguments of each member are points or tangents.
 _MEMBERS = (
-    dict.fromkeys(["project", "contains", "chordal_norm2", "template"], 1)
+    dict.fromkeys(["project", "contains", "chordal_norm2", "center_start"], 1)
     | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
     | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
     | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
@@ -97,7 +97,7 @@ class Manifold(ABC):
 
     def geodesic(self, x: Tensor, y: Tensor, t: float | Tensor) -> Tensor:
         """The point at time t from x (0) to y (1). A tensor t broadcasts with the batch axes."""
-        return self.exp(x, self.log(x, y) * self.times(t, x))
+        return self.exp(x, self.log(x, y) * self._per_point_time(t, x))
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """A step that agrees with `exp` to first order and sheds rounding drift."""
@@ -184,7 +184,7 @@ class Manifold(ABC):
         axis = self.sample_axis
         return (self.per_point(weights) * self.log(x.unsqueeze(axis), points)).sum(axis)
 
-    def template(self, points: Tensor, weights: Tensor) -> Tensor | None:
+    def center_start(self, points: Tensor, weights: Tensor) -> Tensor | None:
         """Where searches for a centre of points (..., N, *shape) start; None for a central sample.
 
         `weights` (..., N) sum to 1. Override it where means have many local minima.
@@ -198,7 +198,7 @@ class Manifold(ABC):
     def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         """`dist_table` for `chordal_dist`."""
         if type(self).chordal_dist2 is Manifold.chordal_dist2 and not self.is_complex:
-            return tables.flat_table(self.flatten(xs), self.flatten(ys))
+            return tables.flat_table(self.flat_entries(xs), self.flat_entries(ys))
         return tables.table(self, self.chordal_dist, xs, ys)
 
     def isometric(self, points: Tensor) -> tuple["Manifold", Tensor]:
@@ -215,7 +215,7 @@ class Manifold(ABC):
         """The axis of the N in a sample (..., N, *shape), counted from the end."""
         return -len(self.shape) - 1
 
-    def flatten(self, a: Tensor) -> Tensor:
+    def flat_entries(self, a: Tensor) -> Tensor:
         """The entries of each item along one axis."""
         return a.flatten(-len(self.shape)) if self.shape else a.unsqueeze(-1)
 
@@ -223,7 +223,7 @@ class Manifold(ABC):
         """One number per item, shaped to multiply points or tangents."""
         return values.reshape((*values.shape, *[1] * len(self.shape)))
 
-    def times(self, t: float | Tensor, like: Tensor) -> float | Tensor:
+    def _per_point_time(self, t: float | Tensor, like: Tensor) -> float | Tensor:
         """The t of `geodesic`, ready to multiply tangents such as `like`."""
         return self.per_point(t.to(like)) if isinstance(t, Tensor) else t
 

@@ -34,20 +34,20 @@ class CurveSpace(ShapeSpace):
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The geodesic among closed curves, by integration."""
-        return self._shaped(self.preshapes.exp(self.flatten(x), self.flatten(v)))
+        return self._shaped(self.preshapes.exp(self.flat_entries(x), self.flat_entries(v)))
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """Newton steps that close x + v."""
-        return self._shaped(self.preshapes.retract(self.flatten(x), self.flatten(v)))
+        return self._shaped(self.preshapes.retract(self.flat_entries(x), self.flat_entries(v)))
 
     def project(self, a: Tensor) -> Tensor:
         """The nearest closed curve. A straight line, which has none, gives the circle."""
         straight = self.per_point(self.largest(a.detach().diff(dim=-len(self.shape)).abs()) == 0)
         a = torch.where(straight, a - a.detach() + self._circle(a), a)
-        return self._shaped(self.preshapes.project(self.flatten(a)))
+        return self._shaped(self.preshapes.project(self.flat_entries(a)))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        gaps = self.preshapes.equations(self.flatten(x.detach()))
+        gaps = self.preshapes.equations(self.flat_entries(x.detach()))
         return gaps.abs().amax(-1) <= self.tolerance(x, atol)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class CurveSpace(ShapeSpace):
         out[..., rows, columns] = out[..., columns, rows] = upper
         return out
 
-    def template(self, points: Tensor, weights: Tensor) -> Tensor:
+    def center_start(self, points: Tensor, weights: Tensor) -> Tensor:
         """The medoid of up to 16 curves, drawn evenly by weight from smoothest to roughest."""
         axis = self.sample_axis
         points = torch.broadcast_tensors(points, self.per_point(weights))[0]
@@ -87,7 +87,7 @@ class CurveSpace(ShapeSpace):
         return dot(steps, steps, 1).unsqueeze(-1)
 
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
-        ends = torch.broadcast_tensors(self.flatten(x), self.flatten(y))
+        ends = torch.broadcast_tensors(self.flat_entries(x), self.flat_entries(y))
         if differentiating(x, y):
             return self.to_tangent(x, self._shaped(self.preshapes.log(*ends)))
         return self.to_tangent(x, self._shaped(self._by_pairs(self._straightened, *ends)[0]))

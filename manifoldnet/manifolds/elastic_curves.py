@@ -44,7 +44,7 @@ class ElasticCurves(CurveSpace):
         self.mirror = mirror
         self.shape, self.dim = (self.m, 2), 2 * self.m - 4
         self.horizontal = _Closure(turning=True)
-        near = self.flatten(self._circle(torch.empty(0, device="cpu")))
+        near = self.flat_entries(self._circle(torch.empty(0, device="cpu")))
         # The closure has a kink where an edge vanishes, which high orders do not get past.
         self.preshapes = LevelSet(_Closure(), 2 * self.m, near=near, tol=1e-7)
         self._sphere = Sphere(2 * self.m)
@@ -80,12 +80,12 @@ class ElasticCurves(CurveSpace):
         x, y = view_as_real(start), view_as_real(_onto(start, q, flipped, on_q)[0])
         return self.exp(x, t.unsqueeze(-1) * self._log_aligned(x, y))
 
-    def template(self, points: Tensor, weights: Tensor) -> Tensor:
+    def center_start(self, points: Tensor, weights: Tensor) -> Tensor:
         """The medoid, moved toward the mean and resampled until the average warp is none.
 
         Its vertices are then spread as the samples need them, not as the medoid had them.
         """
-        x, weights = super().template(points, weights), weights.unsqueeze(-1)
+        x, weights = super().center_start(points, weights), weights.unsqueeze(-1)
         for _ in range(_TEMPLATE_ROUNDS):
             p, q = torch.broadcast_tensors(as_complex(x).unsqueeze(-2), as_complex(points))
             flipped, places, _ = self._match(p, q)
@@ -133,7 +133,9 @@ class ElasticCurves(CurveSpace):
 
     def _length2(self, p: Tensor, q: Tensor) -> Tensor:
         """The great circle, plus the energy of a parabolic detour that closes its midpoint."""
-        arc2 = self._sphere.dist2(self.flatten(view_as_real(p)), self.flatten(view_as_real(q)))
+        arc2 = self._sphere.dist2(
+            self.flat_entries(view_as_real(p)), self.flat_entries(view_as_real(q))
+        )
         middle = p + q
         squares = middle.real.square() + middle.imag.square()
         gap = (middle * squares.clamp_min(1e-30).sqrt()).sum(-1) / squares.sum(-1)

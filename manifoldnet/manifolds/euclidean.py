@@ -36,7 +36,7 @@ class Euclidean(Manifold):
         return torch.broadcast_tensors(x, y, v)[2].clone()
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        return self.flatten(self.to_tangent(x, v))
+        return self.flat_entries(self.to_tangent(x, v))
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         return self.to_tangent(x, c.reshape((*c.shape[:-1], *self.shape)))

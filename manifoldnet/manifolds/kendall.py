@@ -57,14 +57,16 @@ class Kendall(ShapeSpace):
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The great circle of the sphere of pre-shapes."""
-        return self._shaped(self._sphere.exp(self.flatten(x), self.flatten(v)))
+        return self._shaped(self._sphere.exp(self.flat_entries(x), self.flat_entries(v)))
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         if self.m == 2 and not self.mirror and not differentiating(x, y):
-            return squared_planar_arc(self.flatten(x), self.flatten(y))
+            return squared_planar_arc(self.flat_entries(x), self.flat_entries(y))
         near = self._aligned(x, y)[0]
         if differentiating(x, y):
-            return self._sphere.dist2(self.flatten(x), self.flatten(exact_if_same(near, x, y, 2)))
+            return self._sphere.dist2(
+                self.flat_entries(x), self.flat_entries(exact_if_same(near, x, y, 2))
+            )
         x, y, near = map(self.flatten, (x, y, near))
         return squared_arc(x, near).minimum(squared_arc(x, y))  # so that d(x, x) is exactly 0
 
@@ -85,7 +87,7 @@ class Kendall(ShapeSpace):
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         centered = x.mean(-2).abs().amax(-1) <= self.tolerance(x, atol)
-        return centered & self._sphere.contains(self.flatten(x), atol)
+        return centered & self._sphere.contains(self.flat_entries(x), atol)
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """sin²ρ, the squared full Procrustes distance."""
@@ -105,10 +107,10 @@ class Kendall(ShapeSpace):
     def _angles_from_products(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
         xs, ys = (t / torch.linalg.matrix_norm(t, keepdim=True) for t in (xs, ys))
         if self.m == 2:
-            rows, columns = self.flatten(xs), [ys, _quarter_turn(ys)]
+            rows, columns = self.flat_entries(xs), [ys, _quarter_turn(ys)]
             if self.mirror:
                 columns += [ys.flip(-1), _quarter_turn(ys.flip(-1))]
-            products = [rows @ self.flatten(each).mT for each in columns]
+            products = [rows @ self.flat_entries(each).mT for each in columns]
             cosines = torch.hypot(*products[:2])
             if self.mirror:
                 cosines = cosines.maximum(torch.hypot(*products[2:]))
@@ -119,13 +121,13 @@ class Kendall(ShapeSpace):
 
     def _aligned(self, x: Tensor, y: Tensor) -> tuple[Tensor, Undo]:
         if self.m == 2 and not self.mirror:
-            near = self._shaped(turned_onto(self.flatten(x), self.flatten(y)))
+            near = self._shaped(turned_onto(self.flat_entries(x), self.flat_entries(y)))
             return near, lambda v: matmul(v, _planar_turn(x, y).mT)
         rotation = (polar if self.mirror else nearest_rotation)(matmul(y.mT, x))
         return matmul(y, rotation), lambda v: matmul(v, rotation.mT)
 
     def _log_aligned(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._shaped(self._sphere.log(self.flatten(x), self.flatten(y)))
+        return self._shaped(self._sphere.log(self.flat_entries(x), self.flat_entries(y)))
 
     def _normal_frame(self, x: Tensor) -> Tensor:
         if self.m == 2:
@@ -133,7 +135,7 @@ class Kendall(ShapeSpace):
         # A spin about their own line leaves landmarks in place and has no row, so bend them.
         wide = widen(x)
         collinear = self.per_point(_thickness2(eigh(gram(wide))) < _THIN**2)
-        bend = _THIN * self._shaped(generic(self.flatten(wide)))
+        bend = _THIN * self._shaped(generic(self.flat_entries(wide)))
         return super()._normal_frame(wide + collinear * bend).to(x.dtype)
 
     def _carried(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
@@ -143,7 +145,9 @@ class Kendall(ShapeSpace):
         y = self.exp(x, velocity)
         for a, b in [(x, y), (_quarter_turn(x), _quarter_turn(y))]:
             v = self._shaped(
-                self._sphere.transport(self.flatten(a), self.flatten(b), self.flatten(v))
+                self._sphere.transport(
+                    self.flat_entries(a), self.flat_entries(b), self.flat_entries(v)
+                )
             )
         return v
 

@@ -112,7 +112,7 @@ class Product(_Composite):
         flats = []
         for i, factor in enumerate(self.factors):
             (part,) = prepare(factor, [f"part {i}"], [parts[i]])
-            flat = factor.flatten(part)
+            flat = factor.flat_entries(part)
             flats += [flat.real, flat.imag] if factor.is_complex else [flat]
         if any(flat.shape[:-1] != flats[0].shape[:-1] for flat in flats):
             batch = torch.broadcast_tensors(*[flat[..., 0] for flat in flats])[0].shape

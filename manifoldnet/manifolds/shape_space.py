@@ -42,7 +42,7 @@ class ShapeSpace(Manifold):
         return self.unit**2 * super().inner(x, u, v)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return self._shaped(self._normals(x).reject(self.flatten(a)))
+        return self._shaped(self._normals(x).reject(self.flat_entries(a)))
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         return self.to_tangent(x, a) / self.unit
@@ -51,7 +51,7 @@ class ShapeSpace(Manifold):
         return self.to_tangent(x, gradient) / self.unit**2
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        c = to_complement(self._normal_frame(x), self.flatten(v).unsqueeze(-1))
+        c = to_complement(self._normal_frame(x), self.flat_entries(v).unsqueeze(-1))
         return self.unit * c.squeeze(-1)
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class ShapeSpace(Manifold):
         return self._shaped(carried(self.horizontal, tol, *map(self.flatten, (x, velocity, v))))
 
     def _normals(self, x: Tensor) -> Normals:
-        return Normals(self.horizontal.linearized(self.flatten(x))[1])
+        return Normals(self.horizontal.linearized(self.flat_entries(x))[1])
 
     def _normal_frame(self, x: Tensor) -> Tensor:
         return self._normals(x).frame.mT

@@ -95,7 +95,7 @@ class SO(Manifold):
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         if self.n == 2 and suits_chords(xs):
-            return chord_table(self.flatten(xs), self.flatten(ys), ARCS)
+            return chord_table(self.flat_entries(xs), self.flat_entries(ys), ARCS)
         if self.n == 3 and suits_chords(xs):
             return chord_table(_quaternions(xs), _quaternions(ys), LINES).mul_(2)
         if self.n == 3:

@@ -129,7 +129,7 @@ class SPD(_Cone):
         """L (L⁻¹ Y L⁻ᵀ)ᵗ Lᵀ."""
         lower, inverse = cholesky(x)
         logarithm, (values, vectors) = _log_point(*_spectrum(_relative(inverse, y)))
-        half = 0.5 * self.times(t, x)
+        half = 0.5 * self._per_point_time(t, x)
         eigen = Eigen((half * values.unsqueeze(-2)).squeeze(-2).detach(), vectors)
         root = matrix_function(scalar.exp, half * logarithm, eigen)
         return gram(matmul(root, lower.mT))
@@ -180,7 +180,7 @@ class LogEuclideanSPD(_Cone):
     def geodesic(self, x: Tensor, y: Tensor, t: float | Tensor) -> Tensor:
         """exp((1 - t) log X + t log Y)."""
         start = _logm(x)
-        return _expm(start + (_logm(y) - start) * self.times(t, x))
+        return _expm(start + (_logm(y) - start) * self._per_point_time(t, x))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return self.isotropic_tangent(y, self._whitening(x)(v))
@@ -201,7 +201,7 @@ class LogEuclideanSPD(_Cone):
         return Euclidean(self.n, self.n), _logm(points)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        out = flat_table(self.flatten(_logm(xs)), self.flatten(_logm(ys)))
+        out = flat_table(self.flat_entries(_logm(xs)), self.flat_entries(_logm(ys)))
         return zero_at_equal(self, out, xs, ys)
 
     @property

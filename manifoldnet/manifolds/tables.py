@@ -71,7 +71,7 @@ def zero_at_equal(manifold: "Manifold", out: Tensor, xs: Tensor, ys: Tensor) -> 
         return out
 
     def equal(x: Tensor, y: Tensor) -> Tensor:
-        return manifold.flatten(x == y).all(-1)
+        return manifold.flat_entries(x == y).all(-1)
 
     close = out < near
     return out.masked_fill(_repair(equal, manifold.shape, close, _places(close), xs, ys), 0)

@@ -57,8 +57,8 @@ def _gower_mean(space: Kendall, points: Tensor) -> Tensor:
     """Fit every specimen to the mean and average the fits, until the mean (..., 1, k, m) rests."""
     mean = points[..., :1, :, :]
     for _ in range(_GOWER_STEPS):
-        near = space.flatten(space.align(mean, points))
-        cosines = matmul(space.flatten(mean), near.mT)
+        near = space.flat_entries(space.align(mean, points))
+        cosines = matmul(space.flat_entries(mean), near.mT)
         before, mean = mean, space.project(matmul(cosines, near).view_as(mean))
         if ((mean - before).detach().norm(dim=(-2, -1)) <= default_tol(mean)).all():
             return mean

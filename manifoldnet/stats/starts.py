@@ -78,7 +78,7 @@ def across_cut_locus(
 
 def _central(manifold: Manifold, points: Tensor, weights: Tensor) -> Tensor:
     """The most central of a few samples: from an outlier, descent can end far from the data."""
-    if (template := manifold.template(points, weights)) is not None:
+    if (template := manifold.center_start(points, weights)) is not None:
         return template
     count, axis = weights.shape[-1], manifold.sample_axis
     if count < _CANDIDATES:

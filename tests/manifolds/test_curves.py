@@ -229,7 +229,7 @@ def test_log_inverts_exp_along_shortest_paths(space):
 @both
 def test_a_template_follows_its_weights(space):
     points = blobs(space, 5)
-    assert space.dist(space.template(points, torch.eye(5).double()[3]), points[3]) < 1e-7
+    assert space.dist(space.center_start(points, torch.eye(5).double()[3]), points[3]) < 1e-7
 
 
 def test_the_elastic_distance_is_the_length_of_the_geodesics_among_closed_curves():
