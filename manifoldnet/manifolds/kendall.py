@@ -67,7 +67,7 @@ class Kendall(ShapeSpace):
             return self._sphere.dist2(
                 self.flat_entries(x), self.flat_entries(exact_if_same(near, x, y, 2))
             )
-        x, y, near = map(self.flatten, (x, y, near))
+        x, y, near = map(self.flat_entries, (x, y, near))
         return squared_arc(x, near).minimum(squared_arc(x, y))  # so that d(x, x) is exactly 0
 
     def project(self, a: Tensor) -> Tensor:

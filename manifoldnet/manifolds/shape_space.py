@@ -84,7 +84,9 @@ class ShapeSpace(Manifold):
 
     def _carried(self, x: Tensor, velocity: Tensor, v: Tensor, tol: float) -> Tensor:
         """v, moved in parallel along the geodesic that leaves x with this velocity."""
-        return self._shaped(carried(self.horizontal, tol, *map(self.flatten, (x, velocity, v))))
+        return self._shaped(
+            carried(self.horizontal, tol, *map(self.flat_entries, (x, velocity, v)))
+        )
 
     def _normals(self, x: Tensor) -> Normals:
         return Normals(self.horizontal.linearized(self.flat_entries(x))[1])

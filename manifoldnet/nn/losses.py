@@ -80,7 +80,7 @@ class CosineLoss(ManifoldLoss):
             # Points are their own embedding, so they can be brought to one length first.
             points = prepare(manifold, ["prediction", "target"], [prediction, target])
             return SquaredDistance.apply(
-                (_versine, _versine_log, 1), *map(manifold.flatten, points)
+                (_versine, _versine_log, 1), *map(manifold.flat_entries, points)
             )
         a, b = (safe_sqrt(manifold.chordal_norm2(each)) for each in (prediction, target))
         across = manifold.chordal_dist2(prediction, target) - (a - b).square()
