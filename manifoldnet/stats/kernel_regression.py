@@ -47,8 +47,10 @@ class KernelRegression(ManifoldRegressor):
         self._targets = data_set(self.manifold, y, name="y")
         inputs = features(X, self._targets, count=len(self._targets))
         self._offset = inputs.mean(0)
-        self._inputs = widen(inputs - self._offset)  # distances from products lose half the digits
-        self._lengths2 = self._inputs.square().sum(1)
+        self._inputs = inputs - self._offset
+        self._lengths2 = widen(inputs.new_empty(len(inputs)))
+        for part, rows in self._wide_inputs():
+            self._lengths2[part] = rows.square().sum(1)
         if self.bandwidth is None or not self.intrinsic:
             self.mean_ = karcher_mean(self.manifold, self._targets).point
             self._coords = tangent_coords(self.manifold, self.mean_, self._targets)
@@ -65,7 +67,18 @@ class KernelRegression(ManifoldRegressor):
 
     def _offset_distances2(self, queries: Tensor) -> Tensor:
         """The squared distances (Q, N) to the inputs, less the squared length of each query."""
-        return torch.addmm(self._lengths2, widen(queries), self._inputs.mT, alpha=-2)
+        queries = widen(queries)
+        table = queries.new_empty(len(queries), len(self._inputs))
+        for part, rows in self._wide_inputs():
+            torch.addmm(self._lengths2[part], queries, rows.mT, alpha=-2, out=table[:, part])
+        return table
+
+    def _wide_inputs(self) -> Iterator[tuple[slice, Tensor]]:
+        """Blocks in double precision, as distances from products lose half the digits."""
+        length = block_length(self._inputs, 8, self._inputs.shape[1])
+        for first in range(0, len(self._inputs), length):
+            part = slice(first, first + length)
+            yield part, widen(self._inputs[part])
 
     def _weights(self, queries: Tensor) -> Tensor:
         exponents = _exponents(self._offset_distances2(queries), self.bandwidth_)

@@ -6,6 +6,7 @@ import torch
 from sklearn.base import BaseEstimator, RegressorMixin
 from torch import Tensor
 
+from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import first_item
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.estimator import detached
@@ -39,7 +40,7 @@ def features(X: Points, like: Tensor, count: int | None = None, width: int | Non
     rows = inputs.reshape(len(inputs), -1)
     if width not in (None, rows.shape[1]):
         raise ValueError(f"X has {rows.shape[1]} numbers a sample, but the fit had {width}")
-    if (broken := ~rows.isfinite().all(1)).any():
+    if (broken := in_blocks(lambda part: ~part.isfinite().all(1), rows.shape[1], rows)).any():
         raise ValueError(f"X{first_item(broken)} holds NaN or infinity: drop or repair it")
     if not rows.is_floating_point():  # whole numbers may be time stamps, too long for float32
         return rows.float() if rows.element_size() <= 2 or rows.is_mps else rows.double()

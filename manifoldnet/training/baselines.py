@@ -50,8 +50,10 @@ def kernel(data: ManifoldData) -> Predictor:
     train, manifold = data.held, data.splits.manifold
     numbers = math.prod(train.inputs.shape[1:]) + math.prod(manifold.shape)
     some = spread_over(len(train), min(100_000, _KERNEL_NUMBERS // numbers + 64))
-    parts = (train.inputs[some[part]] for part in blocks((len(some), numbers)))
-    inputs = torch.cat([data.comparable(part) for part in parts])
+    first = data.comparable(train.inputs[:1])
+    inputs = first.new_empty(len(some), first.shape[1])
+    for part in blocks(inputs.shape):
+        inputs[part] = data.comparable(train.inputs[some[part]])
     regression = KernelRegression(manifold, intrinsic=False)
     with roughly():
         regression.fit(inputs, train.points[train.point_index[some]])

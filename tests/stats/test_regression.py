@@ -4,6 +4,7 @@ import torch
 from scipy.optimize import least_squares
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold
+from torch.overrides import TorchFunctionMode
 
 import manifoldnet as mn
 from manifoldnet.stats import GeodesicRegression, KernelRegression
@@ -111,3 +112,22 @@ def test_a_score_needs_a_target_for_each_input():
     model = GeodesicRegression(mn.Euclidean()).fit([0.0, 1, 2], [5.0, 6, 7])
     with pytest.raises(ValueError, match="X has 1 samples, but y has 3"):
         model.score([0.0], [5.0, 6, 7])
+
+
+def test_wide_inputs_are_never_held_in_double_precision():
+    x, y, doubles = torch.randn(600, 4000), torch.randn(600, 2), []
+
+    class Sizes(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if getattr(result, "dtype", None) == torch.float64:
+                doubles.append(result.numel())
+            return result
+
+    with Sizes():
+        found = (
+            KernelRegression(mn.Euclidean(2), 20.0, intrinsic=False).fit(x, y).predict(x[:5] / 2)
+        )
+    weights = (-torch.cdist(x[:5].double() / 2, x.double()).square() / 800).softmax(1)
+    torch.testing.assert_close(found, weights.float() @ y)
+    assert max(doubles) < x.numel() / 4
