@@ -32,8 +32,7 @@ _OPENERS: dict[str, Callable[[Path], Loaders]] = {
     ".mat": containers.open_mat,
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], containers.open_hdf5),
 }
-_TABLES = (".csv", ".tsv", ".txt")
-_HEADINGS = "head them x0, x1, ... and y0, y1, ..., or list their names with --data.x and --data.y"
+TABLES = (".csv", ".tsv", ".txt")
 _USUAL_NAMES = {
     "x": ["x", "image", "file", "filename", "path"],
     "y": ["y", "label", "class"],
@@ -56,6 +55,12 @@ class Arrays:
 
     def __len__(self) -> int:
         return self.found["x"].shape[0]
+
+    @property
+    def holds_images(self) -> bool:
+        """Whether `x` is read from image files."""
+        x = self.found["x"]
+        return isinstance(x, _FileArray) and _suffix(x.files[0]) in images.SUFFIXES
 
     def where(self, role: str, row: int) -> str:
         """A sample's place, as the user would look it up."""
@@ -108,18 +113,29 @@ def read_arrays(
 
 
 def _read(path: Path, roles: Mapping[str, Names], text: Collection[str]) -> Arrays:
-    if _suffix(path) in _TABLES:
-        header = find_header(path, lambda cells: bool(_match(cells, "x", roles["x"])), _HEADINGS)
+    if _suffix(path) in TABLES:
+        header = find_header(
+            path, lambda cells: bool(_match(cells, "x", roles["x"])), _headings(roles)
+        )
         chosen = _choose(header.names, roles)
         table = Table(path, header, [name for role in text for name in chosen.get(role, [])])
         found = {role: _columns(table, names, role in text) for role, names in chosen.items()}
         lines = table.lines
     else:
-        loaders, lines = _open(path), None
+        loaders, lines = open_arrays(path), None
         chosen = _choose(list(loaders), roles)
         found = {role: _joined(loaders, names) for role, names in chosen.items()}
     found = {role: a if roles[role] else _as_matrices(a, chosen[role]) for role, a in found.items()}
-    return Arrays(path, found, lines, _ORDERS.get(" ".join(chosen.get("y", [])[-4:]).lower()))
+    last = chosen.get("y", chosen["x"])[-4:]
+    return Arrays(path, found, lines, _ORDERS.get(" ".join(last).lower()))
+
+
+def _headings(roles: Mapping[str, Names]) -> str:
+    if roles["x"]:
+        return f"it needs one with all of {roles['x']}, or other names in --data.x"
+    if "y" in roles:
+        return "head them x0, x1, ... and y0, y1, ..., or name them with --data.x and --data.y"
+    return "head them x0, x1, ..., or name them with --data.x"
 
 
 def _choose(names: list[str], roles: Mapping[str, Names]) -> dict[str, list[str]]:
@@ -136,7 +152,8 @@ def _choose(names: list[str], roles: Mapping[str, Names]) -> dict[str, list[str]
     return {role: found for role, found in chosen.items() if found}
 
 
-def _open(path: Path) -> Loaders:
+def open_arrays(path: Path) -> Loaders:
+    """What a folder or a file other than a table holds, by name."""
     files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
     if path.is_dir() and (arrays := [file for file in files if _suffix(file) == ".npy"]):
         return {file.stem: partial(containers.map_npy, file) for file in arrays}
@@ -148,7 +165,7 @@ def _open(path: Path) -> Loaders:
             "of images per subject, --config subject_folders"
         )
     if _suffix(path) not in _OPENERS:
-        raise ValueError(f"its format is unknown: use one of {', '.join([*_OPENERS, *_TABLES])}")
+        raise ValueError(f"its format is unknown: use one of {', '.join([*_OPENERS, *TABLES])}")
     return _OPENERS[_suffix(path)](path)
 
 
@@ -225,6 +242,11 @@ def _oriented(
     if input_shape is not None and not axis:
         fits = [n for n, rest in [(x[0], x[1:]), (x[-1], x[:-1])] if rest == tuple(input_shape)]
         counts = set(fits[:1] or x[:1])
+        if len(fits) == 2 and x[0] > 1:
+            raise ValueError(
+                f"x has shape {x}, so its samples could lie along either end: give "
+                "--data.sample_axis first or last"
+            )
     elif not axis:
         counts = {n for n in counts if all(n in (a.shape[0], a.shape[-1]) for a in found.values())}
         counts = {n for n in counts if n >= FEWEST_SAMPLES} or {max(counts, default=x[0])}
@@ -296,7 +318,10 @@ def _listed_files(
             + (", or use --manifold classes" if role == "y" else "")
         )
     if input_shape is not None and (len(input_shape) != 3 or input_shape[0] not in (1, 3)):
-        raise ValueError(f"the model takes arrays of shape {tuple(input_shape)}, not image files")
+        raise ValueError(
+            f"the model takes arrays of shape {tuple(input_shape)}, not image files: give arrays, "
+            "or train on a manifest of image files"
+        )
     channels, height, width = input_shape or images.image_shape(files, size)
     read = partial(images.read_image, channels=channels, height=height, width=width)
     return _FileArray(files, (channels, height, width), read)

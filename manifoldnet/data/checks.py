@@ -187,5 +187,9 @@ def _classes(labels: np.ndarray) -> list[str]:
 
 
 def _places(labels: np.ndarray, classes: Sequence[str]) -> Tensor:
-    places = {name: place for place, name in enumerate(classes)}
-    return torch.tensor([places.get(label, -1) for label in labels.tolist()])
+    """The class 3 is 3.0 in a table that pandas wrote from floats."""
+    exact = {name: place for place, name in enumerate(classes)}
+    whole = {name.removesuffix(".0"): place for name, place in exact.items()}
+    return torch.tensor(
+        [exact.get(label, whole.get(label.removesuffix(".0"), -1)) for label in labels.tolist()]
+    )

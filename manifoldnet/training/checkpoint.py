@@ -3,7 +3,8 @@
 A checkpoint is a dict. `state_dict` holds the `backbone.*` and `head.*` tensors, the pole among
 them. `manifoldnet` holds the header: `format`, the `architecture` that `build_model` takes, the
 `data` settings, the `seen_groups` of training and validation, the data's `identity`, the names of
-any `classes`, and the `history`. `calibration` holds held-out `errors` and their `groups`.
+any `classes`, the `units` of the inputs, and the `history`. `calibration` holds held-out `errors`
+and their `groups`.
 """
 
 import io

@@ -206,6 +206,8 @@ def _explain(message: str, parser: ArgumentParser) -> str:
         if missing[1] == "manifold":
             return "--manifold is missing: name the targets' manifold, such as grassmann or so"
         return f"{prefix}{missing[1]} is missing: give --{prefix}{missing[1]}, or another --config"
+    if bare := re.search(r'key "(.+?)".*Expected a dot import path string: (\S+)', message):
+        return f"{bare[1]}: there is no class {bare[2]}: give its full path, with its module"
     unknown = re.search(
         r"(?:Group '(.+?)' .*)?[Oo]ption '(.+?)'|unrecognized arguments: --([\w.]+)", rest
     )

@@ -17,6 +17,7 @@ from manifoldnet.convergence import ConvergenceWarning
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
 from manifoldnet.data.targets import non_finite
+from manifoldnet.data.units import Units
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import InputScaling
 from manifoldnet.stats import karcher_mean
@@ -48,6 +49,8 @@ class ManifoldData(LightningDataModule, ABC):
     """Fitted to the training inputs, to become the model's first layer."""
     classes: list[str] | None = None
     """The names of the axes, if targets are classes."""
+    units: Units | None = None
+    """How the training inputs were stored, so that `predict` reads other files alike."""
 
     def __init__(self, batch_size: int = 64) -> None:
         super().__init__()

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.training.calibration import COVERAGE
 from manifoldnet.training.files import replacing, require_new
 from manifoldnet.training.model import ManifoldModel
@@ -58,6 +59,11 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
 def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"{path} names no format: end it in .onnx, or .pt2 for torch.export")
+    if isinstance(model.manifold, CurveSpace):
+        raise ValueError(
+            f"the maps of {model.manifold} iterate, which no export can hold: use manifoldnet "
+            "predict, or manifoldnet.load"
+        )
     require_new(path, overwrite)
     if path.suffix.lower() == ".onnx":
         if not fits_onnx(model):

@@ -51,6 +51,7 @@ class Training:
             "seen_groups": [name for part in seen if part for name in part.groups],
             "identity": data.identity(),
             "classes": data.classes,
+            "units": data.units,
         }
         seed_everything(config["seed_everything"], verbose=False)
         self.regressor = _build_regressor(model, architecture)

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.splits import split_units
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.targets import Targets, manifold_name
+from manifoldnet.data.units import Units, as_in_training, units_of
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import ProjectionHead, TangentHead
 from manifoldnet.nn.scaling import InputScaling, likely_layout
@@ -97,7 +99,7 @@ class Files(ManifoldData):
     @cached_property
     def arrays(self) -> Arrays:
         run = self._trained_on
-        return read_arrays(
+        arrays = read_arrays(
             self.path,
             self.names,
             text=["group", "y"] if self.manifold == "classes" else ["group"],
@@ -105,6 +107,7 @@ class Files(ManifoldData):
             size=self.size,
             input_shape=run.splits.train.inputs.shape[1:] if run else None,
         )
+        return as_in_training(arrays, run.units) if run else arrays
 
     @cached_property
     def checked(self) -> Checked:
@@ -126,7 +129,7 @@ class Files(ManifoldData):
         if len(samples) < FEWEST_SAMPLES:
             raise ValueError(
                 f"{self.path} holds {len(samples)} samples: give at least {FEWEST_SAMPLES}, "
-                "along the first axis"
+                "along the first axis, or add --data.sample_axis last"
             )
         units = torch.arange(len(samples)) if samples.group_index is None else samples.group_index
         shares = (self.validation, self.calibration)
@@ -149,6 +152,10 @@ class Files(ManifoldData):
             scaling.fit(as_inputs(inputs[block], scaling) for block in blocks(inputs.shape))
         self._require_resolution()
         return scaling
+
+    @cached_property
+    def units(self) -> Units:  # type: ignore[override]
+        return units_of(self.arrays, self.held.inputs)
 
     def _require_resolution(self) -> None:
         """Refuse inputs that vary by too little of their size for single precision to show."""
@@ -219,11 +226,18 @@ class Files(ManifoldData):
                 f"{repeated:,} inputs of {self.path} were also in training, which flatters the "
                 "errors: remove them"
             )
+        # In the run's spelling, by which a group that it has seen is refused.
+        parts = (run.splits.train, run.splits.val, run.splits.calibration)
+        spelt = {_plain(name): name for part in parts if part for name in part.groups}
+        groups = [spelt.get(_plain(name), name) for name in self.checked.samples.groups]
+        test = replace(self.checked.samples, groups=groups)
         joined = copy.copy(run)
-        joined.splits = run.splits._replace(
-            manifold=self.checked.manifold, test=self.checked.samples
-        )
+        joined.splits = run.splits._replace(manifold=self.checked.manifold, test=test)
         return joined
+
+
+def _plain(group: str) -> str:
+    return group.casefold().removesuffix(".0").rstrip(".")
 
 
 def _row_hashes(samples: Samples) -> Iterator[int]:

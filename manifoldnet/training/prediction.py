@@ -16,6 +16,7 @@ from manifoldnet.data.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.checks import read_inputs
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.stream import blocks
+from manifoldnet.data.units import as_in_training
 from manifoldnet.manifolds import SE3, SO
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.nn import ClassHead
@@ -68,6 +69,8 @@ def predict(
         sample_axis=sample_axis,
         input_shape=model.input_shape,
     )
+    if units := checkpoint[HEADER].get("units"):
+        arrays = as_in_training(arrays, units)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
         answers = _answers(model, arrays, radius, settings.get("quaternion"))
@@ -101,7 +104,7 @@ def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
     if [size for size in given if size > 1] != [size for size in needed if size > 1]:
         raise ValueError(
             f"each x has shape {tuple(given)}, but the model takes {needed}: give inputs as in "
-            "training, with samples along the first axis"
+            "training, with samples along the first axis, or add --data.sample_axis last"
         )
     return inputs.reshape(-1, *needed)
 

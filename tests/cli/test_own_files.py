@@ -142,6 +142,8 @@ def test_outlines_are_learnt_wherever_they_lie(name, tmp_path):
     assert metrics["test"]["geodesic"] < 0.5 * metrics["baselines"]["constant"]["geodesic"]
     predict(tmp_path / "run", tmp_path / "a.npz", tmp_path / "p.npz", coverage=0.8)
     assert np.load(tmp_path / "p.npz")["outline"].shape == (60, 24, 2)
+    with pytest.raises(ValueError, match="no export can hold"):
+        exporting.export(mn.load(tmp_path / "run"), tmp_path / "a.pt2")
 
 
 def test_a_config_can_name_any_manifold(tmp_path):
@@ -218,6 +220,62 @@ def test_bytes_are_plain_numbers_to_a_model_that_was_not_trained_on_pixels(run):
     torch.testing.assert_close(model(x), model(x.astype(float)))
 
 
+def predicted(run, x, folder):
+    np.save(folder / "x.npy", x)
+    predict(run, folder / "x.npy", folder / "p.npz", overwrite=True)
+    return np.load(folder / "p.npz")["y"]
+
+
+@pytest.mark.parametrize(
+    ("top", "dtype", "other", "options"),
+    [
+        (1, bool, np.uint8, ""),
+        (1, np.uint8, float, ""),
+        (255, np.uint8, int, ""),
+        (200, int, np.uint8, "--data.standardize=false"),
+    ],
+)
+def test_the_same_numbers_mean_the_same_in_any_type(top, dtype, other, options, tmp_path):
+    x = np.random.default_rng(0).integers(0, top + 1, (200, 4))
+    run, y = tmp_path / "run", x[:, :3] / top + 1
+    np.savez(tmp_path / "a.npz", x=x.astype(dtype), y=y)
+    np.savez(tmp_path / "b.npz", x=x.astype(other), y=y)
+    result = trained(tmp_path / "a.npz", "sphere", run, options)
+    same = [predicted(run, x.astype(each), tmp_path) for each in (dtype, other)]
+    np.testing.assert_array_equal(*same)
+    assert evaluate_run(run, [f"--data.path={tmp_path}/b.npz"]).metrics() == result.metrics()
+    if top in (1, 255) and np.dtype(dtype).kind == ("b" if top == 1 else "u"):
+        masks = [(x > 0) * np.uint8(255), (x > 0) * 1.0]  # pixels in both conventions
+        np.testing.assert_allclose(*(predicted(run, m, tmp_path) for m in masks), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*calibrated on too few")
+def test_image_files_are_refused_by_a_model_of_larger_numbers(tmp_path):
+    x = np.random.default_rng(0).uniform(0, 255, (40, 1, 12, 12))
+    np.savez(tmp_path / "a.npz", x=x, y=x[:, 0, 0, :3])
+    trained(tmp_path / "a.npz", "sphere", tmp_path / "run")
+    Image.fromarray(x[0, 0].astype(np.uint8)).save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match=r"read from 0 to 1, .* trained on numbers up to 255"):
+        predict(tmp_path / "run", tmp_path / "a.png", tmp_path / "p.npz")
+
+
+def test_groups_and_classes_are_known_however_another_file_spells_them(run, tmp_path):
+    groups = np.array([f"<B>{i % 80}" for i in range(80)])
+    np.savez(tmp_path / "a.npz", **smooth(mn.Grassmann(6, 2), 80, seed=2), group=groups)
+    with pytest.raises(ValueError, match=r"holds <b>.*trained or validated on"):
+        evaluate_run(run / "mine", [f"--data.path={tmp_path}/a.npz"])
+
+    rows = np.column_stack([np.linspace(0, 1, 40), np.arange(40) // 20, np.arange(40) % 10])
+    np.savetxt(tmp_path / "b.csv", rows, "%.3f,%.1f,%.1f", header="x,y,group")
+    trained(tmp_path / "b.csv", "classes", tmp_path / "run")
+    x, y, group = rows[:, 0] + 1e-2, *rows[:, 1:].T.astype(int)
+    np.savez(tmp_path / "c.npz", x=x, y=y, group=group + 10)
+    assert evaluate_run(tmp_path / "run", [f"--data.path={tmp_path}/c.npz"]).metrics()["test"]
+    np.savez(tmp_path / "c.npz", x=x, y=y, group=group)
+    with pytest.raises(ValueError, match="trained or validated on"):
+        evaluate_run(tmp_path / "run", [f"--data.path={tmp_path}/c.npz"])
+
+
 def test_inputs_in_other_units_are_noticed(run, tmp_path):
     np.save(tmp_path / "a.npy", [[0, 5000], [0, 5e5]])
     with pytest.warns(mn.data.DataWarning, match=r"1 of 2 inputs, first x\[1\], lie far outside"):
@@ -230,6 +288,7 @@ def test_inputs_in_other_units_are_noticed(run, tmp_path):
         ("fit --data.path RUN/mine.npz --out a", "--manifold is missing"),
         ("fit --data.path RUN/mine.npz --manifold so --out a", "each y has shape (6, 2)"),
         ("fit --data.path RUN/mine.npz --manifold so --out RUN/mine", "not an empty folder"),
+        ("fit --data.path RUN/mine.npz --manifold grassmann --model.head Hed --out a", "no class"),
         ("predict RUN/mine --data.path RUN/new.npz --out RUN/mine.npz", "add --overwrite"),
         ("predict RUN/mine --data.path RUN/new.npz --out RUN/new.npz --overwrite", "the inputs"),
         ("predict RUN/mine --data.path RUN/new.npz --out a.npz --data.x y", "model takes (2,)"),

@@ -106,6 +106,9 @@ def test_an_ambiguous_matlab_layout_is_not_guessed(tmp_path):
     with pytest.raises(ValueError, match=r"12 samples or 20.*sample_axis"):
         read_arrays(tmp_path / "a.mat", ROLES)
     assert len(read_arrays(tmp_path / "a.mat", ROLES, sample_axis="last")) == 20
+    savemat(tmp_path / "a.mat", {"x": np.ones((3, 3))})
+    with pytest.raises(ValueError, match=r"either end.*sample_axis"):
+        read_arrays(tmp_path / "a.mat", {"x": None}, input_shape=[3])
 
 
 def test_columns_are_chosen_by_name_and_quaternions_by_theirs(tmp_path):
