@@ -56,6 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data.shape", dest="shape", type=_sizes, metavar="N,P", help="the shape of one point")
     add("--data.rank", dest="rank", type=int, help="the dimension of subspaces")
     add("--data.quaternion", dest="quaternion", choices=["wxyz", "xyzw"], help="their order")
+    add("--data.sample_axis", dest="sample_axis", choices=["first", "last"], help="of an array")
 
 
 def run(options: Namespace, overrides: list[str]) -> None:

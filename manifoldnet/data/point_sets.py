@@ -4,16 +4,15 @@ import contextlib
 import math
 import os
 import warnings
-import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from manifoldnet.data import containers, specimens
-from manifoldnet.data.arrays import read_arrays
+from manifoldnet.data import specimens
+from manifoldnet.data.arrays import TABLES, SampleAxis, open_arrays, read_arrays
 from manifoldnet.data.checks import read_numbers
 from manifoldnet.data.landmarks import read_landmarks
 from manifoldnet.data.masks import Foreground
@@ -27,6 +26,7 @@ from manifoldnet.rotations import Order
 
 _MOST_POINTS = 10**6  # far more than an analysis takes, which it says itself
 _CURVES = {"angle_curves": AngleCurves, "elastic_curves": ElasticCurves}
+_POSE_COLUMNS = {"so": ["qw", "qx", "qy", "qz"], "se3": ["tx", "ty", "tz", "qw", "qx", "qy", "qz"]}
 
 
 class PointSet(NamedTuple):
@@ -53,6 +53,7 @@ class Reading:
     shape: tuple[int, ...] | None = None
     rank: int | None = None
     quaternion: Order | None = None
+    sample_axis: SampleAxis = None
 
 
 def read_points(
@@ -110,8 +111,9 @@ def _landmarks(path: Path, options: Reading) -> PointSet:
 
 
 def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
-    roles = {"x": options.x or _usual_points(path), "group": options.group, "id": None}
-    arrays = read_arrays(path, roles)
+    roles = {"x": options.x or _usual_points(manifold, path), "group": options.group, "id": None}
+    arrays = read_arrays(path, roles, sample_axis=options.sample_axis)
+    options = replace(options, quaternion=arrays.quaternion or options.quaternion)
     if (size := 8 * math.prod(arrays.found["x"].shape)) > MOST_BYTES or len(arrays) > _MOST_POINTS:
         raise ValueError(
             f"{path} holds {len(arrays):,} points in {size / 2**30:,.1f} GiB, too much for an "
@@ -129,15 +131,18 @@ def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
     return _converted(manifold, raw, names, groups, options)
 
 
-def _usual_points(path: Path) -> str | None:
-    """An archive's `points`, or the targets of a training file; a table's columns x, y and z."""
-    if path.suffix.lower() == ".npz":
-        with contextlib.suppress(zipfile.BadZipFile):  # the reader says so
-            return column_among(list(containers.open_npz(path)), ["points", "y"])
-    if path.suffix.lower() in specimens.SUFFIXES:
+def _usual_points(manifold: str, path: Path) -> str | None:
+    """The array `points`, or the targets of a training file; a table's quaternions, or x, y, z."""
+    if path.suffix.lower() not in TABLES:
+        with reading(path):
+            return column_among(list(open_arrays(path)), ["points", "y"])
+    if columns := _POSE_COLUMNS.get(manifold):
         with contextlib.suppress(ValueError):
-            find_header(path, specimens.is_long, "")
-            return "[xyz]"
+            find_header(path, lambda names: set(columns) <= set(map(str.lower, names)), "")
+            return ",".join(columns)
+    with contextlib.suppress(ValueError):
+        find_header(path, specimens.is_long, "")
+        return "[xyz]"
     return None
 
 

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from scipy.io import savemat
+from scipy.spatial.transform import Rotation
 
 import manifoldnet as mn
 from manifoldnet.cli import main
+from manifoldnet.data.point_sets import read_points
 
 
 def analyze(path, manifold, out, *options):
@@ -72,6 +75,22 @@ def test_an_array_of_any_manifold(tmp_path):
     assert analyze(tmp_path / "cones.npz", "spd", tmp_path / "out", "--modes", 1) == 0
     mean = np.load(tmp_path / "out/analysis.npz")["mean"]
     np.testing.assert_allclose(mean, np.diag([4, 2]), atol=1e-9)
+
+
+def test_the_targets_of_a_training_file_are_read_in_any_container_and_layout(tmp_path):
+    x, y = np.random.default_rng(0).random((2, 12, 20))
+    savemat(tmp_path / "a.mat", {"x": x, "y": y})
+    assert (
+        analyze(tmp_path / "a.mat", "euclidean", tmp_path / "out", "--data.sample_axis=last") == 0
+    )
+    np.testing.assert_allclose(np.load(tmp_path / "out/analysis.npz")["mean"], y.mean(1))
+
+
+def test_columns_named_as_a_quaternion_need_no_option(tmp_path):
+    rotations = Rotation.from_rotvec(np.eye(3))
+    np.savetxt(tmp_path / "a.csv", rotations.as_quat(), delimiter=",", header="QX,QY,QZ,QW")
+    found = read_points(tmp_path / "a.csv", "so").points
+    np.testing.assert_allclose(found, rotations.as_matrix(), atol=1e-12)
 
 
 @pytest.mark.parametrize(
