@@ -95,7 +95,9 @@ def size(name: str, value: int, least: int = 1, most: int | None = None) -> int:
 
 def spread_over(x: Tensor, a: Tensor) -> Tensor:
     """`a` with the batch axes of x as well as its own, for a map that does not read x."""
-    return a if a.shape == x.shape else torch.broadcast_tensors(x, a)[1]
+    # An exported graph would keep the comparison of shapes as a condition on its batch size.
+    same = not torch.compiler.is_compiling() and a.shape == x.shape
+    return a if same else torch.broadcast_tensors(x, a)[1]
 
 
 def as_vectors(name: str, a: Tensor, length: int) -> Tensor:

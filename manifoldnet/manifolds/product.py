@@ -114,7 +114,7 @@ class Product(_Composite):
             (part,) = prepare(factor, [f"part {i}"], [parts[i]])
             flat = factor.flat_entries(part)
             flats += [flat.real, flat.imag] if factor.is_complex else [flat]
-        if any(flat.shape[:-1] != flats[0].shape[:-1] for flat in flats):
+        if torch.compiler.is_compiling() or len({flat.shape[:-1] for flat in flats}) > 1:
             batch = torch.broadcast_tensors(*[flat[..., 0] for flat in flats])[0].shape
             flats = [flat.expand(*batch, -1) for flat in flats]
         return torch.cat(flats, -1)

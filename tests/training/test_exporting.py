@@ -60,3 +60,14 @@ def test_a_file_that_does_not_match_is_not_kept(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="is off by 2"):
         export(model_of(mn.nn.TangentHead, mn.Sphere(3)), tmp_path / "a.pt2")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "manifold", [mn.Euclidean(5), mn.Product(mn.Sphere(3), mn.Euclidean(3))], ids=repr
+)
+def test_an_export_takes_a_batch_as_long_as_a_point(manifold, tmp_path):
+    model = model_of(mn.nn.TangentHead, manifold)
+    export(model, tmp_path / "a.pt2")
+    exported = torch.export.load(tmp_path / "a.pt2").module()
+    for x in (torch.randn(count, 4) for count in range(1, 8)):
+        torch.testing.assert_close(exported(x), model(x))
