@@ -40,8 +40,8 @@ def arc_transport(x: Tensor, y: Tensor, v: Tensor) -> Plan | None:
 
 
 @helper
-def _chords(xs: Any, ys: Any, first: int, count: int, n: int, numbers: Any) -> Any:
-    """⟨d, d⟩, ⟨s, s⟩ and ⟨d, s⟩, with one row in each lane."""
+def _chords(xs: Any, ys: Any, first: int, count: int, n: int, numbers: Any, mixed: bool) -> Any:
+    """⟨d, d⟩, ⟨s, s⟩ and, if `mixed`, ⟨d, s⟩, with one row in each lane."""
     zero, group = simd.narrow_zeros(numbers), simd.wide_zeros(numbers)
     lanes, rows, sums = simd.width(zero), simd.width(group), simd.as_lanes(numbers, group)
     sums[0] = sums[1] = sums[2] = group
@@ -64,7 +64,9 @@ def _chords(xs: Any, ys: Any, first: int, count: int, n: int, numbers: Any) -> A
                     dss + (b - a) * (b + a),
                 )
             dd, ss, ds = dd + simd.total(dds), ss + simd.total(sss), ds + simd.total(dss)
-        numbers[row], numbers[rows + row], numbers[2 * rows + row] = dd, ss, ds
+        numbers[row], numbers[rows + row] = dd, ss
+        if mixed:
+            numbers[2 * rows + row] = ds
     return sums[0], sums[1], sums[2]
 
 
@@ -75,7 +77,7 @@ def _squared_arcs(block: Any, start: int, stop: int, like: Any) -> None:
     rows = simd.width(simd.wide_zeros(like))
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
-        dd, ss, _ = _chords(xs, ys, first, count, n, numbers)
+        dd, ss, _ = _chords(xs, ys, first, count, n, numbers, False)
         angle = angle_from_chords(dd, ss)
         simd.store(numbers, angle * angle)
         for row in range(count):
@@ -134,7 +136,7 @@ def _tangents(block: Any, start: int, stop: int, like: Any) -> None:
     rows, factors = simd.width(group), simd.as_lanes(numbers, group)
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
-        dd, ss, ds = _chords(xs, ys, first, count, n, numbers)
+        dd, ss, ds = _chords(xs, ys, first, count, n, numbers, True)
         factors[0], factors[1], factors[2] = _log_factors(dd, ss, ds, simd.epsilon(like))
         for index in range(first, first + count):
             x, y, own = item(xs, index), item(ys, index), advance(numbers, index - first)
@@ -150,7 +152,7 @@ def _transports(block: Any, start: int, stop: int, like: Any) -> None:
     rows, factors = simd.width(group), simd.as_lanes(numbers, group)
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
-        dd, ss, ds = _chords(xs, ys, first, count, n, numbers)
+        dd, ss, ds = _chords(xs, ys, first, count, n, numbers, True)
         factors[0], factors[1], factors[2] = _log_factors(dd, ss, ds, simd.epsilon(like))
         angle = angle_from_chords(dd, ss)
         scale = -2 / (dd + ss)
