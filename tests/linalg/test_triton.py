@@ -24,6 +24,7 @@ def python(*args, **environment):
 def test_kernels_are_right_in_the_interpreter():
     # The interpreter is slow, so the wide matrices and extreme scales are left to a real GPU.
     chosen = "not reference and not 1e and not shape4 and not shape5 and not (float64 and shape7)"
+    chosen += " and not wide and not (complex_svd and shape3)"
     options = ["-q", "-p", "triton_on_cpu", "-m", "not cuda", "-k", chosen, "-W", "ignore"]
     assert " passed" in python(
         "-m", "pytest", *options, str(HERE / "test_kernels.py"), TRITON_INTERPRET="1"
