@@ -72,7 +72,8 @@ def descend(
         moving = moving & (pull2.sqrt() > goal)
         stuck = stalled >= _PATIENCE
         flags = torch.stack([moving, stuck, step.square() * pull2 > short2]) & moving
-        going, any_stuck, long_step = flags.reshape(3, -1).any(1).tolist()  # one wait for all
+        # One wait for all three. Under torch.func, torch 2.9 has no tolist().
+        going, any_stuck, long_step = map(bool, flags.reshape(3, -1).any(1).cpu())
         if any_stuck:
             floor = _rounding_floor(manifold, pull_at, x, spread_at)
             goal, stalled = torch.where(stuck, floor.maximum(goal), goal), stalled * ~stuck
