@@ -78,7 +78,7 @@ def descend(
             floor = _rounding_floor(manifold, pull_at, x, spread_at)
             goal, stalled = torch.where(stuck, floor.maximum(goal), goal), stalled * ~stuck
             moving = moving & (pull2.sqrt() > goal)
-            going = moving.any()
+            going = bool(moving.any())
         if not going:
             break
 
