@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import manifoldnet as mn
+from experiments.data_bundle import right_neighbors
 from experiments.figures import data_path, panels, save, write_table
 from manifoldnet.report.flow import show_rows
 
@@ -94,12 +95,8 @@ def _order(views: Tensor) -> Row:
         "Order by flows": mn.flow.FlowGraph(views[shuffle], 3).distances(),
         "by pixels": torch.cdist(vectors, vectors),
     }
-    row = {}
-    for name, table in tables.items():
-        tour = shuffle[mn.flow.loop_order(table)]
-        steps = (tour - tour.roll(1)) % len(views)
-        row[name] = str(int(((steps == 1) | (steps == len(views) - 1)).sum()))
-    return row
+    tours = {name: shuffle[mn.flow.loop_order(table)] for name, table in tables.items()}
+    return {name: str(right_neighbors(tour)) for name, tour in tours.items()}
 
 
 def _recognition(views: Tensor, objects: list[int], templates: int) -> list[Row]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
+from manifoldnet.blocks import block_slices
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ def subset(values: Tensor | Stream, index: Tensor) -> Tensor | Stream:
 
 def blocks(shape: Sequence[int]) -> Iterator[slice]:
     """Slices that cover the first axis of `shape`, for work on the host in double precision."""
-    length = block_length(torch.empty(0, device="cpu"), 2, *shape[1:])
-    return (slice(start, min(start + length, shape[0])) for start in range(0, shape[0], length))
+    return block_slices(shape[0], torch.empty(0, device="cpu"), 2, *shape[1:])
 
 
 def spread_over(count: int, most: int) -> Tensor:

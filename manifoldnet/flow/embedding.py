@@ -1,11 +1,9 @@
 """Low-dimensional coordinates and clusters, from flows or from pixels."""
 
-import functools
 import math
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-import torch
 from scipy.sparse import csgraph, csr_matrix
 from scipy.spatial.distance import pdist, squareform
 from sklearn.manifold import Isomap, LocallyLinearEmbedding, SpectralEmbedding
@@ -23,9 +21,8 @@ from manifoldnet.flow.graph import (
     symmetric,
 )
 from manifoldnet.flow.matching import pixel_distances
-from manifoldnet.manifolds import Euclidean
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.stats.hierarchy import AgglomerativeClustering, Linkage
+from manifoldnet.stats.hierarchy import AgglomerativeClustering, Linkage, tree_from_distances
 
 Method = Literal["isomap", "lle", "laplacian"]
 
@@ -85,13 +82,7 @@ def cluster(
     """
     table = as_graph(images).distances().cpu().double()
     table = table.nan_to_num(posinf=3 * max(1, float(table.nan_to_num(posinf=0).max())))
-    metric = functools.partial(_look_up, table)
-    tree = AgglomerativeClustering(Euclidean(1), n_clusters, linkage=linkage, metric=metric)
-    return tree.fit(torch.arange(len(table), dtype=table.dtype)[:, None])
-
-
-def _look_up(table: Tensor, i: Tensor, j: Tensor) -> Tensor:
-    return table[i[..., 0].long(), j[..., 0].long()]
+    return tree_from_distances(table, n_clusters, linkage)
 
 
 def _check_method(method: str) -> None:

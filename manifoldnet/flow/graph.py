@@ -12,7 +12,7 @@ from scipy.sparse import csgraph, csr_matrix, identity
 from torch import Tensor
 from tqdm import tqdm
 
-from manifoldnet.blocks import block_length
+from manifoldnet.blocks import block_slices
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.flow.interpolation import Times, as_times, morph
 from manifoldnet.flow.matching import Tolerance, match, pixel_distances, thumbnails
@@ -113,9 +113,7 @@ class FlowGraph:
         """
         rows = range(len(self)) if sources is None else list(map(self._index, sources))
         table = self.images.new_empty(len(rows), len(self))
-        length = block_length(table, len(self))
-        for first in range(0, len(rows), length):
-            block = slice(first, first + length)
+        for block in block_slices(len(rows), table, len(self)):
             table[block] = torch.from_numpy(csgraph.dijkstra(self.lengths, indices=rows[block]))
         return table.minimum(table.T) if sources is None else table
 

@@ -197,7 +197,7 @@ class Manifold(ABC):
 
     def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         """`dist_table` for `chordal_dist`."""
-        if type(self).chordal_dist2 is Manifold.chordal_dist2 and not self.is_complex:
+        if has_plain_chords(self) and not self.is_complex:
             return tables.flat_table(self.flat_entries(xs), self.flat_entries(ys))
         return tables.table(self, self.chordal_dist, xs, ys)
 
@@ -295,3 +295,8 @@ def _wrap_members(cls: type) -> None:
 
 
 _wrap_members(Manifold)
+
+
+def has_plain_chords(manifold: Manifold) -> bool:
+    """Whether points are their own embedding, so that a chord is the difference of two."""
+    return type(manifold).chordal_dist2 is Manifold.chordal_dist2

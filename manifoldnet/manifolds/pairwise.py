@@ -23,7 +23,7 @@ MAX_RESULT_BYTES = 1 << 36
 _SCRATCH = 4  # a block should leave room in the cache for this many of its size
 _STRIPS = 8  # of a symmetric table, whose blocks on the diagonal do twice the work needed
 _HUGE = 1 << 23  # numbers: NumPy asks for huge pages, where torch faults in 4 kB at a time
-_SECONDS_BEFORE_PROGRESS = 3
+SECONDS_BEFORE_PROGRESS = 3
 
 
 class Neighbors(NamedTuple):
@@ -194,7 +194,7 @@ class _Blocks:
             total=sum(len(starts) + self.symmetric for _, starts in strips),
             desc="distances",
             unit="block",
-            delay=_SECONDS_BEFORE_PROGRESS,
+            delay=SECONDS_BEFORE_PROGRESS,
             disable=not self.progress or self.rank > 0,
         ) as bar:
             for count, (rows, columns) in enumerate(places()):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from manifoldnet.linalg import safe_sqrt
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
+from manifoldnet.manifolds.base import has_plain_chords
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.nn.pole import WithPole
 
@@ -76,7 +77,7 @@ class CosineLoss(ManifoldLoss):
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
         manifold = self.manifold
-        if type(manifold).chordal_dist2 is Manifold.chordal_dist2 and not manifold.is_complex:
+        if has_plain_chords(manifold) and not manifold.is_complex:
             # Points are their own embedding, so they can be brought to one length first.
             points = prepare(manifold, ["prediction", "target"], [prediction, target])
             return SquaredDistance.apply(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length, in_blocks
+from manifoldnet.blocks import block_slices, in_blocks
 from manifoldnet.oca.spectrum import Spectrum
 
 _RIDGES = [10 ** (power / 2) for power in range(-10, 5)]
@@ -111,9 +111,7 @@ class ClassRegression:
     def _moments(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
         """Each class's part of the mean of `values` (N, k) times `weights` (N, 1)."""
         sums = values.new_zeros(len(self.shares), values.shape[1])
-        length = block_length(values, values.shape[1])
-        for first in range(0, len(values), length):
-            rows = slice(first, first + length)
+        for rows in block_slices(len(values), values, values.shape[1]):
             part = values[rows] if weights is None else values[rows] * weights[rows]
             sums.index_put_((self.labels[rows],), part, accumulate=True)
         return sums / len(values)

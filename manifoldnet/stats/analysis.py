@@ -13,7 +13,7 @@ from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.estimator import data_set
 from manifoldnet.stats.goodall import goodall_test
-from manifoldnet.stats.hierarchy import AgglomerativeClustering
+from manifoldnet.stats.hierarchy import AgglomerativeClustering, tree_from_distances
 from manifoldnet.stats.hotelling import Significance, hotelling_test
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.pca import TangentPCA
@@ -77,10 +77,7 @@ def analyze(
     coords = tangent_coords(manifold, mean, points)
     scores = coords @ manifold.to_coords(mean, pca.components_).mT
 
-    # Row numbers stand in for the points, so that no distance is computed twice.
-    tree = AgglomerativeClustering(
-        Euclidean(), clusters, linkage="ward", metric=lambda i, j: distances[i.long(), j.long()]
-    ).fit(torch.arange(len(points)).to(distances))
+    tree = tree_from_distances(distances, clusters, "ward")
     tests = {} if names is None else _tests(manifold, points, coords, names, generator)
     radii = manifold.dist(mean, points)
     return Analysis(manifold, points, names, distances, pca, scores, radii, tree, tests)

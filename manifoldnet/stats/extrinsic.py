@@ -8,6 +8,7 @@ from torch import Tensor
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.manifolds import Grassmann, Kendall, Manifold, Power, Product
 from manifoldnet.manifolds.arguments import prepare
+from manifoldnet.manifolds.base import has_plain_chords
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.stats.descent import descend, exact, rounding_noise
 from manifoldnet.stats.flags import flag_mean
@@ -32,7 +33,7 @@ def extrinsic_mean(manifold: Manifold, points: Points, weights: Points | None = 
     """
     equal = weights is None
     points, weights = weighted_sample(manifold, points, weights)
-    if type(manifold).chordal_dist2 is not Manifold.chordal_dist2:
+    if not has_plain_chords(manifold):
         return _by_descent(manifold, points.detach(), weights.detach())
     average = (
         points.mean(manifold.sample_axis) if equal else weighted_sum(manifold, points, weights)

@@ -1,15 +1,17 @@
 """Agglomerative clustering, at every scale at once."""
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
+import torch
 from scipy.cluster import hierarchy
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds import Euclidean, Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.tables import Metric
 from manifoldnet.stats.estimator import data_set
@@ -118,6 +120,19 @@ def _condensed(strips: Iterable[Tensor], count: int) -> np.ndarray:
             begin, end = end, end + len(row) - diagonal - 1
             distances[begin:end] = row[diagonal + 1 :]
     return distances
+
+
+def tree_from_distances(
+    table: Tensor, n_clusters: int | None, linkage: Linkage
+) -> AgglomerativeClustering:
+    """The fitted tree of items whose distances (N, N) are known. Row numbers stand in for them."""
+    metric = functools.partial(_look_up, table)  # a closure could not be pickled
+    tree = AgglomerativeClustering(Euclidean(), n_clusters, linkage=linkage, metric=metric)
+    return tree.fit(torch.arange(len(table)).to(table))
+
+
+def _look_up(table: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    return table[i.long(), j.long()]
 
 
 def _check_cut(n_clusters: int | None, distance_threshold: float | None, count: int) -> None:

@@ -8,7 +8,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
+from manifoldnet.blocks import block_length, block_slices
 from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.covariance import tangent_coords
@@ -75,9 +75,7 @@ class KernelRegression(ManifoldRegressor):
 
     def _wide_inputs(self) -> Iterator[tuple[slice, Tensor]]:
         """Blocks in double precision, as distances from products lose half the digits."""
-        length = block_length(self._inputs, 8, self._inputs.shape[1])
-        for first in range(0, len(self._inputs), length):
-            part = slice(first, first + length)
+        for part in block_slices(len(self._inputs), self._inputs, 8, self._inputs.shape[1]):
             yield part, widen(self._inputs[part])
 
     def _weights(self, queries: Tensor) -> Tensor:

@@ -4,13 +4,12 @@ Everything is in the coordinates `to_coords(mean, ·)`. Axes are orthonormal row
 the scores c of a point x minimise g(cᵀ axes), where g(w) = d²(exp(mean, w), x).
 """
 
-import math
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
+from manifoldnet.blocks import block_slices
 from manifoldnet.linalg import dot, eigh, matmul, safe_sqrt, sym
 from manifoldnet.linalg.implicit import pullback, root_with_derivatives
 from manifoldnet.manifolds import Manifold, Sphere
@@ -121,8 +120,8 @@ class Projector:
         return value, gradient, torch.cat(scores, 1)
 
     def _blocks(self, axes: Tensor) -> list[slice]:
-        block = block_length(axes, 8, axes[..., 0].numel(), math.prod(self.manifold.shape))
-        return [slice(first, first + block) for first in range(0, len(self.points), block)]
+        sizes = 8, axes[..., 0].numel(), *self.manifold.shape
+        return list(block_slices(len(self.points), axes, *sizes))
 
     def _minimize(self, axes: Tensor, rows: slice, start: Tensor, tol: float) -> _Minimum:
         """The least g for axes (S, k, dim) and some n points, from scores (S, n, k).

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from manifoldnet.blocks import block_length
 from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.pairwise import SECONDS_BEFORE_PROGRESS
 from manifoldnet.manifolds.tables import Metric
-
-_SECONDS_BEFORE_PROGRESS = 3
 
 
 def upper_strips(
@@ -24,7 +23,7 @@ def upper_strips(
     if height >= count:
         yield manifold.cdist(points, metric=metric)
         return
-    for first in tqdm(range(0, count, height), "distances", delay=_SECONDS_BEFORE_PROGRESS):
+    for first in tqdm(range(0, count, height), "distances", delay=SECONDS_BEFORE_PROGRESS):
         _, rows, later = points.tensor_split([first, first + height], axis)
         parts = [manifold.cdist(rows, y, metric=metric, progress=False) for y in (None, later)]
         yield torch.cat(parts, -1)

@@ -115,7 +115,7 @@ def test_limits():
 
 
 def test_a_long_run_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(pairwise, "_SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr(pairwise, "SECONDS_BEFORE_PROGRESS", 0)
     mn.Euclidean().cdist(torch.zeros(3), progress=False)
     assert not capsys.readouterr().err
     mn.Euclidean().cdist(torch.zeros(3))
