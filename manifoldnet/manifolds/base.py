@@ -191,6 +191,10 @@ class Manifold(ABC):
         """
         return None
 
+    def translation_mask(self) -> Tensor:
+        """Booleans of `shape`, true at the entries to which adding a constant is an isometry."""
+        return torch.zeros(self.shape, dtype=torch.bool)
+
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         """One block of `cdist`, without gradients; override it where a product is faster."""
         return tables.table(self, self.dist, xs, ys)

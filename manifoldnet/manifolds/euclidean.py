@@ -41,6 +41,9 @@ class Euclidean(Manifold):
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         return self.to_tangent(x, c.reshape((*c.shape[:-1], *self.shape)))
 
+    def translation_mask(self) -> Tensor:
+        return torch.ones(self.shape, dtype=torch.bool)
+
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         return self.chordal_table(xs, ys)
 

@@ -126,6 +126,10 @@ class Product(_Composite):
         points, coords = self.split(x), c.split([factor.dim for factor in self.factors], -1)
         return self.join(*[f.from_coords(points[i], coords[i]) for i, f in enumerate(self.factors)])
 
+    def translation_mask(self) -> Tensor:
+        masks = [f.translation_mask().flatten().repeat(1 + f.is_complex) for f in self.factors]
+        return torch.cat(masks)
+
     def _each(self, name: str, *tensors: Tensor, **options: Any) -> list[Tensor]:
         parts = [self.split(tensor) for tensor in tensors]
         return [
@@ -169,6 +173,9 @@ class Power(_Composite):
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         return self.manifold.from_coords(x, c.unflatten(-1, (self.k, self.manifold.dim)))
+
+    def translation_mask(self) -> Tensor:
+        return self.manifold.translation_mask().expand(self.shape).clone()
 
     def _tensor(self, name: str, *tensors: Tensor) -> Tensor:
         return getattr(self.manifold, name)(*tensors)

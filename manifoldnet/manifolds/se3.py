@@ -69,6 +69,11 @@ class SE3(Manifold):
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
         return _tangent(_ROTATIONS.riemannian_gradient(_turn(x), _turn(gradient)), _shift(gradient))
 
+    def translation_mask(self) -> Tensor:
+        mask = torch.zeros(self.shape, dtype=torch.bool)
+        mask[:3, 3] = True
+        return mask
+
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         lengths = flat_table(_shift(xs), _shift(ys))
         return torch.hypot(_ROTATIONS.dist_table(_turn(xs), _turn(ys)), lengths)
