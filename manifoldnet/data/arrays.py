@@ -2,10 +2,8 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,11 +12,11 @@ import numpy as np
 
 from manifoldnet.data import containers, images
 from manifoldnet.data.containers import Loaders
-from manifoldnet.data.reading import reading, require_loadable
+from manifoldnet.data.reading import abridged, plain_label, reading, require_loadable
+from manifoldnet.data.roles import TITLES, Names, Roles, indices, numbered, quaternion_order
 from manifoldnet.data.tables import Table, find_header
 from manifoldnet.rotations import Order
 
-Names = str | Sequence[str] | None
 SampleAxis = Literal["first", "last"] | None
 
 MOST_SAMPLES = 10**8
@@ -33,14 +31,7 @@ _OPENERS: dict[str, Callable[[Path], Loaders]] = {
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], containers.open_hdf5),
 }
 TABLES = (".csv", ".tsv", ".txt")
-_USUAL_NAMES = {
-    "x": ["x", "image", "file", "filename", "path"],
-    "y": ["y", "label", "class"],
-    "group": ["group", "groups"],
-    "id": ["id"],
-}
-_QUATERNION = ["qw", "qx", "qy", "qz"]
-_ORDERS: dict[str, Order] = {"qw qx qy qz": "wxyz", "qx qy qz qw": "xyzw"}
+_NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +43,10 @@ class Arrays:
     lines: np.ndarray | None = None
     quaternion: Order | None = None
     """The order, where the columns' own names give it."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """The columns or arrays that were taken for each role, in the order used."""
+    left: Sequence[str] = ()
+    """The columns, arrays, sheets and files that were not."""
 
     def __len__(self) -> int:
         return self.found["x"].shape[0]
@@ -69,20 +64,21 @@ class Arrays:
         return f"{role} of sample {row + 1}" if _suffix(self.path) == ".mat" else f"{role}[{row}]"
 
     def labels(self, role: str) -> np.ndarray:
-        """One word for each sample; the number 3.0 is 3."""
+        """One word for each sample, or "" where it is missing. The number 3.0 is 3."""
         if math.prod(self.found[role].shape[1:]) != 1:
             raise ValueError(f"{self.path}: {role} must hold one label for each sample")
         values = self.found[role][np.arange(len(self))].reshape(-1)
-        if values.dtype.kind == "f":
-            words = np.array(["" if math.isnan(v) else str(v).removesuffix(".0") for v in values])
-        else:
-            words = np.char.decode(values) if values.dtype.kind == "S" else values.astype(str)
-            words = np.char.strip(words)
-        if (blank := words == "").any():
-            raise ValueError(
-                f"{self.path}: {self.where(role, blank.argmax())} is empty: fill it in"
-            )
-        return words
+        distinct, index = np.unique(values, return_inverse=True)
+        typed = np.char.decode(distinct) if distinct.dtype.kind == "S" else distinct.astype(str)
+        words = [plain_label(word.strip()) for word in typed.tolist()]
+        missing = _NO_LABEL | {"-100"} if role == "y" else _NO_LABEL  # torch's ignore_index
+        return np.array(["" if word in missing else word for word in words])[index]
+
+    def summary(self, titles: Mapping[str, str] = TITLES) -> str:
+        """What was taken for each role and, in a second line, what was left."""
+        taken = "; ".join(f"{titles[role]} {abridged(names)}" for role, names in self.names.items())
+        left = f"\nNot used: {abridged(self.left, 20)}" if self.left else ""
+        return f"Read {len(self):,} samples from {self.path.name}: {taken}{left}"
 
 
 def read_arrays(
@@ -93,63 +89,52 @@ def read_arrays(
     sample_axis: SampleAxis = None,
     size: Sequence[int] | None = None,
     input_shape: Sequence[int] | None = None,
+    exact: Mapping[str, Sequence[str]] | None = None,
+    patterns_by_name: bool = False,
+    keep_empty: bool = False,
 ) -> Arrays:
     """The arrays or columns that play each of `roles`: `x`, `y`, `group` or `id`.
 
-    A role's value lists names or patterns; None stands for the usual names, and then only `x` and
-    `y` must exist. Roles in `text` hold labels. `input_shape` is that of a trained model.
+    A role's value lists names, or patterns whose matches come in the file's order (or, with
+    `patterns_by_name`, sorted). None stands for the usual names, and then only `x` and `y` must
+    exist; "" says that there is none. Roles in `text` hold labels.
+
+    `input_shape` is that of a trained model, and `exact` the `names` that it was trained on, which
+    come before `roles`. With `keep_empty`, a table's row of empty cells is a sample of NaN.
     """
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist: check --data.path")
     with reading(path):
-        arrays = _read(path, roles, text)
+        arrays = _read(path, Roles(roles, text, exact or {}, patterns_by_name), keep_empty)
         found = _oriented(arrays.found, _suffix(path) == ".mat", sample_axis, input_shape)
         for role in {"x", "y"} & set(found) - set(text):
             if isinstance(found[role], np.ndarray) and found[role].dtype.kind == "U":
                 found[role] = _listed_files(found[role], path, role, size, input_shape)
         _require_matching(found)
-    return Arrays(path, found, arrays.lines, arrays.quaternion)
+        if input_shape and len(arrays.names["x"]) == math.prod(input_shape) > 1:
+            found["x"] = found["x"].reshape(len(found["x"]), *input_shape)
+    return replace(arrays, found=found)
 
 
-def _read(path: Path, roles: Mapping[str, Names], text: Collection[str]) -> Arrays:
+def _read(path: Path, roles: Roles, keep_empty: bool) -> Arrays:
     if _suffix(path) in TABLES:
-        header = find_header(
-            path, lambda cells: bool(_match(cells, "x", roles["x"])), _headings(roles)
-        )
-        chosen = _choose(header.names, roles)
-        table = Table(path, header, [name for role in text for name in chosen.get(role, [])])
-        found = {role: _columns(table, names, role in text) for role, names in chosen.items()}
+        header = find_header(path, roles.has_inputs, roles.headings())
+        names, chosen = header.names, roles.choose(header.names)
+        text = [name for role in roles.text for name in chosen.get(role, [])]
+        table = Table(path, header, text, keep_empty)
+        found = {role: _columns(table, each, role in roles.text) for role, each in chosen.items()}
         lines = table.lines
     else:
         loaders, lines = open_arrays(path), None
-        chosen = _choose(list(loaders), roles)
-        found = {role: _joined(loaders, names) for role, names in chosen.items()}
-    found = {role: a if roles[role] else _as_matrices(a, chosen[role]) for role, a in found.items()}
-    last = chosen.get("y", chosen["x"])[-4:]
-    return Arrays(path, found, lines, _ORDERS.get(" ".join(last).lower()))
-
-
-def _headings(roles: Mapping[str, Names]) -> str:
-    if roles["x"]:
-        return f"it needs one with all of {roles['x']}, or other names in --data.x"
-    if "y" in roles:
-        return "head them x0, x1, ... and y0, y1, ..., or name them with --data.x and --data.y"
-    return "head them x0, x1, ..., or name them with --data.x"
-
-
-def _choose(names: list[str], roles: Mapping[str, Names]) -> dict[str, list[str]]:
-    """The names that make up each role that is present."""
-    chosen = {role: _match(names, role, wanted) for role, wanted in roles.items()}
-    for role, wanted in roles.items():
-        if not chosen[role] and (wanted or role in ("x", "y")):
-            raise ValueError(
-                f"it has no {wanted or role}, only {', '.join(names[:20]) or 'nothing'}: "
-                f"name the right one with --data.{role}"
-            )
-    if both := set(chosen["x"]) & set(chosen.get("y", [])):
-        raise ValueError(f"{min(both)} is both an input and a target: take it out of one")
-    return {role: found for role, found in chosen.items() if found}
+        names, chosen = list(loaders), roles.choose(list(loaders))
+        found = {role: _joined(loaders, each) for role, each in chosen.items()}
+    for role, each in chosen.items():
+        if not roles.wanted[role] and numbered(each, role) == each:
+            found[role] = _as_matrices(found[role], each)
+    taken = {name for each in chosen.values() for name in each}
+    left = [name for name in names if name and name not in taken]
+    return Arrays(path, found, lines, quaternion_order(chosen.get("y", chosen["x"])), chosen, left)
 
 
 def open_arrays(path: Path) -> Loaders:
@@ -167,36 +152,6 @@ def open_arrays(path: Path) -> Loaders:
     if _suffix(path) not in _OPENERS:
         raise ValueError(f"its format is unknown: use one of {', '.join([*_OPENERS, *TABLES])}")
     return _OPENERS[_suffix(path)](path)
-
-
-def _match(names: Sequence[str], role: str, wanted: Names) -> list[str]:
-    """Those of `names` that make up a role, in their order in it."""
-
-    def like(pattern: str) -> list[str]:
-        pattern = pattern.strip().lstrip("/")
-        loose = [n for n in names if n.lower() == pattern.lower()]
-        fitting = (n for n in names if n and fnmatchcase(n.lower(), pattern.lower()))
-        # By name, as the next file may have its columns in another order.
-        loose = loose or sorted(fitting, key=lambda n: (re.sub(r"\d+", "", n.lower()), _indices(n)))
-        return [pattern] if pattern in names else loose
-
-    if wanted:
-        matches = [
-            like(each) for each in (wanted.split(",") if isinstance(wanted, str) else wanted)
-        ]
-        return [name for match in matches for name in match] if all(matches) else []
-    options = [like(name) for name in _USUAL_NAMES[role]]
-    if role in ("x", "y"):
-        numbered = re.compile(rf"{role}([\W_]*\d++)+\W*", re.IGNORECASE)
-        options.insert(1, sorted(filter(numbered.fullmatch, names), key=_indices))
-    if role == "y":
-        options.insert(2, _match(names, role, ["tx", "ty", "tz", *_QUATERNION]))
-        options.insert(3, _match(names, role, _QUATERNION))
-    return next(filter(None, options), [])
-
-
-def _indices(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", name)]
 
 
 def _columns(table: Table, names: list[str], is_text: bool) -> np.ndarray:
@@ -219,10 +174,10 @@ def _joined(loaders: Loaders, names: list[str]) -> Any:
 
 def _as_matrices(values: Any, names: list[str]) -> Any:
     """Columns such as y_0_0, y_0_1, ... become matrices."""
-    indices = [_indices(name) for name in names]
-    if len(names) == 1 or len(indices[0]) < 2:
+    places = [indices(name) for name in names]
+    if len(names) == 1 or len(places[0]) < 2:
         return values
-    shape = [len(set(axis)) for axis in zip(*indices, strict=False)]
+    shape = [len(set(axis)) for axis in zip(*places, strict=False)]
     if math.prod(shape) != len(names):
         raise ValueError(f"the columns {names[0]} to {names[-1]} leave gaps: give every entry")
     return values.reshape(-1, *shape)

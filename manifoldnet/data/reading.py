@@ -6,6 +6,7 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ MOST_BYTES = 1 << 33
 MOST_TEXT = 1 << 30
 """Of a file that is parsed line by line."""
 _SHOWN = 10
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0+|,00?)|-?\d(\.\d+)?[eE]\+\d\d")
 
 
 class DataWarning(UserWarning):
@@ -28,6 +30,13 @@ def warn_of_data(message: str) -> None:
 def listed(items: Sequence[str]) -> str:
     more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
     return ", ".join(items[:_SHOWN]) + more
+
+
+def abridged(names: Sequence[str], most: int = 8) -> str:
+    """A list of names, with the middle of a long one left out."""
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[: most - 2])}, ..., {names[-1]} ({len(names):,} in all)"
 
 
 def leave_out(skipped: Sequence[str], skip_bad: bool, kept: int) -> None:
@@ -86,10 +95,17 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [folder / name for name in names if Path(name).suffix.lower() in suffixes]
 
 
+def plain_label(label: str) -> str:
+    """3.0 is 3, however a program wrote it; but 007 is not 7, nor 1.10 the same as 1.1."""
+    if _WHOLE_NUMBER.fullmatch(label) and (n := Decimal(label.replace(",", "."))) == int(n):
+        return str(int(n))
+    return label
+
+
 def spellings(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The labels in one Unicode form; and again, joining those that differ in case or a stop."""
     typed, index = np.unique(labels, return_inverse=True)
-    names = [unicodedata.normalize("NFKC", name) for name in typed.tolist()]
+    names = [plain_label(unicodedata.normalize("NFKC", name)) for name in typed.tolist()]
     usual = {name.casefold().rstrip("."): name for name in names}
     joined = [usual[name.casefold().rstrip(".")] for name in names]
     return np.array(names)[index], np.array(joined)[index]

@@ -53,7 +53,9 @@ class Table:
     The columns named in `text` are never taken for numbers, so that 007 is not 7.
     """
 
-    def __init__(self, path: Path, header: Header, text: Iterable[str]) -> None:
+    def __init__(
+        self, path: Path, header: Header, text: Iterable[str], keep_empty: bool = False
+    ) -> None:
         import pandas as pd  # slow to import
 
         require_loadable(path.stat().st_size, "it")
@@ -73,6 +75,7 @@ class Table:
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=[""],
+                float_precision="round_trip",
             )
         if not isinstance(frame.index, pd.RangeIndex):  # rows are longer than the header
             frame = frame.reset_index()
@@ -82,6 +85,10 @@ class Table:
                     "column, and write decimal marks as points"
                 )
         self._frame = frame.dropna(how="all")
+        if keep_empty and len(self._frame):
+            typed = [bool(each.strip()) for each in path.read_text("utf-8-sig").split("\n")[line:]]
+            frame = frame.loc[: self._frame.index[-1]]
+            self._frame = frame[typed[: len(frame)]]
         self.lines = self._frame.index.to_numpy() + line + 1
         if not len(self.lines):
             raise ValueError("it has no rows under its header")

@@ -114,7 +114,10 @@ def test_an_ambiguous_matlab_layout_is_not_guessed(tmp_path):
 def test_columns_are_chosen_by_name_and_quaternions_by_theirs(tmp_path):
     (tmp_path / "a.csv").write_text("qx,qy,qz,qw,b,a10,a2\n1,2,3,4,5,7,6\n")
     arrays = read_arrays(tmp_path / "a.csv", ROLES | {"x": ["a*", "B"]})
-    assert arrays.found["x"].tolist() == [[6, 7, 5]]
+    assert arrays.found["x"].tolist() == [[7, 6, 5]]
+    assert arrays.names["x"] == ["a10", "a2", "b"]
+    by_name = read_arrays(tmp_path / "a.csv", {"x": ["a*", "B"]}, patterns_by_name=True)
+    assert by_name.found["x"].tolist() == [[6, 7, 5]]
     assert arrays.found["y"].tolist() == [[4, 1, 2, 3]] and arrays.quaternion == "wxyz"
     with pytest.raises(ValueError, match="qw is both an input and a target"):
         read_arrays(tmp_path / "a.csv", ROLES | {"x": "*"})
