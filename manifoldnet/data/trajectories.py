@@ -1,88 +1,245 @@
-"""Camera paths in the text format of the TUM RGB-D benchmark."""
+"""Camera paths in the formats of TUM RGB-D, EuRoC and KITTI, or in a table that names a pose."""
 
 import array
-import math
 import os
-import re
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.data.reading import read_lines, reading
-from manifoldnet.manifolds import SE3
-from manifoldnet.rotations import from_quaternion
+from manifoldnet.data.number_lines import (
+    DecimalMarks,
+    cells_of,
+    is_number,
+    mostly_numbers,
+    numbers_in,
+    separator_of,
+    uncommented,
+)
+from manifoldnet.data.pose_columns import (
+    PER_SECOND,
+    TUM,
+    PoseColumns,
+    in_order,
+    names_in_comment,
+    pose_columns,
+    speaks_of_poses,
+)
+from manifoldnet.data.reading import listed, read_lines, reading, warn_of_data
+from manifoldnet.data.tables import Table, find_header
+from manifoldnet.manifolds import SE3, SO
+from manifoldnet.rotations import Order, from_quaternion
 
-_COLUMNS = ["timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw"]
-_SYNONYMS = {"t": "timestamp", "time": "timestamp", "x": "tx", "y": "ty", "z": "tz"}
-_LAYOUT = " ".join(_COLUMNS)
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #VALUE! is a damaged cell
+TimeUnit = Literal["s", "ms", "us", "ns"]
+
+_ROUNDING = 0.02  # by which a rotation of two decimals is off
+_LATEST_SECOND = 1e11  # in the year 5138
+_ONLY_NANOSECONDS = 1e17  # as microseconds, that year again
+_FEWEST_COLUMNS, _EUROC_COLUMNS = 7, 17
+_MATRIX_COLUMNS = (12, 13, 16, 17)  # 3 x 4 or 4 x 4, with or without a time before it
+_LOOKED_AT = 20
+_REMEDY = f"name them as in '{TUM}'"
 
 
 class Trajectory(NamedTuple):
-    """Ascending `times` (N,) in seconds and `poses` (N, 4, 4) of `SE3`, both in float64."""
+    """Ascending `times` (N,) in seconds and `poses` (N, 4, 4) of `SE3`, both in float64.
+
+    In a file without times, they count the poses from 0.
+    """
 
     times: Tensor
     poses: Tensor
 
 
-def read_trajectory(path: str | os.PathLike[str]) -> Trajectory:
-    """Read lines of `timestamp tx ty tz qx qy qz qw`, where # starts a comment.
+class _Start(NamedTuple):
+    """The first row's line and cells, and the line above it that names the columns, if any."""
 
-    Spaces, tabs, commas or semicolons separate the numbers. Text above the first pose is skipped,
-    unless it names the columns: then they may come in any order, and with others among them.
+    line: int
+    cells: list[str]
+    header: str | None
+
+    @property
+    def is_table(self) -> bool:
+        return self.header is not None and not self.header.startswith(("#", "% ", "//"))
+
+
+def read_trajectory(
+    path: str | os.PathLike[str],
+    *,
+    quaternion: Order | None = None,
+    time_unit: TimeUnit | None = None,
+) -> Trajectory:
+    """The poses of a TUM, EuRoC or KITTI file, or of a table whose header names them.
+
+    Without a header, a line is `timestamp tx ty tz qx qy qz qw`, or a pose's matrix by rows.
+    `quaternion` and `time_unit` tell what the file does not. A `DataWarning` names unused columns.
     """
-    numbers, names = array.array("d"), _COLUMNS
+    path = Path(path).expanduser()
+    if quaternion not in (None, "wxyz", "xyzw") or time_unit not in (None, *PER_SECOND):
+        raise ValueError("quaternion must be wxyz or xyzw, and time_unit s, ms, us or ns")
     with reading(path):
-        for index, line in enumerate(read_lines(Path(path).expanduser()), 1):
-            fields = _fields(_COMMENT.sub("", line))
-            if not numbers and not _holds_numbers(fields):
-                names = _header(line) or names
-            elif fields:
-                numbers.extend(_pose(fields, names, f"line {index}"))
-    if not numbers:
-        raise ValueError(f"{path} holds no poses: it needs lines of '{_LAYOUT}', in UTF-8")
-    table = torch.frombuffer(numbers, dtype=torch.float64).view(-1, 8)
-    times, rows = table[:, 0].sort(stable=True)
-    rotations = from_quaternion(table[rows, 4:], order="xyzw")
-    return Trajectory(times, SE3().join(rotations, table[rows, 1:4]))
+        lines = read_lines(path)
+        start = _start(lines)
+        if start.is_table:
+            header = find_header(path, _names_a_pose, _REMEDY)
+            names, columns = header.names, pose_columns(header.names, quaternion)
+            table = Table(path, header, [names[place] for place in columns.time])
+            values, where = table.numbers(*(names[p] for p in columns.places)), table.lines
+        else:
+            names, columns = _layout(lines, start, quaternion)
+            values, where = _values(lines, start, columns.places)
+        poses = _poses(values, where, len(columns.rotation))
+        times = _seconds(values[:, 3 + len(columns.rotation) :], columns.unit or time_unit)
+    if left := [name for place, name in enumerate(names) if name and place not in columns.places]:
+        warn_of_data(f"{path}: left out the columns {listed(left)}")
+    times, rows = torch.from_numpy(times).sort(stable=True)
+    return Trajectory(times, poses[rows])
 
 
-def _fields(text: str) -> list[str]:
-    """Where other separators already give eight fields, a comma inside one is a decimal mark."""
-    text = text.replace('"', " ").replace("−", "-")
-    fields = [field for part in re.split(r"[;\s]", text) if (field := part.strip(","))]
-    if len(fields) == len(_COLUMNS):
-        return [field.replace(",", ".") for field in fields]
-    return [field for field in re.split(r"[,;\s]", text) if field]
+def is_trajectory(path: str | os.PathLike[str]) -> bool:
+    """Whether a text file has a header that names times and poses, or the rows of a pose format.
 
-
-def _holds_numbers(fields: list[str]) -> bool:
-    """Mostly numbers: a damaged first pose must be reported, and not taken for a title."""
-    return 2 * sum(bool(re.fullmatch(r"[-+]?[\d.]+([eE].*)?", f)) for f in fields) > len(fields)
-
-
-def _header(line: str) -> list[str] | None:
-    fields = [field.lower().replace("_", "") for field in _fields(line.replace("#", " "))]
-    names = [_SYNONYMS.get(field, field) for field in fields]
-    # In a comment, further words are prose such as "format:".
-    names = [name for name in names if name in _COLUMNS] if "#" in line else names
-    return names if all(names.count(name) == 1 for name in _COLUMNS) else None
-
-
-def _pose(fields: list[str], names: list[str], where: str) -> list[float]:
-    if len(fields) != len(names):
-        raise ValueError(f"{where} has {len(fields)} fields, but a pose is '{' '.join(names)}'")
+    `read_trajectory` then reads it, or says what is wrong with it.
+    """
+    path = Path(path).expanduser()
+    if not path.is_file() or path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".tum"):
+        return False
     try:
-        pose = [float(fields[names.index(name)]) for name in _COLUMNS]
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}; repair the line, or put # before it") from None
-    if not all(map(math.isfinite, pose)):
-        raise ValueError(f"{where} holds NaN or infinity: repair the line, or put # before it")
-    if abs((length := math.hypot(*pose[4:])) - 1) > 0.02:
+        start = _start(read_lines(path))
+        if start.header is None:
+            return len(start.cells) > _FEWEST_COLUMNS
+        columns = pose_columns(names_in_comment(start.header.replace('"', "")), "xyzw")
+    except ValueError:
+        return False
+    return bool(columns.time) or not start.is_table
+
+
+def _names_a_pose(names: list[str]) -> bool:
+    return len(names) >= _FEWEST_COLUMNS and speaks_of_poses(" ".join(names))
+
+
+def _is_row(cells: list[str]) -> bool:
+    numbers = sum(map(is_number, cells))
+    return numbers >= _FEWEST_COLUMNS or (numbers > 2 and mostly_numbers(cells))
+
+
+def _rows(lines: list[str], first: int = 1) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(islice(lines, first - 1, None), first):
+        if cells := cells_of(uncommented(line)):
+            yield number, cells
+
+
+def _start(lines: list[str]) -> _Start:
+    line, cells = next((row for row in _rows(lines) if _is_row(row[1])), (0, []))
+    if not cells:
+        raise ValueError(f"it holds no poses: it needs lines of '{TUM}', in UTF-8")
+    above = [text.strip() for text in reversed(lines[: line - 1])]
+    headers = [text for text in above if speaks_of_poses(text)]
+    headers += [text for text in above if len(cells_of(uncommented(text))) >= len(cells)]
+    # Prose may speak of poses too, so a line that is understood comes first.
+    return _Start(line, cells, min(headers, key=_is_obscure, default=None))
+
+
+def _is_obscure(header: str) -> bool:
+    try:
+        pose_columns(names_in_comment(header), "xyzw")
+    except ValueError:
+        return True
+    return False
+
+
+def _layout(lines: list[str], start: _Start, order: Order | None) -> tuple[list[str], PoseColumns]:
+    """The names of the columns, and the places of a pose among them."""
+    width = len(start.cells)
+    names = [str(place + 1) for place in range(width)]
+    if start.header is not None and not (order and _is_obscure(start.header)):
+        named = names_in_comment(start.header)
+        if len(named) > width:  # the further words are prose
+            places = pose_columns(named, order).places
+            named = [name for place, name in enumerate(named) if place in places]
+            if len(named) != width:
+                raise ValueError(f"line {start.line} has {width} fields, unlike {start.header!r}")
+        return named + names[len(named) :], pose_columns(named, order)
+
+    if width in _MATRIX_COLUMNS:
+        grid = np.arange(width % 4, width).reshape(-1, 4)
+        matrix = PoseColumns([0][: width % 4], grid[:3, 3].tolist(), grid[:3, :3].ravel().tolist())
+        for line, cells in islice(_rows(lines, start.line), _LOOKED_AT):
+            if len(cells) == width and all(map(is_number, cells)):
+                entries = np.array(numbers_in(cells, line))
+                if _distortion(entries[grid[None, :3, :3]])[0] < _ROUNDING:
+                    if len(grid) == 4 and np.abs(entries[-4:] - [0, 0, 0, 1]).max() > _ROUNDING:
+                        raise ValueError(f"line {line} does not end in 0 0 0 1: write it by rows")
+                    return names[: width % 4 + 12], matrix
+    if width < _FEWEST_COLUMNS:
+        raise ValueError(f"line {start.line} has {width} fields, but a pose is '{TUM}'")
+    if width == _FEWEST_COLUMNS:
+        return names, PoseColumns([], [0, 1, 2], in_order([3, 4, 5, 6], order))
+    # Nanoseconds between commas are EuRoC's habit, and its w comes first.
+    stamp = numbers_in(start.cells[:1], start.line)[0]
+    if stamp < _ONLY_NANOSECONDS or not separator_of(uncommented(lines[start.line - 1])):
+        order = order or "xyzw"
+    elif width == _EUROC_COLUMNS:
+        order = order or "wxyz"
+    return names, PoseColumns([0], [1, 2, 3], in_order([4, 5, 6, 7], order))
+
+
+def _values(lines: list[str], start: _Start, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers at those places, and the line of each row."""
+    values, where, marks = array.array("d"), array.array("q"), DecimalMarks()
+    for line, cells in _rows(lines):
+        if line < start.line and not (cells[1:] and all(map(is_number, cells))):
+            continue  # a title
+        if len(cells) != len(start.cells):
+            raise ValueError(
+                f"line {line} has {len(cells)} fields, but line {start.line} has "
+                f"{len(start.cells)}: repair it, or put # before it"
+            )
+        wanted = [cells[place] for place in places]
+        marks.see(wanted, line)
+        values.extend(numbers_in(wanted, line))
+        where.append(line)
+    marks.require_clear()
+    return np.frombuffer(values).reshape(len(where), -1), np.frombuffer(where, dtype=np.int64)
+
+
+def _distortion(matrices: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.abs(matrices @ matrices.swapaxes(1, 2) - np.eye(3)).max((1, 2))
+
+
+def _poses(values: np.ndarray, lines: np.ndarray, entries: int) -> Tensor:
+    def refuse(bad: np.ndarray, fault: str) -> None:
+        if bad.any():
+            raise ValueError(f"line {lines[bad.argmax()]} {fault}: repair or remove it")
+
+    refuse(~np.isfinite(values).all(1), "holds NaN, infinity or an empty cell")
+    parts = values[:, 3 : 3 + entries]
+    if entries == 4:
+        lengths = np.hypot.reduce(parts, 1)
+        bad = np.abs(lengths - 1) > _ROUNDING
+        length = lengths[bad.argmax()]
+        refuse(bad, f"has a quaternion of length {length:.3g}, not 1, or its columns need names")
+        rotations = from_quaternion(torch.from_numpy(parts), order="xyzw")
+    else:
+        matrices = parts.reshape(-1, 3, 3)
+        refuse(~(_distortion(matrices) < _ROUNDING), "has a matrix that is no rotation")
+        refuse(np.linalg.det(matrices) < 0, "has a matrix that mirrors")
+        rotations = SO(3).project(torch.from_numpy(matrices))
+    return SE3().join(rotations, torch.from_numpy(values[:, :3]))
+
+
+def _seconds(stamps: np.ndarray, unit: str | None) -> np.ndarray:
+    if stamps.shape[1] != 1:
+        return stamps @ [1, 1e-9] if stamps.size else np.arange(len(stamps), dtype=float)
+    latest = np.abs(stamps).max()
+    if not unit and _LATEST_SECOND < latest < _ONLY_NANOSECONDS:
         raise ValueError(
-            f"{where} has a quaternion of length {length:.3g}, not 1: the columns must be "
-            f"'{_LAYOUT}'; if the pose was lost, put # before it"
+            f"times such as {latest:.0f} are not in seconds: head their column as "
+            "'timestamp [ms]', [us] or [ns], or give time_unit"
         )
-    return pose
+    return stamps[:, 0] / PER_SECOND[unit or ("ns" if latest > _LATEST_SECOND else "s")]
