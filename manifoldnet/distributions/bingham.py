@@ -17,7 +17,8 @@ from manifoldnet.distributions.law import (
     refuse,
     until_accepted,
 )
-from manifoldnet.linalg import Eigen, dot, eigh, matmul, sym, widen
+from manifoldnet.linalg import Eigen, dot, matmul, sym, widen
+from manifoldnet.linalg.factor import eigh
 from manifoldnet.linalg.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Euclidean, Sphere

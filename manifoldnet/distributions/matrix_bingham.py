@@ -17,8 +17,8 @@ from manifoldnet.distributions.bingham import (
 from manifoldnet.distributions.contour import Contour
 from manifoldnet.distributions.law import Law, fitting_sample
 from manifoldnet.distributions.matrix_fisher import orthonormal_in_double
-from manifoldnet.linalg import dot, eigh, matmul, sym, widen
-from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg import dot, matmul, sym, widen
+from manifoldnet.linalg.factor import eigh, identity
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.manifolds.arguments import size

@@ -9,8 +9,8 @@ from manifoldnet.distributions import bingham, givens
 from manifoldnet.distributions.bessel import log_area, log_integral, mean_cosine
 from manifoldnet.distributions.law import Law, fitting_sample, last_size
 from manifoldnet.distributions.von_mises_fisher import VonMisesFisher
-from manifoldnet.linalg import dot, eigh, gram, matmul, safe_sqrt, svd, widen
-from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg import dot, gram, matmul, safe_sqrt, widen
+from manifoldnet.linalg.factor import eigh, identity, svd
 from manifoldnet.linalg.quaternions import matrix_to_quaternion, quaternion_to_matrix
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds import SO

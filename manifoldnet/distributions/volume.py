@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from manifoldnet.blocks import in_blocks
-from manifoldnet.linalg import cholesky, eigh, elementwise, gram, matmul, safe_sqrt, sym, widen
+from manifoldnet.linalg import cholesky, elementwise, gram, matmul, safe_sqrt, sym, widen
+from manifoldnet.linalg.factor import eigh
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds import (
     SE3,

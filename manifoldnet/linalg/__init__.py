@@ -4,7 +4,8 @@ Leading axes broadcast, nothing waits for the device, and a non-finite item spoi
 """
 
 from manifoldnet.linalg.complement import from_complement, to_complement
-from manifoldnet.linalg.factor import SVD, Eigen, cholesky, eigh, qr, svd, svdvals
+from manifoldnet.linalg.differentiable import eigh, qr, svd, svdvals
+from manifoldnet.linalg.factor import SVD, Eigen, cholesky
 from manifoldnet.linalg.polar import nearest_rotation, polar, sylvester
 from manifoldnet.linalg.precision import full_precision, widen
 from manifoldnet.linalg.primitive import use_kernels

@@ -1,7 +1,8 @@
 """Factorisations of many small or thin matrices.
 
-Singular vectors and eigenvectors have no derivative at ties, so `svd`, `eigh` and `qr` return
-constants. The functions built on them (`polar`, `matrix_function`) carry the derivatives.
+Singular vectors and eigenvectors have no derivative at ties, so geometry takes them from here as
+constants, and the functions built on them (`polar`, `matrix_function`) carry the derivatives.
+The public `svd`, `svdvals`, `eigh` and `qr` are those of `differentiable`.
 """
 
 from collections.abc import Sequence
@@ -56,9 +57,9 @@ def right_singular(a: Tensor) -> Eigen:
 def eigh(a: Tensor) -> Eigen:
     """The eigendecomposition of Hermitian matrices, to within rounding of their norm."""
     a = a.detach()
-    shift = torch.linalg.vector_norm(a, dim=(-2, -1)).unsqueeze(-1)
-    values, vectors = _right_singular(torch.addcmul(a, shift.unsqueeze(-1), identity(a)))
-    return Eigen(values - shift, vectors)
+    shift = a.abs().sum(-1, keepdim=True).amax(-2, keepdim=True)  # a norm that squares nothing
+    values, vectors = _right_singular(torch.addcmul(a, shift, identity(a)))
+    return Eigen(values - shift[..., 0], vectors)
 
 
 def qr(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,6 +78,11 @@ def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
+def orientation(a: Tensor) -> Tensor:
+    """The sign of the determinant, which itself underflows on the way for large rotations."""
+    return torch.linalg.slogdet(a).sign
+
+
 def _finite(a: Tensor) -> tuple[Tensor, Tensor]:
     """LAPACK fails a whole batch for one NaN: give it zeros, and return a NaN to add back."""
     poison = (a * 0).sum((-2, -1), keepdim=True).real
@@ -88,7 +94,7 @@ def _svd(a: Tensor, proper: bool) -> tuple[Tensor, Tensor, Tensor]:
     a, poison = _finite(a)
     u, s, vh = torch.linalg.svd(a)
     if proper:
-        sign = torch.linalg.det(u @ vh).sign().unsqueeze(-1)
+        sign = orientation(u @ vh).unsqueeze(-1)
         flip = torch.cat([torch.ones_like(s[..., 1:]), sign], -1)
         u, s = u * flip.unsqueeze(-2), s * flip
     return s + poison[..., 0], vh.mH + poison, u + poison
@@ -124,13 +130,13 @@ def _cholesky(a: Tensor) -> Tensor:
     return both.masked_fill(broken[..., None, None, None], torch.nan)
 
 
-def _lower_half(a: Tensor) -> Tensor:
+def lower_half(a: Tensor) -> Tensor:
     """The lower triangle, with the diagonal halved."""
     return a * (a.new_ones(a.shape[-2:]).tril() - 0.5 * identity(a))
 
 
 class _Cholesky(Rule):
-    """With W = L⁻¹ and F = lower_half(W dA Wᵀ): dL = L F and dW = -F W."""
+    """With W = L⁻¹ and F = lower_half(W dA Wᴴ): dL = L F and dW = -F W."""
 
     keeps_output = True
 
@@ -141,11 +147,11 @@ class _Cholesky(Rule):
     @staticmethod
     def vjp(_: None, needed: Sequence[bool], grad: Tensor, a: Tensor, out: Tensor) -> Gradients:
         (lower, inverse), (grad_lower, grad_inverse) = out.unbind(-3), grad.unbind(-3)
-        inner = _lower_half(matmul(lower.mT, grad_lower, -grad_inverse, inverse.mT))
-        return [sym(matmul(inverse.mT, matmul(inner, inverse)))]
+        inner = lower_half(matmul(lower.mH, grad_lower, -grad_inverse, inverse.mH))
+        return [sym(matmul(inverse.mH, matmul(inner, inverse)))]
 
     @staticmethod
     def jvp(_: None, tangents: Sequence[Tensor], a: Tensor, out: Tensor) -> Tensor:
         lower, inverse = out.unbind(-3)
-        inner = _lower_half(matmul(inverse, matmul(sym(tangents[0]), inverse.mT)))
+        inner = lower_half(matmul(inverse, matmul(sym(tangents[0]), inverse.mH)))
         return torch.stack([matmul(lower, inner), -matmul(inner, inverse)], -3)

@@ -13,18 +13,15 @@ from manifoldnet.linalg import (
     matmul,
     matrix_function,
     polar,
-    qr,
     safe_sqrt,
     scalar,
-    svd,
-    svdvals,
     to_complement,
     trace_function,
 )
-from manifoldnet.linalg.factor import identity, right_singular
+from manifoldnet.linalg.differentiable import moving_eigen
+from manifoldnet.linalg.factor import identity, qr, right_singular, svd, svdvals
 from manifoldnet.linalg.frames import coefficients, frame_defect, minus_product, squared_gaps
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.linalg.spectral import simple_eigenvectors
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.distance_rule import SquaredDistance
@@ -185,7 +182,7 @@ def _pairing(chords: Tensor) -> Tensor:
     """The basis of principal vectors, nearest pair first. Cosines would confuse small angles."""
     lengths, basis = right_singular(qr(chords)[1])
     if differentiating(chords):
-        basis = simple_eigenvectors(gram(chords), Eigen(lengths.square(), basis))
+        basis = moving_eigen(gram(chords), Eigen(lengths.square(), basis)).vectors
     return basis.flip(-1)
 
 

@@ -9,20 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import (
-    eigh,
-    elementwise,
-    gram,
-    matmul,
-    nearest_rotation,
-    polar,
-    qr,
-    svd,
-    sylvester,
-    widen,
-)
+from manifoldnet.linalg import elementwise, gram, matmul, nearest_rotation, polar, sylvester, widen
 from manifoldnet.linalg.arcs import arc_tangent, squared_arc, squared_planar_arc, unit
-from manifoldnet.linalg.factor import Eigen, identity
+from manifoldnet.linalg.factor import Eigen, eigh, identity, qr, svd
 from manifoldnet.linalg.primitive import shortcut
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.scalar import sinc_sqrt

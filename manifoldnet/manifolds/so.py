@@ -5,17 +5,19 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import dot, matmul, nearest_rotation, quaternions, skew, svd, svdvals
+from manifoldnet.linalg import dot, matmul, nearest_rotation, quaternions, skew
 from manifoldnet.linalg.arcs import squared_arc
 from manifoldnet.linalg.chords import ARCS, LINES, chord_table, suits_chords
 from manifoldnet.linalg.exponential import expm, logm
-from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg.factor import identity, orientation, svd, svdvals
 from manifoldnet.linalg.frames import frame_defect
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.tables import refined_table
+
+_KERNEL_SIZE = 48  # beyond it the SVD has no kernel, and elimination is far cheaper
 
 
 class SO(Manifold):
@@ -85,7 +87,8 @@ class SO(Manifold):
         x = x.detach()
         if self.n == 3:
             return quaternions.rotation_defect(x) <= self.tolerance(x, atol)
-        return (frame_defect(x) <= self.tolerance(x, atol)) & (svd(x, proper=True).s[..., -1] > 0)
+        sign = svd(x, proper=True).s[..., -1] if self.n <= _KERNEL_SIZE else orientation(x)
+        return (frame_defect(x) <= self.tolerance(x, atol)) & (sign > 0)
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         return math.sqrt(2) * self.to_tangent(x, a)

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet.convergence import warn_unconverged
-from manifoldnet.linalg import dot, matmul, qr, svd, svdvals, widen
+from manifoldnet.linalg import dot, matmul, widen
 from manifoldnet.linalg.exponential import expm, logm
+from manifoldnet.linalg.factor import orientation, qr, svd, svdvals
 from manifoldnet.linalg.primitive import define_op
 
 _LONGEST_TURN = 1.0
@@ -48,12 +49,12 @@ def _shortest_generator(target: Tensor, tol: float, max_iter: int) -> tuple[Tens
     m, p = target.shape[-2:]
     q, r = qr(torch.nn.functional.pad(target, (0, m - p)))
     rotation = q * torch.ones_like(q[:, 0]).copysign(r.diagonal(0, -2, -1)).unsqueeze(-2)
-    orientation = torch.linalg.det(rotation).sign()
+    sign = orientation(rotation)
     if m == p:
-        apart = orientation < 0
+        apart = sign < 0
         residual = (0 * target.sum((-2, -1))).masked_fill(apart, math.inf)
         return logm(rotation).masked_fill(apart[:, None, None], math.nan), residual
-    rotation[..., -1] *= orientation.unsqueeze(-1)
+    rotation[..., -1] *= sign.unsqueeze(-1)
     # Start from the rotation nearest to the identity in a straight line.
     u, _, v = svd(rotation[:, p:, p:], proper=True)
     generator, residual = _descend(_turn_spare(rotation, matmul(v, u.mT)), p, tol, max_iter)
