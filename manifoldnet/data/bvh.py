@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.data.reading import read_lines, reading
+from manifoldnet.data.reading import read_lines, reading, warn_of_data
 from manifoldnet.manifolds.bone_lengths import MAX_JOINTS, BoneLengths
 from manifoldnet.rotations import from_rotvec
 
@@ -29,14 +30,14 @@ class Motion:
     positions: Tensor
     """(T, J, 3), in the world."""
     root_rotations: Tensor
-    """(T, 3, 3), from the axes of the root to those of the world."""
+    """(T, 3, 3), from the axes of the joint `root` to those of the world."""
     frame_time: float
+    root: int = 0
+    """The joint that carries the body. Those before it only mark the origin of the scene."""
 
     def manifold(self) -> BoneLengths:
         """The poses that this skeleton can take."""
-        lengths = (self.positions[:, 1:] - self.positions[:, self.parents[1:]]).norm(dim=-1)
-        usual = lengths.median(0).values
-        stretched = (lengths - usual).abs() > _STRETCH * usual.max()
+        lengths, usual, stretched = _bones(self._from_root(), self.parents)
         if stretched.any():
             frame, bone = stretched.nonzero()[0].tolist()
             raise ValueError(
@@ -48,8 +49,19 @@ class Motion:
 
     def poses(self) -> Tensor:
         """Points (T, J, 3) of `manifold()`: the joints as seen from the root, in its own axes."""
-        relative = (self.positions - self.positions[:, :1]) @ self.root_rotations
-        return self.manifold().project(relative)
+        return self.manifold().project(self._from_root() @ self.root_rotations)
+
+    def _from_root(self) -> Tensor:
+        relative = self.positions - self.positions[:, self.root, None]
+        relative[:, : self.root] = 0
+        return relative
+
+
+def _bones(positions: Tensor, parents: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """Their lengths (T, J - 1), their usual lengths, and where the two differ."""
+    lengths = (positions[:, 1:] - positions[:, parents[1:]]).norm(dim=-1)
+    usual = lengths.median(0).values
+    return lengths, usual, (lengths - usual).abs() > _STRETCH * usual.max()
 
 
 @dataclass
@@ -64,7 +76,8 @@ def read_bvh(path: str | os.PathLike[str]) -> Motion:
     """The joint positions of a BVH file with one skeleton.
 
     Rotations are in degrees, about moving axes, in the order of their channels. A position channel
-    takes the place of that coordinate of the joint's offset.
+    takes the place of that coordinate of the joint's offset. If `Frames:` is off by one, the frames
+    that follow are read, with a `DataWarning`.
     """
     with reading(path):
         lines = read_lines(Path(path))
@@ -74,9 +87,14 @@ def read_bvh(path: str | os.PathLike[str]) -> Motion:
         if frames * len(joints) > MAX_POSITIONS:
             raise words.error(f"over {MAX_POSITIONS:,} joint positions: split the clip")
         values = _values(lines, words.line, frames, sum(len(joint.channels) for joint in joints))
-    positions, root_rotations = _forward_kinematics(joints, values)
+    if len(values) != frames:
+        warn_of_data(f"{path}: the header promises {frames} frames, and {len(values)} are read")
     names, parents = zip(*((joint.name, joint.parent) for joint in joints), strict=True)
-    return Motion(names, parents, positions, root_rotations, frame_time)
+    positions, turns = _forward_kinematics(joints, values)
+    # Some rigs hang the hips from a mark on the floor, and move them by their position channels.
+    free = _bones(positions, parents)[2].any(0).tolist() if turns[1:] else []
+    root = next((j for j in range(1, len(turns)) if free[j - 1]), 0)
+    return Motion(names, parents, positions, turns[root].contiguous(), frame_time, root)
 
 
 class _Words:
@@ -167,7 +185,7 @@ def _motion_header(words: _Words) -> tuple[int, float]:
         remedy = "export one skeleton a file" if word.lower() == "root" else "check the braces"
         raise words.error(f"expected MOTION, not {word[:30]!r}: {remedy}")
     words.expect("Frames")
-    frames = words.count("frames", 1, MAX_POSITIONS)
+    frames = words.count("frames", 0, MAX_POSITIONS)
     words.expect("Frame", "Time")
     if (frame_time := words.number()) < 0:
         raise words.error("the frame time is negative")
@@ -177,14 +195,14 @@ def _motion_header(words: _Words) -> tuple[int, float]:
 def _values(lines: list[str], header: int, frames: int, channels: int) -> Tensor:
     """The table (frames, channels) after the first `header` lines."""
     rows = [(line, text) for line, text in enumerate(lines[header:], header + 1) if text.strip()]
-    if len(rows) != frames:
+    if abs(len(rows) - frames) > 1 or not rows:
         raise ValueError(
             f"the header promises {frames} frames, but {len(rows)} lines follow: correct "
             "'Frames:' if the clip was edited, or export it again"
         )
     try:
         values = np.loadtxt([text for _, text in rows], comments=None, ndmin=2)
-        if values.shape == (frames, channels) and (np.abs(values) < 1e30).all():
+        if values.shape == (len(rows), channels) and (np.abs(values) < 1e30).all():
             return torch.from_numpy(values)
     except ValueError:
         pass
@@ -196,11 +214,13 @@ def _values(lines: list[str], header: int, frames: int, channels: int) -> Tensor
     raise ValueError("the frames hold numbers that are not plain decimals")
 
 
-def _forward_kinematics(joints: list[_Joint], values: Tensor) -> tuple[Tensor, Tensor]:
+def _forward_kinematics(joints: list[_Joint], values: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The positions, and the turns of the joints from the root to the first that branches."""
     axes, columns = torch.eye(3, dtype=values.dtype), iter(values.T)
     positions = values.new_zeros(len(values), len(joints), 3)
     # Joints come depth first, so only the turns of the present joint's ancestors are needed.
     ancestors = [(-1, axes.expand(len(values), 3, 3))]
+    children, trunk = Counter(joint.parent for joint in joints), list[Tensor]()
     for j, joint in enumerate(joints):
         while ancestors[-1][0] != joint.parent:
             ancestors.pop()
@@ -215,4 +235,6 @@ def _forward_kinematics(joints: list[_Joint], values: Tensor) -> tuple[Tensor, T
         start = positions[:, joint.parent] if j else 0
         positions[:, j] = start + (outer @ offset.unsqueeze(-1)).squeeze(-1)
         ancestors.append((j, turn))
-    return positions, ancestors[1][1].contiguous()
+        if len(trunk) == j and children[joint.parent] == 1 and children[j]:
+            trunk.append(turn)
+    return positions, trunk

@@ -15,7 +15,7 @@ def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray,
     from scipy import ndimage  # slow to import
     from skimage import filters, measure
 
-    gray = _read_gray(file)
+    gray = _read_gray(file, foreground)
     if not gray.min() < gray.max():
         raise ValueError(f"{file} is blank: repair or remove it")
     mask = gray > filters.threshold_otsu(gray)
@@ -31,13 +31,19 @@ def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray,
     return np.stack([columns, len(gray) - 1 - rows], -1), areas.max() / areas.sum()
 
 
-def _read_gray(file: Path) -> np.ndarray:
+def _read_gray(file: Path, foreground: Foreground) -> np.ndarray:
     with opened(file) as image:
-        if image.has_transparency_data:
-            opacity = np.asarray(image.convert("RGBA"))[..., 3]
-            if opacity.min() == 0 < opacity.max():  # a cut-out
-                return opacity
-        return np.asarray(image.convert("F"))
+        if not image.has_transparency_data:
+            return np.asarray(image.convert("F"))
+        colors = image.convert("RGBA")
+    gray, opacity = np.asarray(colors.convert("F")), np.asarray(colors)[..., 3] / 255
+    if not np.ptp(opacity):
+        return gray
+    if foreground != "auto":  # on paper of the other shade
+        return gray * opacity + 255 * (foreground == "dark") * (1 - opacity)
+    solid = opacity > opacity.max() / 2
+    is_cut_out = not _is_background(solid) or not np.ptp(gray[solid])
+    return opacity if is_cut_out else gray
 
 
 def _is_background(mask: np.ndarray) -> bool:

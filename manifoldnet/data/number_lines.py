@@ -5,7 +5,7 @@ import re
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "?"}
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
-_GAP = re.compile(r"[^,\s]\s+[^,\s]")
+_GAP = re.compile(r"\d\s+[-+−]?\d|[^,]\t")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #VALUE! is a damaged cell
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data import images
+from manifoldnet.data.landmark_formats import read_specimens
 from manifoldnet.data.masks import Foreground, trace_mask
-from manifoldnet.data.reading import files_under, leave_out, listed, warn_of_data
-from manifoldnet.data.specimens import SUFFIXES, Specimen, groups_of, placed, read_specimens
+from manifoldnet.data.reading import leave_out, listed, warn_of_data
+from manifoldnet.data.specimens import SUFFIXES, Request, Specimen, groups_of, placed
 from manifoldnet.manifolds.polygons import resample_outline
 
 _WHOLE = 0.95  # smaller specks are not worth a warning
@@ -26,29 +27,34 @@ class Outlines(NamedTuple):
 
 
 def read_outlines(
-    path: str | os.PathLike[str], *, foreground: Foreground = "auto", skip_bad: bool = False
+    path: str | os.PathLike[str],
+    *,
+    foreground: Foreground = "auto",
+    skip_bad: bool = False,
+    name: str | None = None,
+    group: str | None = None,
 ) -> Outlines:
-    """The outlines in a mask, a point list, a table, a TPS file, or a folder of such files.
+    """The outlines in a mask, in a file that `read_landmarks` reads, or in a folder of these.
 
     Sub-folders are groups, and a folder that holds images is read for those alone. A mask gives the
     outer boundary of its largest part; its background is the shade in the corners, unless
-    `foreground` is "light" or "dark". Specimens that cannot be used are named in an error or, with
-    `skip_bad`, in a `DataWarning`.
+    `foreground` is "light" or "dark". `name` and `group` choose those columns of a table. Specimens
+    that cannot be used are named in an error or, with `skip_bad`, in a `DataWarning`.
     """
     path = Path(path)
     if foreground not in get_args(Foreground):
         raise ValueError(f"foreground must be auto, light or dark, not {foreground!r}")
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
-    files = [path]
+    files, request = [path], Request(as_outlines=True, name=name, group=group)
     if path.is_dir():
-        files = files_under(path, images.SUFFIXES) or files_under(path, SUFFIXES)
+        files = request.files_in(path, images.SUFFIXES) or request.files_in(path, SUFFIXES)
 
     sound: list[Specimen] = []
     skipped, split = list[str](), list[str]()
     for file in files:
         try:
-            found = _read_file(file, foreground, split)
+            found = _read_file(file, request, foreground, split)
         except ValueError as error:
             skipped.append(str(error))
             continue
@@ -62,17 +68,18 @@ def read_outlines(
     leave_out(skipped, skip_bad, len(sound))
     if not sound:
         raise ValueError(f"{path} holds no outlines: give mask images, or TPS or CSV files")
+    request.name_what_is_left(path)
     if split:
         warn_of_data(f"only the largest part is used of {listed(split)}")
     points = [torch.from_numpy(specimen.points) for specimen in sound]
     return Outlines(points, [specimen.name for specimen in sound], groups_of(sound), skipped)
 
 
-def _read_file(file: Path, foreground: Foreground, split: list[str]) -> list[Specimen]:
-    if file.suffix.lower() in SUFFIXES:
-        return read_specimens(file, as_outlines=True)
+def _read_file(
+    file: Path, request: Request, foreground: Foreground, split: list[str]
+) -> list[Specimen]:
     if file.suffix.lower() not in images.SUFFIXES:
-        raise ValueError(f"{file} is of an unknown format: give mask images, or TPS or CSV files")
+        return read_specimens(file, request)
     points, share = trace_mask(file, foreground)
     if share < _WHOLE:
         split.append(f"{file.name} ({share:.0%})")

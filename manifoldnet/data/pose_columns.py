@@ -46,8 +46,10 @@ def names_in_comment(line: str) -> list[str]:
 def speaks_of_poses(line: str) -> bool:
     """Whether a line that is not understood may yet tell another order than the usual one."""
     words = re.findall(r"[^\W_]+", line.casefold())
+    distinct = set(words)
     parts = sum(bool(re.fullmatch(r"[tpqr]?[wxyz]|[qr]\d\d?", word)) for word in words)
-    return parts >= 3 or bool({"wxyz", "qw", "yaw"} & set(words))
+    triple = any({word[:-1] + axis for axis in "xyz"} <= distinct for word in distinct)
+    return parts >= 3 or triple or bool({"wxyz", "qw", "yaw"} & distinct)
 
 
 def in_order(four: list[int], order: Order | None) -> list[int]:

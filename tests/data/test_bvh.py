@@ -1,5 +1,6 @@
 import contextlib
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -84,7 +85,7 @@ def test_other_spellings_give_the_same_motion(read, text):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("Frames: 2", "Frames: 3", "promises 3 frames, but 2"),
+        ("Frames: 2", "Frames: 4", "promises 4 frames, but 2"),
         ("Frames: 2", "Frames: 1e12", "line 22"),
         (" 50 60", " 50", "line 25: 8 numbers, but the joints have 9"),
         (" 50 60", " 50 nan", "line 25.*'nan'"),
@@ -124,3 +125,31 @@ def test_reads_a_real_walk(data_dir):
     height = motion.positions[1:, :, 1]
     assert (height.argmax(1) == motion.names.index("Head end")).all()
     assert height.amin(1).abs().max() < 1.5  # a foot is always near the floor
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_a_count_of_frames_that_is_off_by_one_is_pointed_out(read, frames):
+    with pytest.warns(mn.data.DataWarning, match=f"promises {frames} frames, and 2 are read"):
+        motion = read(CLIP.replace("Frames: 2", f"Frames: {frames}"))
+    assert torch.equal(motion.positions, read(CLIP).positions)
+
+
+def test_hips_that_move_under_a_fixed_root_carry_the_body(read):
+    text = CLIP.replace("ROOT Hips", "ROOT Floor\n{\nOFFSET 0 0 0\nCHANNELS 0\nJOINT Hips")
+    hung, plain = read(text.replace("MOTION", "}\nMOTION")), read(CLIP)
+    assert (hung.root, plain.root) == (1, 0)
+    assert hung.manifold().lengths == pytest.approx((0, *plain.manifold().lengths))
+    assert_close(hung.positions[:, 1:], plain.positions)
+    assert_close(hung.poses()[:, 1:], plain.poses())
+
+
+def test_reads_a_real_run_under_a_fixed_root(data_dir):
+    path = data_dir / "formats/dataset-2_run_active_011.bvh"
+    motion = mn.data.read_bvh(path)
+    frames = np.loadtxt(path.read_text().partition("Frame Time")[2].splitlines()[1:])
+    hips, spine, chest = frames[:, 6:12], frames[:, 12:18], frames[:, 18:24]
+    assert motion.names[motion.root] == "Hips" and len(frames) == 65
+    assert_close(motion.positions[:, 1], torch.tensor(hips[:, :3]))
+    seen = spine[:, :3] + Rotation.from_euler("ZXY", spine[:, 3:], degrees=True).apply(chest[:, :3])
+    assert_close(motion.poses()[:, 3], torch.tensor(seen), atol=1e-3, rtol=0)
+    assert motion.manifold().contains(motion.poses()).all()

@@ -1,6 +1,8 @@
 import contextlib
+import re
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -32,6 +34,15 @@ def read(tmp_path):
         ("Skulls\n\n" + LONG.replace(",", ";").replace(".", ",").replace("x;y", "X;Y"), ".csv"),
         ("y,x,landmark,name\n3.5,0,10,a\n1,1,1,b\n0,4,2,a\n0,0,1,a\n4,1,10,b\n1,6,2,b\n", ".csv"),
         (WIDE, ".csv"),
+        (TPS, ".txt"),
+        ("lm=3\ta\n0,0\n4,0\n0,3.5\n# checked\nlm=3 b\nSCALE=\n1 1\n6 1\n1 4\n", ".tps"),
+        (TPS.replace("ID=a", "ID=a\nCOMMENT=dug in\n2019 by Ann"), ".tps"),
+        (WIDE.replace("id,x1,y1,x2,y2,x3,y3", "Filename,Sx,Sy,Tx,Ty,Nx,Ny"), ".txt"),
+        (WIDE.replace("id,x1,y1,x2,y2,x3,y3", "X,X1.X,X1.Y,X2.X,X2.Y,X3.X,X3.Y"), ".csv"),
+        (re.sub(r"([xy])(\d)", r"coords.\1.\2", WIDE).replace("id", '""'), ".csv"),
+        (re.sub(r"([xy]\d)", r"\1 (mm)", WIDE).replace("id", "skull"), ".csv"),
+        (LONG.replace("x,y", "X [px],Y [px]"), ".csv"),
+        (LONG.replace("landmark", "label"), ".csv"),
         (
             "ID\tnose_X\tear_X\ttail_X\tnose_Y\tear_Y\ttail_Y\na\t0\t4\t0\t0\t0\t3.5\nb\t1\t6\t1\t1\t1\t4",
             ".txt",
@@ -63,6 +74,8 @@ def test_curves_follow_the_landmarks(read):
         (TPS.replace("6 1", "-1.00 -1.00"), ".tps"),
         (TPS.replace("6 1", "NA NA"), ".tps"),
         (LONG.replace("b,2,6,1\n", ""), ".csv"),
+        (LONG.replace("6,1", "-999,-999"), ".csv"),
+        (TPS.replace("6 1", "9999 9999").replace("ID", "SCALE=2\nID"), ".tps"),
         (WIDE.replace("6,1", ",1"), ".csv"),
     ],
 )
@@ -95,6 +108,12 @@ def test_minus_one_among_negative_coordinates_is_a_point(read):
             "few values of lm in common",
             id="sparse",
         ),
+        ("1 1\n" + TPS, ".tps", "line 1: '1 1' comes before any line LM="),
+        (TPS.replace("4 0", "4 0 7"), ".tps", "line 3: '4 0 7' is not 2 numbers"),
+        ("0 0 4 0 0 3.5\n1 1 6 1 1 4\n", ".txt", r"no header.*shape as \[k, m\]"),
+        ("".join(f"{n} 5 {n * n}\n" for n in range(5)), ".txt", "first column counts the points"),
+        ("1.599;0,5\n870;0,25\n3;4\n", ".txt", "line 1: the comma in '0,5'"),
+        ("id,image,x,y\n1,a,0,0\n2,a,4,0\n1,b,1,1\n2,b,6,1\n", ".csv", "rows of id 1 lie apart"),
         ("a,b\n1,2\n", ".csv", "head them specimen, x, y"),
     ],
 )
@@ -146,3 +165,78 @@ def test_a_damaged_tps_file_is_refused_or_gives_specimens(tmp_path_factory, at, 
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
         points = read_landmarks(file).points
         assert points.ndim == 3 and not points.isinf().any()
+
+
+@pytest.mark.parametrize("scale", ["0", "-1", "NA", "none"])
+def test_an_odd_scale_refuses_no_file(read, scale):
+    text = TPS.replace("ID=", "SCALE=2\nID=")
+    empty = f"LM=3\nNA NA\nNA NA\nNA NA\nID=c\nSCALE={scale}\nLM=0\nID=d\n"
+    with pytest.warns(DataWarning, match="NaN, in c, d$"):
+        points = read(text + empty, ".tps").points
+    assert torch.equal(points[:2], 2 * POINTS) and points[2:].isnan().all()
+    with pytest.warns(DataWarning, match="no SCALE= for a"):
+        assert torch.equal(read(text.replace("=2", f"={scale}", 1), ".tps").points, POINTS)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("0 0 4 0 0 3.5\n1 1 6 1 1 4\n", ["line 1", "line 2"]),
+        ("a,0,0,4,0,0,3.5\nb,1,1,6,1,1,4\n", ["a", "b"]),
+        (",0,1,2,3,4,5\na,0,0,4,0,0,3.5\nb,1,1,6,1,1,4\n", ["a", "b"]),
+        (WIDE.replace("x1,y1,x2,y2,x3,y3", "V1,V2,V3,V4,V5,V6"), ["a", "b"]),
+        ("0 0\n4 0\n0 3.5\n1 1\n6 1\n1 4\n", ["line 1", "line 4"]),
+    ],
+)
+def test_a_shape_tells_what_a_file_does_not(read, text, names):
+    found = read(text, ".csv", shape=(3, 2))
+    assert torch.equal(found.points, POINTS) and found.names == names
+
+
+@pytest.mark.parametrize("column", ["id", "label", "name"])
+def test_a_column_that_names_points_makes_no_specimens(read, column):
+    found = read(f"{column},x,y\nnose,0,0\near,4,0\ntail,0,3.5\n", ".csv")
+    assert torch.equal(found.points, POINTS[:1]) and found[1:] == (["file"], None)
+
+
+def test_columns_are_chosen_by_name_and_the_others_are_named(read):
+    text = "genus,eye_x,eye_y,{}\nPan,7,7,{}\nHomo,8,8,{}\n".format(*WIDE.split())
+    with pytest.warns(DataWarning, match="left out the columns eye_x, eye_y$"):
+        found = read(text, ".csv", group="Genus")
+    assert torch.equal(found.points, POINTS) and found[1:] == (["a", "b"], ["Pan", "Homo"])
+    with pytest.raises(ValueError, match="no column family, only genus"):
+        read(text, ".csv", group="family")
+
+
+def test_files_of_a_folder_agree_on_the_order_of_named_landmarks(tmp_path):
+    (tmp_path / "a.csv").write_text("landmark,x,y\nnose,0,0\near,4,0\ntail,0,3.5\n")
+    (tmp_path / "b.csv").write_text("landmark,x,y\ntail,1,4\nnose,1,1\near,6,1\n")
+    with pytest.warns(DataWarning, match="matched by name to those of a.* in b$"):
+        assert torch.equal(read_landmarks(tmp_path).points, POINTS)
+
+
+def rows_of_numbers(path):
+    return np.genfromtxt([line for line in path.read_text().splitlines() if "=" not in line])
+
+
+def test_real_files_with_odd_fields(data_dir):
+    path = data_dir / "formats/SacculiferLandmarks.tps"
+    with pytest.warns(DataWarning, match="landmarks are missing"):
+        points = read_landmarks(path).points
+    assert points.isfinite().all((1, 2)).sum() == 2162
+    np.testing.assert_array_equal(points, rows_of_numbers(path).reshape(2230, 12, 2) * 0.2767724079)
+
+    path = data_dir / "formats/Phacops_flat_20230619.tps"
+    found = read_landmarks(path)
+    np.testing.assert_array_equal(found.points, rows_of_numbers(path).reshape(144, 21, 3))
+    assert found.names[:2] == ["Pf-001", "Pf-002"]
+
+
+def test_a_real_table_of_lettered_landmarks(data_dir):
+    path = data_dir / "formats/optical_nerves.txt"
+    with pytest.warns(DataWarning, match="NaN, in lalj0103.12b$"):
+        found = read_landmarks(path)
+    table = np.genfromtxt(path, skip_header=1)[:, 1:].reshape(24, 5, 3)
+    table[np.isnan(table).any(-1)] = np.nan
+    np.testing.assert_array_equal(found.points, table)
+    assert found.names[0] == "lalpn103.12b"

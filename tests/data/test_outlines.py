@@ -26,7 +26,8 @@ def test_masks_of_every_kind_give_the_polygon_that_was_drawn(tmp_path):
     for name, image in kinds.items():
         image.save(tmp_path / name)
     (tmp_path / "labels.csv").write_text("file,class\n")
-    found = read_outlines(tmp_path)
+    with pytest.warns(DataWarning, match="left out the files labels.csv$"):
+        found = read_outlines(tmp_path)
     assert found.names == ["bits", "cut_out", "dark", "light", "ones"] and found.groups is None
     assert all(torch.equal(points, found.points[0]) for points in found.points)
     upright = np.array(CORNERS, dtype=float) * [1, -1]
@@ -79,3 +80,64 @@ def test_the_inverted_silhouette_is_still_a_rat(data_dir):
     outlines = [read_outlines(data_dir / f"mpeg7/png/{name}.png").points[0] for name in names]
     distances = SPACE.cdist(SPACE.from_outline(outlines))[0]
     assert distances[1] < 0.7 * distances[2]
+
+
+@pytest.mark.parametrize(
+    ("ink", "paper", "foreground"),
+    [(255, 0, "auto"), (255, 0, "dark"), (90, 0, "auto"), (255, 20, "auto")],
+)
+def test_black_ink_in_the_alpha_channel(tmp_path, ink, paper, foreground):
+    mask().save(tmp_path / "plain.png")
+    (expected,) = read_outlines(tmp_path / "plain.png").points
+    for mode in ("RGBA", "LA"):
+        image = Image.new(mode, mask().size)
+        image.putalpha(mask().point(lambda v: ink if v else paper))
+        image.save(tmp_path / "ink.png")
+        (points,) = read_outlines(tmp_path / "ink.png", foreground=foreground).points
+        assert torch.equal(points, expected)
+
+
+def test_a_transparent_speck_does_not_hide_the_picture(tmp_path):
+    mask().save(tmp_path / "plain.png")
+    image = mask().convert("RGBA")
+    image.putpixel((195, 180), (0, 0, 0, 0))
+    image.save(tmp_path / "speck.png")
+    assert torch.equal(*read_outlines(tmp_path).points)
+
+
+ROWS = "".join(f"{x} {y}\n" for x, y in CORNERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (f"{ROWS}\n{ROWS}\n\n# the last\n{ROWS}\n", 3),
+        (f"x y\n{ROWS}\n{ROWS}".replace(" ", ","), 2),
+        (f"LM=0\nOUTLINES=2\nPOINTS=5\n{ROWS}POINTS=5\n{ROWS}", 2),
+        (ROWS.replace("\n", "\n\n"), 1),
+        (ROWS.replace("\n", "\n# 7 7\n", 1), 1),
+    ],
+)
+def test_outlines_that_a_file_sets_apart_stay_apart(tmp_path, text, count):
+    (tmp_path / "cells.txt").write_text(text)
+    found = read_outlines(tmp_path / "cells.txt")
+    assert [list(map(tuple, each.tolist())) for each in found.points] == [CORNERS] * count
+    assert len(set(found.names)) == count
+
+
+def test_outlines_that_may_be_several_are_not_joined(tmp_path):
+    file = tmp_path / "cells.txt"
+    file.write_text(f"# first\n{ROWS}# second\n{ROWS}")
+    with pytest.raises(ValueError, match="comment in line 7 may begin another specimen"):
+        read_outlines(file)
+    file.write_text("cell x y\n" + "".join(f"{n} {x} {y}\n" for n in "ab" for x, y in CORNERS))
+    with pytest.raises(ValueError, match="column cell may tell specimens apart"):
+        read_outlines(file)
+    assert read_outlines(file, name="cell").names == ["a", "b"]
+
+
+def test_real_cells(data_dir):
+    path = data_dir / "formats/cells.txt"
+    blocks = [np.loadtxt(block.splitlines()) for block in path.read_text().split("\n\n")]
+    assert len(blocks) == 20
+    assert [each.tolist() for each in read_outlines(path).points] == [b.tolist() for b in blocks]
