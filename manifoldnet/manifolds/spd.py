@@ -11,23 +11,24 @@ from manifoldnet.linalg import (
     Eigen,
     cholesky,
     dot,
-    eigh,
     gram,
     matmul,
     matrix_function,
     scalar,
-    svdvals,
     sym,
     trace_function,
     widen,
 )
-from manifoldnet.linalg.factor import identity, right_singular
+from manifoldnet.linalg.factor import eigh, identity, right_singular, svdvals
+from manifoldnet.linalg.precision import free_to_read
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.spectral import matrix_differential
-from manifoldnet.manifolds.arguments import size, spread_over
+from manifoldnet.manifolds.arguments import member, size, spread_over
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean
 from manifoldnet.manifolds.tables import flat_table, zero_at_equal
+
+_SLACK = 0.05  # how far past its bound a geodesic creeps, so that its length keeps a gradient
 
 
 class _Cone(Manifold):
@@ -46,11 +47,16 @@ class _Cone(Manifold):
         raise NotImplementedError
 
     def project(self, a: Tensor) -> Tensor:
-        """sym(a) with its eigenvalues made positive.
+        """sym(a) with its eigenvalues made positive. A point stays, however ill-conditioned.
 
-        The cone is open, so no point is nearest. Negative eigenvalues change sign, which keeps
-        their gradient alive; those lost in rounding are raised; zero becomes the identity.
+        The cone is open, so no point is nearest. A singular matrix has its diagonal raised by
+        rounding, each entry in its own units. Negative eigenvalues change sign, which keeps their
+        gradient alive; zero becomes the identity.
         """
+        kept = _past_rounding(sym(a))
+        definite = _definite(kept)
+        if free_to_read(a) and definite.all():
+            return kept
         point = sym(widen(a))
         values, vectors = eigh(point)
         largest = values.abs().amax(-1, keepdim=True)
@@ -59,7 +65,14 @@ class _Cone(Manifold):
         # In units of the floor, where the correction is one fixed function.
         unit = floor.unsqueeze(-1)
         lift = matrix_function(_lift_above_one, point / unit, Eigen(values / floor, vectors))
-        return (point + unit * sym(lift)).to(a.dtype)
+        return torch.where(definite, kept, (point + unit * sym(lift)).to(a.dtype))
+
+    def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
+        """`exp`, except that the geodesic ends where the dtype could no longer hold its points.
+
+        In float32 that is where the size has changed 1e15-fold, or the condition 1e6-fold.
+        """
+        raise NotImplementedError
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         return sym(spread_over(x, a))
@@ -84,9 +97,10 @@ class _Cone(Manifold):
         return self.isotropic_tangent(x, flat * self._off_diagonal(x, math.sqrt(0.5)))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        """Whether x has a Cholesky factor, and is symmetric to within `atol` of its size."""
-        symmetric = self.largest((x - x.mT).abs()) <= self.tolerance(x, atol) * self.largest(x)
-        return symmetric & cholesky(x)[1][..., -1, -1].isfinite()
+        """Whether x has a Cholesky factor, and its correlations are symmetric to within `atol`."""
+        units = x.diagonal(dim1=-2, dim2=-1).sqrt()
+        skew = (x - x.mT).abs() / units.unsqueeze(-1) / units.unsqueeze(-2)
+        return (self.largest(skew) <= self.tolerance(x, atol)) & _definite(x)[..., 0, 0]
 
     def from_noise(self, noise: Tensor) -> Tensor:
         """Log-eigenvalues spread over about ±1, whatever n."""
@@ -110,6 +124,12 @@ class SPD(_Cone):
         lower, inverse = cholesky(x)
         half = matrix_function(scalar.exp, 0.5 * _congruence(inverse, v))
         return gram(matmul(half, lower.mT))
+
+    @member(2)
+    def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
+        lower, inverse = cholesky(x)
+        half = _bounded_root(_congruence(inverse, v), x, x.new_zeros(1))
+        return _past_rounding(gram(matmul(half, lower.mT)))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """L log(L⁻¹ Y L⁻ᵀ) Lᵀ."""
@@ -164,9 +184,14 @@ class LogEuclideanSPD(_Cone):
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """exp(log X + Dlog_X V)."""
         point = _eigen(x)
-        return _expm(
-            matrix_function(scalar.log, *point) + matrix_differential(scalar.log, *point, sym(v))
-        )
+        return _expm(matrix_function(scalar.log, *point) + _log_differential(point, sym(v)))
+
+    @member(2)
+    def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
+        point = _eigen(x)
+        start, (values, _) = _log_point(*point)
+        end = start + _log_differential(point, sym(v))
+        return _past_rounding(gram(_bounded_root(end, x, values)))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """Dexp at log X of (log Y - log X)."""
@@ -210,7 +235,7 @@ class LogEuclideanSPD(_Cone):
 
     def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
         point = _eigen(x)
-        return lambda v: sym(matrix_differential(scalar.log, *point, v))
+        return lambda v: sym(_log_differential(point, v))
 
 
 def _zero_at_equal(square: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -244,6 +269,14 @@ def _log_point(a: Tensor, eigen: Eigen) -> tuple[Tensor, Eigen]:
     return matrix_function(scalar.log, a, eigen), Eigen(eigen.values.log(), eigen.vectors)
 
 
+def _log_differential(point: tuple[Tensor, Eigen], v: Tensor) -> Tensor:
+    """In units of a middle eigenvalue, since the gradient holds their inverse squares."""
+    a, (values, vectors) = point
+    middle = values[..., :1].sqrt() * values[..., -1:].sqrt()
+    unit = middle.unsqueeze(-1)
+    return matrix_differential(scalar.log, a / unit, Eigen(values / middle, vectors), v / unit)
+
+
 def _exp_differential(point: tuple[Tensor, Eigen], a: Tensor) -> Tensor:
     return sym(matrix_differential(scalar.exp, *point, a))
 
@@ -255,6 +288,46 @@ def _logm(x: Tensor) -> Tensor:
 def _expm(a: Tensor) -> Tensor:
     """As a Gram matrix, which rounding leaves symmetric."""
     return gram(matrix_function(scalar.exp, 0.5 * a))
+
+
+def _definite(a: Tensor) -> Tensor:
+    """Whether a has a Cholesky factor, as (..., 1, 1). The units of its rows do not matter."""
+    return cholesky(a.detach())[1][..., -1:, -1:].isfinite()
+
+
+def _past_rounding(a: Tensor) -> Tensor:
+    """a if it is definite; or else with its diagonal raised by what rounding may have cost."""
+    margin = (2 * a.shape[-1] + 8) * torch.finfo(a.dtype).eps
+    definite = _definite(a)
+    if free_to_read(a) and definite.all():
+        return a
+    return torch.where(definite, a, a * (1 + margin * identity(a)))
+
+
+def _bounded_root(a: Tensor, x: Tensor, start: Tensor) -> Tensor:
+    """exp(a / 2), with `a` shrunk if its spectrum is too far from `start`, which stands for x."""
+    half = 0.5 * a
+    values, vectors = eigh(half)
+    highest, lowest = start[..., None, :1], start[..., None, -1:]
+    middle, info = (highest + lowest) / 2, torch.finfo(a.dtype)
+    free = -math.log(8 * info.eps) / 2  # so far may every eigenvalue move, whatever the others do
+    if free_to_read(a) and ((2 * values - middle[..., 0]).abs() <= free).all():
+        return matrix_function(scalar.exp, half, Eigen(values, vectors))
+
+    ends = torch.cat([vectors[..., :1], vectors[..., -1:]], -1)
+    # Rayleigh quotients, which carry the derivatives of the two outer eigenvalues.
+    outer = (ends * matmul(a, ends)).sum(-2, keepdim=True)
+    rise, fall = outer[..., :1] - highest, lowest - outer[..., 1:]
+    span, sizes = math.log(info.max), (x.detach() * identity(x)).sum(-2, keepdim=True).log()
+    # Squares of the result must fit the dtype too, and so must gradients, which hold its inverse.
+    above = (0.85 * span - sizes.amax(-1, keepdim=True)).clamp(free, 0.4 * span)
+    below = (0.85 * span + sizes.amin(-1, keepdim=True)).clamp(free, 0.4 * span)
+    stretch = (rise + fall) / (2 * free)
+    within = 1 / stretch.maximum(rise / above).maximum(fall / below).clamp_min(1)
+    share = within * (1 + _SLACK * (1 - within))
+    shift = (1 - share) * middle / 2
+    eigen = Eigen((share * values.unsqueeze(-2) + shift).squeeze(-2).detach(), vectors)
+    return matrix_function(scalar.exp, share * half + shift * identity(a), eigen)
 
 
 def _lift_above_one(t: Tensor, order: int) -> Tensor:

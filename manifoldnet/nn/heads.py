@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds import SPD, LogEuclideanSPD, Manifold, Power, Product
 from manifoldnet.nn.pole import WithPole, default_point
 from manifoldnet.nn.start import zero_linear
 
@@ -38,7 +38,7 @@ class TangentHead(WithPole):
     def forward(self, features: Tensor) -> Tensor:
         """Features (..., in_features) to points (..., *manifold.shape)."""
         tangent = self.tangent(features)
-        return self.manifold.exp(self.pole_for(tangent), tangent)
+        return bounded_exp(self.manifold, self.pole_for(tangent), tangent)
 
 
 class ProjectionHead(nn.Module):
@@ -70,6 +70,18 @@ class ProjectionHead(nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self.manifold)
+
+
+def bounded_exp(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
+    """`exp` that gives a point for any tangent: that of SPD matrices soon leaves the dtype."""
+    if isinstance(manifold, SPD | LogEuclideanSPD):
+        return manifold.bounded_exp(x, v)
+    if type(manifold) is Power:
+        return bounded_exp(manifold.manifold, x, v)
+    if type(manifold) is Product:
+        parts = zip(manifold.factors, manifold.split(x), manifold.split(v), strict=True)
+        return manifold.join(*[bounded_exp(*part) for part in parts])
+    return manifold.exp(x, v)
 
 
 def _register_gain(head: Any, gain: Gain) -> None:

@@ -7,7 +7,7 @@ from torch.nn.functional import linear
 from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.nn.heads import ambient_width, as_ambient
+from manifoldnet.nn.heads import ambient_width, as_ambient, bounded_exp
 from manifoldnet.nn.losses import require_paired
 from manifoldnet.nn.pole import WithPole
 from manifoldnet.nn.start import StartsFromTargets, zero_linear
@@ -50,12 +50,13 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         chosen = self.gate(features).argmax(-1)
         ambient = as_ambient(self.manifold, self._chosen_outputs(features, chosen))
         pole = self.pole_for(ambient)[chosen.unsqueeze(-1)].squeeze(chosen.ndim)
-        return self.manifold.exp(pole, self.manifold.isotropic_tangent(pole, ambient))
+        return bounded_exp(self.manifold, pole, self.manifold.isotropic_tangent(pole, ambient))
 
     def candidates(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Every pole's answer (..., poles, *shape), and the gate's probabilities (..., poles)."""
         poles, tangents = self._tangents(features)
-        return self.manifold.exp(poles, tangents), self._log_chances(features, tangents).exp()
+        points = bounded_exp(self.manifold, poles, tangents)
+        return points, self._log_chances(features, tangents).exp()
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         """Each pole's tangent loss, weighted by its share of the target, plus the gate's error."""
@@ -81,7 +82,7 @@ class MultiPoleHead(WithPole, StartsFromTargets):
             )
         means = KMeans(self.manifold, self.poles, n_init=1, tol=1e-3, random_state=0)
         self.set_pole(means.fit(targets).cluster_centers_)
-        own, other = means.transform(targets).square().topk(2, largest=False).values.T
+        own, other = self.manifold.nearest(targets, means.cluster_centers_, 2).distances.square().T
         # A squared length on the scale of the cells, and of their size where they lie far apart.
         gap = (other - own).mean()
         self.softness.copy_(self.overlap * own.mean().clamp(0.05 * gap, gap).clamp_min(1e-12))

@@ -97,3 +97,41 @@ def test_a_singular_matrix_is_named():
     for call in (M.cdist, M.validate, lambda points: mn.stats.karcher_mean(M, points)):
         with pytest.raises(ValueError, match=r"\[2\] is not a point of SPD\(3\).*project"):
             call(points)
+
+
+@pytest.mark.parametrize("M", BOTH, ids=repr)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_project_leaves_what_contains_accepts(M, dtype):
+    units = 10 ** (24 * torch.rand(300, 3, 1, dtype=torch.float64) - 12)
+    x = torch.cat([conditioned(100, c) for c in (10, 1e6, 1e8)]) * (units * units.mT)
+    x = x.to(dtype)
+    inside = M.contains(x)
+    assert inside[:200].all() and torch.equal(M.project(x)[inside], x[inside])
+    assert M.contains(M.project(x)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_singular_covariance_keeps_its_small_channels(dtype):
+    signals = torch.randn(50, 6, 4, dtype=dtype) * torch.tensor([1e-5, 1e-13] * 3)[:, None]
+    singular = signals @ signals.mT
+    point = mn.SPD(6).project(singular)
+    assert mn.SPD(6).contains(point).all()
+    torch.testing.assert_close(point, singular, rtol=1e-4, atol=0)
+
+
+def test_asymmetry_is_seen_in_any_units():
+    skewed = torch.tensor([[1, 0, 0], [0, 1e-16, 5e-17], [0, 0, 1e-16]])
+    assert not mn.SPD(3).contains(skewed)
+
+
+@pytest.mark.parametrize("M", BOTH, ids=repr)
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_gradients_through_the_base_point_in_any_units(M, scale):
+    points = M.random(3).requires_grad_()
+
+    def gradient(scale):
+        x, y, z = scale * points
+        v = M.transport(x, z, M.log(x, y))
+        return torch.autograd.grad(M.dist2(M.exp(z, v), x) + M.norm(y, v), points)[0]
+
+    torch.testing.assert_close(gradient(scale), gradient(1), rtol=1e-3, atol=1e-3)
