@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple, Self
 
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.shapes.clustering import anneal_clusters
 from manifoldnet.stats.descent import exact
-from manifoldnet.stats.estimator import RandomState, data_set, generator_from
+from manifoldnet.stats.estimator import NamedColumns, RandomState, data_set, generator_from
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.sample import Points
 
@@ -32,7 +31,7 @@ class Retrieved(NamedTuple):
     comparisons: Tensor
 
 
-class ShapeHierarchy(BaseEstimator):
+class ShapeHierarchy(NamedColumns):
     """Annealed clusters of about `branching` shapes, then clusters of their means, and so on.
 
     `fit` sets `levels_`, the shapes of each level from the data upward, and `parents_`, which for
@@ -55,8 +54,10 @@ class ShapeHierarchy(BaseEstimator):
                 f"X has {len(points):,} shapes, over the limit of {MAX_POINTS:,}: take a subset"
             )
         self.levels_, self.parents_ = [points], []
+        self._remember_columns(X)
         while len(points) > branching:
             distances = self.manifold.cdist(points)
+            distances /= distances.amax().clamp_min(1e-37)  # so that their squares fit the dtype
             k = math.ceil(len(points) / branching)
             labels = anneal_clusters(distances, k, restarts=2, generator=generator).labels
             members = labels == torch.arange(k, device=labels.device)[:, None]
@@ -71,7 +72,7 @@ class ShapeHierarchy(BaseEstimator):
     def retrieve(self, X: Points, k: int = 1, beam: int = 3) -> Retrieved:
         """For X (Q, *shape), descend from the top, always into the `beam` nearest clusters."""
         check_is_fitted(self)
-        queries = data_set(self.manifold, X, self.levels_[0])
+        queries = data_set(self.manifold, self._as_fitted(X), self.levels_[0])
         k, beam = size("k", k, most=len(self.levels_[0])), size("beam", beam)
         blocks = [self._descend(block, k, beam) for block in queries.split(1024)]
         return Retrieved(*map(torch.cat, zip(*blocks, strict=True)))

@@ -39,7 +39,9 @@ class Analysis:
 
     def mode(self, index: int, deviations: Tensor) -> Tensor:
         """The points that lie so many standard deviations (n,) from the mean along one mode."""
-        lengths = deviations.to(self.radii) * self.pca.explained_variance_[index].sqrt()
+        lengths = deviations.to(self.radii) * self.pca.explained_variance_[index].sqrt().to(
+            self.radii
+        )
         steps = self.manifold.per_point(lengths) * self.pca.components_[index]
         return self.manifold.exp(self.pca.mean_, steps)
 
@@ -71,8 +73,7 @@ def analyze(
         size("clusters", clusters, most=len(points))
 
     distances = manifold.cdist(points)
-    medoid = points[distances.square().sum(-1).argmin()]
-    mean = karcher_mean(manifold, points, init=medoid).point
+    mean = karcher_mean(manifold, points).point
     pca = TangentPCA(manifold, modes).fit(points, mean=mean)
     coords = tangent_coords(manifold, mean, points)
     scores = coords @ manifold.to_coords(mean, pca.components_).mT

@@ -19,6 +19,8 @@ from manifoldnet.stats.sample import (
     Points,
     as_tensor,
     checked_sample,
+    narrowed,
+    near_origin,
     warm_started,
 )
 
@@ -79,6 +81,7 @@ def bootstrap_region(
         raise ValueError(
             f"a confidence {shape} on {manifold} needs more than {least} samples, not {count}"
         )
+    points, offset = near_origin(manifold, points)
     middle = center(manifold, points, None).point
     base, recenter = middle.unsqueeze(axis), warm_started(center)
     coords = widen(tangent_coords(manifold, middle, points))
@@ -108,11 +111,11 @@ def bootstrap_region(
     bound = torch.cat(pivots, -1).nan_to_num(math.inf, math.inf).kthvalue(order).values
     whole, dtype = spread(share).squeeze(len(batch)), points.real.dtype
     if shape == "ellipsoid":
-        return ConfidenceRegion(manifold, middle, bound.to(dtype), whole.to(dtype))
+        return ConfidenceRegion(manifold, middle + offset, bound.to(dtype), narrowed(whole, dtype))
     radius = (bound * whole.sqrt()).masked_fill(whole == 0, 0)
-    return ConfidenceRegion(manifold, middle, radius.to(dtype))
+    return ConfidenceRegion(manifold, middle + offset, radius.to(dtype))
 
 
 def _mahalanobis(coords: Tensor, covariance: Tensor) -> Tensor:
-    inverse_root = cholesky(covariance.to(coords.dtype))[1]
+    inverse_root = cholesky(widen(covariance))[1].to(coords.dtype)
     return torch.linalg.vector_norm(matmul(inverse_root, coords.unsqueeze(-1)), dim=(-2, -1))

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from manifoldnet.linalg import gram, safe_sqrt
+from manifoldnet.linalg import gram, safe_sqrt, widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.leading import leading_eigen
-from manifoldnet.stats.sample import Points, as_tensor, weighted_sample
+from manifoldnet.stats.sample import Points, as_tensor, squares_fit, weighted_sample
 
 MAX_MATRIX_SIDE = 1 << 15
 
@@ -17,7 +17,8 @@ MAX_MATRIX_SIDE = 1 << 15
 class TangentCovariance(NamedTuple):
     """The covariance factorᵀ factor, in the coordinates `to_coords(mean, ·)`.
 
-    `factor` (..., N, dim) has a row for each sample, so no dim x dim matrix is held.
+    `factor` (..., N, dim) has a row for each sample, so no dim x dim matrix is held. Both are in
+    double precision where the variances lie outside the range of single.
     """
 
     mean: Tensor
@@ -77,4 +78,7 @@ def tangent_covariance(
         mean = as_tensor(mean, points)
         manifold.validate(mean, "mean", allow_nan=True)
     roots = safe_sqrt(weights / divisor)
-    return TangentCovariance(mean, roots.unsqueeze(-1) * tangent_coords(manifold, mean, points))
+    factor = roots.unsqueeze(-1) * tangent_coords(manifold, mean, points)
+    if squares_fit(factor):
+        return TangentCovariance(mean, factor)
+    return TangentCovariance(widen(mean), widen(factor))

@@ -11,10 +11,12 @@ from manifoldnet.convergence import ConvergenceWarning, Estimate, first_item, wa
 from manifoldnet.manifolds import Manifold
 
 Field = Callable[[Tensor], Tensor]
+Move = Callable[[Tensor, Tensor], Tensor]
 
 REMEDY = "raise max_iter or tol, and look for non-finite samples"
 
 _PATIENCE = 3
+_NEAR = 100  # within this many tolerances, one step without gain may already be due to rounding
 _SHORT = 0.1  # along a step this much shorter than the first, tangents hardly turn
 
 
@@ -25,7 +27,7 @@ def descend(
     tol: float | None,
     max_iter: int,
     *,
-    move: Callable[[Tensor, Tensor], Tensor] | None = None,
+    move: Move | None = None,
     longest_step: float = 3.0,
     reach: Tensor | None = None,
     unit: Tensor | float = 1.0,
@@ -48,6 +50,7 @@ def descend(
     step, stalled = torch.ones_like(pull2), torch.zeros_like(pull2)
     goal = step * (default_tol(pull2) * unit if tol is None else tol)
     short2, long_step = _SHORT**2 * pull2.clamp_max(1), True
+    near2 = (_NEAR * goal).square()
     moving = pull2.isfinite()  # every item takes one step: its whole spread may be under the goal
     for _ in range(max_iter):
         trial = move(x, manifold.per_point(step) * pull)
@@ -70,12 +73,13 @@ def descend(
             stalled = (stalled + 1) * (pull2 > 0.8 * lowest)
             lowest = torch.minimum(lowest, pull2)
         moving = moving & (pull2.sqrt() > goal)
-        stuck = stalled >= _PATIENCE
+        stuck = stalled >= torch.where(pull2 < near2, 1, _PATIENCE)
         flags = torch.stack([moving, stuck, step.square() * pull2 > short2]) & moving
         # One wait for all three. Under torch.func, torch 2.9 has no tolist().
         going, any_stuck, long_step = map(bool, flags.reshape(3, -1).any(1).cpu())
         if any_stuck:
-            floor = _rounding_floor(manifold, pull_at, x, spread_at)
+            floor = _rounding_floor(manifold, pull_at, x, pull, move, spread_at)
+            near2 = near2 * ~stuck  # the floor is known now, so a slow descent is not held up
             goal, stalled = torch.where(stuck, floor.maximum(goal), goal), stalled * ~stuck
             moving = moving & (pull2.sqrt() > goal)
             going = bool(moving.any())
@@ -120,10 +124,13 @@ def rounding_step(manifold: Manifold, x: Tensor) -> Tensor:
 
 
 def _rounding_floor(
-    manifold: Manifold, pull_at: Field, x: Tensor, spread_at: Field | None
+    manifold: Manifold, pull_at: Field, x: Tensor, pull: Tensor, move: Move, spread_at: Field | None
 ) -> Tensor:
-    """The residual that rounding alone explains: that of moving x by an ulp, and of the sum."""
-    nudged = x + 2 * rounding_step(manifold, x)
-    change = manifold.norm(x, pull_at(nudged) - pull_at(x))
+    """The residual that rounding alone explains: that of a move by an ulp, and of the sum.
+
+    The move is made as the descent makes it, since that of a large matrix misses by many ulps.
+    """
+    nudged = move(x, 2 * rounding_step(manifold, x))
+    change = manifold.norm(x, manifold.to_tangent(x, pull_at(nudged) - pull))
     resolution = max(torch.finfo(x.dtype).eps, manifold.resolution)
     return 4 * (change + resolution * spread_at(x) if spread_at else change)

@@ -1,17 +1,37 @@
-"""What the scikit-learn estimators share: their checks of points, labels and seeds."""
+"""What the scikit-learn estimators share: their checks of points, columns, labels and seeds."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
+from manifoldnet.stats.columns import Names, column_names, in_order
 from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
 RandomState = int | np.random.RandomState | None
+
+
+class NamedColumns(BaseEstimator):
+    """An estimator that takes a later DataFrame by the column names of the one that it fitted."""
+
+    _columns: Names = None
+
+    def _remember_columns(self, X: Points) -> None:
+        self._columns = column_names(X)
+        for stale in ("feature_names_in_", "n_features_in_"):
+            vars(self).pop(stale, None)
+        if len(shape := getattr(X, "shape", ())) == 2:
+            self.n_features_in_ = shape[1]
+        if self._columns and all(isinstance(name, str) for name in self._columns):
+            self.feature_names_in_ = np.array(self._columns, dtype=object)
+
+    def _as_fitted(self, X: Points) -> Points:
+        return in_order(X, self._columns)
 
 
 def detached(values: Points, like: Tensor | None = None) -> Tensor:

@@ -9,12 +9,13 @@ from torch import Tensor
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Euclidean, Manifold
+from manifoldnet.stats.columns import column_names
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.descent import descend
 from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.regressor import ManifoldRegressor, features
-from manifoldnet.stats.sample import Points, checked_sample, normalized
+from manifoldnet.stats.sample import Points, checked_sample, narrowed, near_origin, normalized
 
 
 class GeodesicRegression(ManifoldRegressor):
@@ -43,9 +44,16 @@ class GeodesicRegression(ManifoldRegressor):
         weights = normalized(given, len(inputs), inputs, "sample_weight")
         offset = weights @ inputs
         whitening = _whitening(inputs - offset, weights)
-        design, weights = (
-            t.to(targets.real.dtype) for t in ((inputs - offset) @ whitening, weights)
-        )
+        # Translations are a linear regression. Left in the descent, the rounding of long ones
+        # would hide the error of the rest.
+        flat = manifold.translation_mask().to(targets.device)
+        shifts, middle = near_origin(manifold, widen(targets) * flat)
+        targets = targets * ~flat
+        white = (inputs - offset) @ whitening
+        linear = self._combine(torch.cat([weights[None], weights * white.mT]), shifts)
+        shift, drifts = linear.tensor_split([1], axis)
+        shift = shift.squeeze(axis) + middle
+        design, weights = white.to(targets.real.dtype), weights.to(targets.real.dtype)
 
         # The unknowns are coordinates at the mean: row 0 leads to the intercept, and the others
         # are slopes to carry there. The inputs are white, so the Hessian is near the identity.
@@ -80,16 +88,21 @@ class GeodesicRegression(ManifoldRegressor):
             "GeodesicRegression", self.converged_, self.residual_, "raise max_iter or tol"
         )
         intercept, slopes = line(unknowns)
-        self.offset_, self.intercept_ = offset, intercept.squeeze(axis)
-        self.coef_ = self._combine(whitening, slopes)
+        self.offset_, self.intercept_ = offset, (intercept.squeeze(axis) + shift).to(targets.dtype)
+        coef = self._combine(whitening, slopes + drifts)
+        # Targets over inputs can lie outside the range of the targets' own dtype.
+        self.coef_ = narrowed(coef, targets.dtype)
+        self._remember_columns(X)
+        self._target_columns = column_names(y)
         return self
 
     def predict(self, X: Points) -> Tensor:
         """The points (..., N, *shape) at the inputs X."""
         check_is_fitted(self)
-        inputs = features(X, self.coef_, width=len(self.offset_)) - self.offset_
+        inputs = features(self._as_fitted(X), self.coef_, width=len(self.offset_))
+        tangents = self._combine(inputs - self.offset_, self.coef_).to(self.intercept_.dtype)
         intercept = self.intercept_.unsqueeze(self.manifold.sample_axis)
-        return self.manifold.exp(intercept, self._combine(inputs, self.coef_))
+        return self.manifold.exp(intercept, tangents)
 
     def _combine(self, rows: Tensor, tangents: Tensor) -> Tensor:
         """The combination of tangents (..., k, *shape) that each of the rows (N, k) gives."""

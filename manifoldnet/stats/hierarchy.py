@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_args
 import numpy as np
 import torch
 from scipy.cluster import hierarchy
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from manifoldnet.manifolds import Euclidean, Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.tables import Metric
-from manifoldnet.stats.estimator import data_set
+from manifoldnet.stats.estimator import NamedColumns, data_set
 from manifoldnet.stats.sample import Points
 from manifoldnet.stats.triangle import upper_strips
 
@@ -34,7 +34,7 @@ class Scale(NamedTuple):
     high: float
 
 
-class AgglomerativeClustering(ClusterMixin, BaseEstimator):
+class AgglomerativeClustering(ClusterMixin, NamedColumns):
     """SciPy's linkage on geodesic distances, or on another `metric`.
 
     `labels_` has `n_clusters` clusters, or those that are `distance_threshold` apart, or without
@@ -74,6 +74,7 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
         self.linkage_ = hierarchy.linkage(distances, self.linkage)
         self.children_, self.distances_ = self.linkage_[:, :2].astype(int), self.linkage_[:, 2]
         self.labels_ = self.cut(self.n_clusters, distance_threshold=self.distance_threshold)
+        self._remember_columns(X)
         self.n_clusters_ = int(self.labels_.max()) + 1
         return self
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.stats.columns import column_names, in_order
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.descent import rounding_noise
 from manifoldnet.stats.karcher import karcher_mean
@@ -53,7 +54,10 @@ def pooled(
 ) -> tuple[Tensor, list[int]]:
     """All groups as one sample, and their sizes."""
     axis = manifold.sample_axis
-    groups = [checked_sample(manifold, g, n).detach() for g, n in zip(samples, names, strict=True)]
+    groups = [
+        checked_sample(manifold, in_order(group, column_names(samples[0]), name), name).detach()
+        for group, name in zip(samples, names, strict=True)
+    ]
     sizes = [group.shape[axis] for group in groups]
     if sum(sizes) <= len(sizes):
         raise ValueError("every group is a single point, so spread is unknown: add samples")

@@ -1,6 +1,7 @@
 """The Karcher mean, with gradients by implicit differentiation."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,12 @@ from torch import Tensor
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.manifolds import SE3, SO, SPD, Euclidean, Manifold, Sphere
+from manifoldnet.manifolds import SO, SPD, Euclidean, LogEuclideanSPD, Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.opaque import opaque
 from manifoldnet.stats.circle import CIRCUMFERENCES, circle_mean
-from manifoldnet.stats.descent import REMEDY, descend, rounding_noise
+from manifoldnet.stats.descent import REMEDY, default_tol, descend
+from manifoldnet.stats.factors import factors_of, join_estimates, split_points, split_sample
 from manifoldnet.stats.implicit import solve_hessian, with_derivatives
 from manifoldnet.stats.sample import (
     Points,
@@ -22,15 +24,16 @@ from manifoldnet.stats.sample import (
     distances_from,
     shaped_sample,
     shaped_weights,
+    weighted_each,
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import across_cut_locus, far_out, start
+from manifoldnet.stats.starts import across_cut_locus, better_start, far_out, start
 
-_AVERAGED = Euclidean, Sphere, SO, SE3, SPD  # the projected average is near their mean
-_NUDGE = 1e-2
+_AVERAGED = Sphere, SO, SPD  # the projected average is near their mean
 _RESTARTS = 8
-_LIGHT = 1 / 200  # a sample of less weight parts minima that differ by less than sampling error
+_COARSE = 2e-4  # a residual in single precision that is worth finishing in double
+_LIGHT = 1 / 200  # far samples of less weight part minima that differ by less than sampling error
 
 
 def karcher_mean(
@@ -49,7 +52,8 @@ def karcher_mean(
     float64, or as low as rounding lets it fall.
 
     Samples near the cut locus make several local minima. From `init` the descent keeps the one
-    that it reaches. Otherwise it goes on to better ones nearby, and on a circle finds the best.
+    that it reaches. Otherwise such data are descended from their samples too, and the best minimum
+    is kept. Each factor of a product has its own search, and on a circle that is exhaustive.
 
     The mean has first derivatives in points and weights. A batch item with a non-finite sample
     is NaN and not converged.
@@ -97,43 +101,94 @@ def _descend(
     max_iter: int,
 ) -> list[Tensor]:
     points, weights = weighted_sample(manifold, points, weights)
-
-    def descend_from(x: Tensor) -> Estimate:
-        return descend(
-            manifold,
-            lambda x: manifold.mean_log(x, points, weights),
-            x,
-            tol,
-            max_iter,
-            longest_step=10,  # the cost of widely spread samples is nearly flat
-            spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
-        )
-
-    if init is not None:
-        mean = descend_from(start(manifold, points, weights, init))
-    elif manifold.dim == 1 and manifold in CIRCUMFERENCES:
-        mean = descend_from(circle_mean(manifold, points, weights).point)
-    else:
-        mean = _search(manifold, points, weights, descend_from)
+    x = None if init is None else start(manifold, points, weights, init)
+    mean = _mean(manifold, points, weights, x, tol, max_iter)
     warn_unconverged("karcher_mean", mean.converged, mean.residual, REMEDY)
-    return list(mean)
+    return [part.contiguous() for part in mean]
 
 
-def _search(
-    manifold: Manifold, points: Tensor, weights: Tensor, descend_from: Callable[[Tensor], Estimate]
+def _mean(
+    manifold: Manifold,
+    points: Tensor,
+    weights: Tensor,
+    init: Tensor | None,
+    tol: float | None,
+    max_iter: int,
 ) -> Estimate:
+    if factors := factors_of(manifold):
+        # Each on its own, or the rounding of a long translation would hide the error of a turn.
+        samples, weights = split_sample(manifold, points), weights.unsqueeze(-2)
+        inits = [None] * len(factors) if init is None else split_points(manifold, init)
+        tol = tol and tol / math.sqrt(getattr(manifold, "k", len(factors)))
+        means = [
+            _mean(factor, *weighted_each(factor, sample, weights), x, tol, max_iter)
+            for factor, sample, x in zip(factors, samples, inits, strict=True)
+        ]
+        return join_estimates(manifold, means)
+    if type(manifold) is Euclidean:
+        x = weighted_sum(manifold, points, weights)
+        x = x + manifold.mean_log(x, points, weights)  # restores the digits that an offset took
+        residual = 0 * manifold.largest(x.abs())
+        x = x if init is None else torch.broadcast_tensors(x, init)[0]
+        residual = residual.expand(x.shape[: x.ndim - len(manifold.shape)])
+        return Estimate(x + manifold.per_point(residual), residual == 0, residual)
+
+    if init is None and manifold.dim == 1 and manifold in CIRCUMFERENCES:
+        init = circle_mean(manifold, points, weights).point
+    if init is not None:
+        return _local_mean(manifold, points, weights, init, tol, max_iter)
     if type(manifold) in _AVERAGED:
         x = manifold.project(weighted_sum(manifold, points, weights))
     else:
         x = start(manifold, points, weights, None)
-    far = far_out(manifold, x.unsqueeze(manifold.sample_axis), points) & (weights > 0)
-    if not far.any():
-        return descend_from(x)
+    descend_from = functools.partial(
+        _local_mean, manifold, points, weights, tol=tol, max_iter=max_iter
+    )
+    return _search(manifold, points, weights, descend_from(x), descend_from)
 
-    # Among symmetric samples, such as three on a great circle, descent would keep to a saddle.
-    nudge = manifold.to_tangent(x, rounding_noise(manifold.shape, x))
-    length = torch.where(far.any(-1), _NUDGE / manifold.norm(x, nudge), 0).nan_to_num(0, 0)
-    mean = descend_from(manifold.exp(x, manifold.per_point(length) * nudge))
+
+def _local_mean(
+    manifold: Manifold, points: Tensor, weights: Tensor, x: Tensor, tol: float | None, max_iter: int
+) -> Estimate:
+    mean = descend(
+        manifold,
+        lambda x: manifold.mean_log(x, points, weights),
+        x,
+        tol,
+        max_iter,
+        longest_step=10,  # the cost of widely spread samples is nearly flat
+        spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
+    )
+    cone = isinstance(manifold, SPD | LogEuclideanSPD) and widen(x).dtype != x.dtype
+    if not (cone and tol is None and (mean.converged & (mean.residual > _COARSE)).any()):
+        return mean
+    # Ill-conditioned matrices lose more digits in their factors than in being stored.
+    sample = widen(points), widen(weights)
+    fine = _local_mean(manifold, *sample, widen(mean.point), default_tol(x), max_iter)
+    x = manifold.project(fine.point.to(x.dtype))
+    residual = manifold.norm(x, manifold.mean_log(x, *sample)).to(x.dtype)
+    closer = residual.isfinite()  # a sample may owe its Cholesky factor to rounding
+    return Estimate(
+        torch.where(manifold.per_point(closer), x, mean.point),
+        torch.where(closer, fine.converged, mean.converged),
+        torch.where(closer, residual, mean.residual),
+    )
+
+
+def _search(
+    manifold: Manifold,
+    points: Tensor,
+    weights: Tensor,
+    mean: Estimate,
+    descend_from: Callable[[Tensor], Estimate],
+) -> Estimate:
+    """A local mean, or a better one if there are samples so far from it that others may exist."""
+    far = far_out(manifold, mean.point.unsqueeze(manifold.sample_axis), points)
+    doubtful = ((weights * far).sum(-1) > _LIGHT) & mean.converged
+    if not doubtful.any():
+        return mean
+    better = better_start(manifold, mean.point, points, weights, doubtful, _local_mean, 2)
+    mean = mean if better is None else descend_from(better)
     for _ in range(_RESTARTS if (far & (weights > _LIGHT)).any() else 0):
         if (better := across_cut_locus(manifold, mean.point, points, weights)) is None:
             break
@@ -145,5 +200,19 @@ def _search(
 def _solve_hessian(
     manifold: Manifold, coords: Tensor, mean: Tensor, points: Tensor, weights: Tensor
 ) -> list[Tensor]:
+    return [_solve(manifold, coords, mean, points, weights)]
+
+
+def _solve(
+    manifold: Manifold, coords: Tensor, mean: Tensor, points: Tensor, weights: Tensor
+) -> Tensor:
+    if factors := factors_of(manifold):
+        copies, weights = getattr(manifold, "k", 1), weights.unsqueeze(-2)
+        parts = coords.unflatten(-1, (copies, -1)).split([factor.dim for factor in factors], -1)
+        problems = factors, parts, split_points(manifold, mean), split_sample(manifold, points)
+        solutions = [_solve(*problem, weights) for problem in zip(*problems, strict=True)]
+        return torch.cat(solutions, -1).flatten(-2)
+    if type(manifold) is Euclidean:
+        return coords + 0 * manifold.flat_entries(mean)  # a NaN item stays NaN
     pull_at = functools.partial(manifold.mean_log, points=widen(points), weights=widen(weights))
-    return [solve_hessian("karcher_mean", manifold, pull_at, coords, mean)]
+    return solve_hessian("karcher_mean", manifold, pull_at, coords, mean)

@@ -11,6 +11,7 @@ from torch import Tensor
 from manifoldnet.blocks import block_length, block_slices
 from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Manifold
+from manifoldnet.stats.columns import column_names
 from manifoldnet.stats.covariance import tangent_coords
 from manifoldnet.stats.estimator import data_set
 from manifoldnet.stats.karcher import karcher_mean
@@ -55,12 +56,15 @@ class KernelRegression(ManifoldRegressor):
             self.mean_ = karcher_mean(self.manifold, self._targets).point
             self._coords = tangent_coords(self.manifold, self.mean_, self._targets)
         self.bandwidth_ = self.bandwidth or self._best_bandwidth()
+        self._remember_columns(X)
+        self._target_columns = column_names(y)
         return self
 
     def predict(self, X: Points) -> Tensor:
         """The points (N, *shape) at the inputs X (N, ...)."""
         check_is_fitted(self)
-        queries = features(X, self._targets, width=len(self._offset)) - self._offset
+        queries = features(self._as_fitted(X), self._targets, width=len(self._offset))
+        queries = queries - self._offset
         average = self._karcher_means if self.intrinsic else self._tangent_means
         blocks = queries.split(block_length(queries, 2, len(self._inputs)))
         return torch.cat([means for block in blocks for means in average(self._weights(block))])
@@ -106,7 +110,9 @@ class KernelRegression(ManifoldRegressor):
         count, coords = len(self._inputs), self._coords
         chance = torch.Generator().manual_seed(0)
         held = torch.randperm(count, generator=chance, device="cpu")[:_HELD_OUT].to(coords.device)
-        if coords.shape[1] > _SKETCH:  # a random projection keeps the ratios of summed errors
+        if count <= 2 * _SKETCH < 2 * coords.shape[1]:  # few samples span few dimensions
+            coords = torch.linalg.qr(coords.mT, mode="r").R.mT
+        elif coords.shape[1] > _SKETCH:  # a random projection keeps the ratios of summed errors
             coords = coords @ torch.randn(coords.shape[1], _SKETCH, generator=chance).to(coords)
         # Single precision is enough to choose, in units that fit its range.
         coords = (coords / coords.abs().max()).nan_to_num(0).float()

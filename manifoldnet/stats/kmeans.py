@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -18,13 +18,19 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.tables import Metric, table
 from manifoldnet.stats.descent import exact
-from manifoldnet.stats.estimator import RandomState, data_set, detached, generator_from
+from manifoldnet.stats.estimator import (
+    NamedColumns,
+    RandomState,
+    data_set,
+    detached,
+    generator_from,
+)
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.sample import Center, Points, normalized
 
 
-class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
+class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, NamedColumns):
     """Lloyd's algorithm from `n_init` greedy k-means++ starts, or from the centres `init`.
 
     `center` is any function like `karcher_mean`. The cost is the sum of `metric` (by default the
@@ -68,6 +74,7 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
         size("max_iter", self.max_iter)
         if not self.power > 0:
             raise ValueError(f"power must be positive, not {self.power}")
+        self._remember_columns(X)
         lloyd = _Lloyd(self, points, sample_weight)
         if isinstance(self.init, str):
             if self.init != "k-means++":
@@ -75,7 +82,7 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
             generator = generator_from(self.random_state)
             starts = [lloyd.seeds(k, generator) for _ in range(size("n_init", self.n_init))]
         else:
-            starts = [data_set(self.manifold, self.init, points, "init")]
+            starts = [data_set(self.manifold, self._as_fitted(self.init), points, "init")]
             if len(starts[0]) != k:
                 raise ValueError(f"init holds {len(starts[0])} centres, but n_clusters is {k}")
         best = min(map(lloyd.run, starts), key=lambda run: run.cost)
@@ -88,23 +95,29 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.cluster_centers_, self.labels_ = best.centers, best.labels.numpy(force=True)
         self.inertia_, self.n_iter_ = best.cost * lloyd.total_weight, best.iterations
+        self._n_features_out = k
         return self
 
     def transform(self, X: Points) -> Tensor:
         """The distances (N, k) to the centres."""
-        check_is_fitted(self)
-        points = data_set(self.manifold, X, self.cluster_centers_)
-        return self.manifold.cdist(points, self.cluster_centers_, metric=self.metric)
+        return self._distances(X)
 
     def predict(self, X: Points) -> np.ndarray:
         """The index (N,) of the centre nearest to each point."""
-        return self.transform(X).argmin(1).numpy(force=True)
+        return self._distances(X).argmin(1).numpy(force=True)
 
     def score(self, X: Points, y: Any = None, sample_weight: Points | None = None) -> float:
         """Minus the cost of X."""
-        check_is_fitted(self)
-        lloyd = _Lloyd(self, data_set(self.manifold, X, self.cluster_centers_), sample_weight)
+        lloyd = _Lloyd(self, self._queries(X), sample_weight)
         return -float(lloyd.assign(self.cluster_centers_)[0].sum()) * lloyd.total_weight
+
+    def _queries(self, X: Points) -> Tensor:
+        check_is_fitted(self, "cluster_centers_")
+        return data_set(self.manifold, self._as_fitted(X), self.cluster_centers_)
+
+    def _distances(self, X: Points) -> Tensor:
+        """`transform`, whose result `set_output` may turn into a DataFrame."""
+        return self.manifold.cdist(self._queries(X), self.cluster_centers_, metric=self.metric)
 
 
 class _Run(NamedTuple):
@@ -169,7 +182,7 @@ class _Lloyd:
         return self._cost(torch.cat(distances)), torch.cat(labels)
 
     def _cost(self, distances: Tensor) -> Tensor:
-        return self.weights * distances**self.options.power
+        return self.weights * widen(distances) ** self.options.power
 
     def _distances(self, centers: Tensor) -> Iterator[Tensor]:
         """Blocks of rows of `cdist`, without checking the same points at every iteration."""

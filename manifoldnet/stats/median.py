@@ -14,12 +14,16 @@ from manifoldnet.stats.implicit import solve_hessian, with_derivatives
 from manifoldnet.stats.sample import (
     Points,
     distances_from,
+    near_origin,
     pick,
+    squares_fit,
     upper_median,
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import start
+from manifoldnet.stats.starts import better_start, far_out, start
+
+_OUTLYING = 0.25  # while less of the weight is far away, the rest holds the median in one basin
 
 
 def geometric_median(
@@ -40,12 +44,36 @@ def geometric_median(
     It has first derivatives in points and weights. Where it is a sample, it moves with that one.
     """
     samples, shares = weighted_sample(manifold, points, weights)
+    x = None if init is None else start(manifold, samples, shares, init)
+    dtype, (samples, offset) = samples.dtype, near_origin(manifold, samples)
+    if not squares_fit(samples * manifold.translation_mask().to(samples.device)):
+        samples, shares = widen(samples), widen(shares)
     points, weights = samples.detach(), shares.detach()
-    x = start(manifold, points, weights, init)
+
+    x = start(manifold, points, weights, None) if x is None else x.to(points.dtype) - offset
+    median = _local_median(manifold, points, weights, x, tol, max_iter)
+    if init is None:
+        far = far_out(manifold, median.point.unsqueeze(manifold.sample_axis), points)
+        if (doubtful := (weights * far).sum(-1) > _OUTLYING).any():
+            x = better_start(manifold, median.point, points, weights, doubtful, _local_median, 1)
+            if x is not None:
+                median = _local_median(manifold, points, weights, x, tol, max_iter)
+    warn_unconverged("geometric_median", median.converged, median.residual, REMEDY)
+    point = median.point
+    if differentiating(samples, shares):
+        point = _differentiable(manifold, median, samples, shares)
+    return Estimate(
+        (point + offset).to(dtype), median.converged, median.residual.to(dtype.to_real())
+    )
+
+
+def _local_median(
+    manifold: Manifold, points: Tensor, weights: Tensor, x: Tensor, tol: float | None, max_iter: int
+) -> Estimate:
     spread = upper_median(distances_from(manifold, x, points), weights).squeeze(-1)
     unit = spread.clamp_max(1)
     resolution = 2 * default_tol(weights) * unit.unsqueeze(-1)
-    median = descend(
+    return descend(
         manifold,
         lambda x: _weiszfeld_step(manifold, x, points, weights, resolution),
         x,
@@ -56,20 +84,21 @@ def geometric_median(
         unit=unit,
         spread_at=lambda x: spread,
     )
-    warn_unconverged("geometric_median", median.converged, median.residual, REMEDY)
-    if not differentiating(samples, shares):
-        return median
 
+
+def _differentiable(
+    manifold: Manifold, median: Estimate, samples: Tensor, shares: Tensor
+) -> Tensor:
+    x, weights = median.point, shares.detach()
+    distances = distances_from(manifold, x, samples.detach())
     # At a sample, the median is the mean of its copies.
-    x = median.point
+    resolution = 2 * default_tol(weights) * upper_median(distances, weights).clamp_max(1)
     error = 2 * median.residual + 16 * manifold.norm(x, rounding_step(manifold, x))
-    near = resolution + error.unsqueeze(-1)
-    copies = (distances_from(manifold, x, points) <= near) & (weights > 0)
+    copies = (distances <= resolution + error.unsqueeze(-1)) & (weights > 0)
     held = copies.any(-1, keepdim=True)
     shares = shares.masked_fill(held & ~copies, 0)
     pull = _pull(manifold, x, samples, shares, held)
-    point = with_derivatives(_solve_hessian, manifold, pull, x, samples, shares, held.to(shares))
-    return median._replace(point=point)
+    return with_derivatives(_solve_hessian, manifold, pull, x, samples, shares, held.to(shares))
 
 
 def _pull(manifold: Manifold, x: Tensor, points: Tensor, weights: Tensor, held: Tensor) -> Tensor:

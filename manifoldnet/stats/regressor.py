@@ -3,31 +3,36 @@
 from collections.abc import Callable
 
 import torch
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from torch import Tensor
 
 from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import first_item
+from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
-from manifoldnet.stats.estimator import detached
+from manifoldnet.stats.columns import Names, in_order
+from manifoldnet.stats.estimator import NamedColumns, detached
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.sample import Points, checked_sample, normalized
 
 
-class ManifoldRegressor(RegressorMixin, BaseEstimator):
+class ManifoldRegressor(RegressorMixin, NamedColumns):
     manifold: Manifold
     predict: Callable[..., Tensor]
+    _target_columns: Names = None
 
     def score(self, X: Points, y: Points, sample_weight: Points | None = None) -> float:
         """R²: 1 less the squared distances to the predictions over those to the Karcher mean."""
         manifold, predicted = self.manifold, self.predict(X)
         axis = manifold.sample_axis
+        y = in_order(y, self._target_columns, "y")
         targets = checked_sample(manifold, detached(y, predicted), "y")
         if (count := targets.shape[axis]) != predicted.shape[axis]:
             raise ValueError(f"X has {predicted.shape[axis]} samples, but y has {count}")
         weights = normalized(sample_weight, count, targets, "sample_weight").detach()
         mean = karcher_mean(manifold, targets, weights).point.unsqueeze(axis)
-        left, total = ((weights * manifold.dist2(p, targets)).sum(-1) for p in (predicted, mean))
+        misses = (widen(manifold.dist(each, targets)) for each in (predicted, mean))
+        left, total = ((weights * miss.square()).sum(-1) for miss in misses)
         return float(torch.where(total > 0, 1 - left / total, (left == 0).to(left)).mean())
 
 

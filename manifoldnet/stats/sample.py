@@ -26,7 +26,9 @@ def as_tensor(values: Points, like: Tensor | None = None) -> Tensor:
         return values
     if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
         return torch.stack(values)
-    tensor = torch.from_numpy(np.array(values, order="C"))  # a copy: arrays may be read-only
+    array = np.array(values, order="C")  # a copy: arrays may be read-only
+    # A DataFrame with columns of several types gives objects.
+    tensor = torch.from_numpy(array.astype(float) if array.dtype == object else array)
     return tensor if like is None else tensor.to(like.device)
 
 
@@ -72,10 +74,16 @@ def weighted_sample(
 ) -> tuple[Tensor, Tensor]:
     """The points, which may hold NaN, and weights (..., N) that sum to 1, over the whole batch."""
     points = checked_sample(manifold, points, allow_nan=True)
+    count = points.shape[manifold.sample_axis]
+    return weighted_each(manifold, points, normalized(weights, count, points))
+
+
+def weighted_each(manifold: Manifold, points: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The points, and the weights with the batch axes of both."""
     each = points.real
     for _ in manifold.shape:
         each = each[..., 0]
-    return points, torch.broadcast_tensors(normalized(weights, each.shape[-1], points), each)[0]
+    return points, torch.broadcast_tensors(weights, each)[0]
 
 
 def normalized(weights: Points | None, count: int, like: Tensor, name: str = "weights") -> Tensor:
@@ -87,6 +95,30 @@ def normalized(weights: Points | None, count: int, like: Tensor, name: str = "we
     if (bad := (weights < 0).any(-1) | (total[..., 0] == 0)).any():
         raise ValueError(f"{name}{first_item(bad)} must be non-negative and not all zero")
     return weights / total
+
+
+def squares_fit(values: Tensor) -> bool:
+    """Whether single precision holds the squares of the largest value and of its rounding error."""
+    if not values.numel():
+        return True
+    largest = values.detach().abs().nan_to_num(0, 0).amax()
+    return bool((largest == 0) | (largest.log10().abs() < 10))
+
+
+def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """`values` in `dtype`, or in double precision if they are too large or too small for it."""
+    return values.to(dtype) if squares_fit(values) else widen(values)
+
+
+def near_origin(manifold: Manifold, points: Tensor) -> tuple[Tensor, Tensor]:
+    """A sample translated to where steps among its points keep their digits, and the way back."""
+    flat = manifold.translation_mask()
+    if not flat.any():
+        return points, points.new_zeros(manifold.shape)
+    # Each entry's median, since an outlier would take the digits of all the others.
+    middle = points.detach().nanmedian(manifold.sample_axis).values.nan_to_num(0, 0, 0)
+    offset = middle * flat.to(points.device)
+    return points - offset.unsqueeze(manifold.sample_axis), offset
 
 
 def pick(manifold: Manifold, points: Tensor, index: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from manifoldnet.convergence import Estimate, warn_unconverged
-from manifoldnet.linalg import gram, matmul, svdvals
-from manifoldnet.linalg.factor import right_singular
+from manifoldnet.linalg import gram, matmul
+from manifoldnet.linalg.factor import right_singular, svdvals
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.stats.descent import REMEDY, descend
