@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from manifoldnet.linalg.kernels.guard import failures
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -20,6 +22,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_fails():
+    """The fallback would hide a broken kernel, and leave later tests with the references."""
+    yield
+    found = dict(failures)
+    failures.clear()
+    assert not found, f"a kernel failed: {found}"
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

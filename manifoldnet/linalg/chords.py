@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.primitive import kernels_enabled, primitive
+from manifoldnet.linalg.kernels.guard import kernels_enabled
+from manifoldnet.linalg.primitive import primitive
 
 # The distance between vectors, the angle between unit vectors, and that between their lines.
 STRAIGHT, ARCS, LINES = range(3)

@@ -3,37 +3,22 @@
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
+from manifoldnet.linalg.kernels.guard import guarded
 from manifoldnet.linalg.precision import full_precision
 from manifoldnet.linalg.rule import differentiating
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _library = torch.library.Library("manifoldnet", "FRAGMENT")
-_kernels_enabled = True
 _MOST_PLANS = 4096
 _UNPLANNED: Any = object()
-
-
-@contextmanager
-def use_kernels(enabled: bool) -> Iterator[None]:
-    """Within this context, in all threads, `False` sends every primitive to plain torch."""
-    global _kernels_enabled
-    previous, _kernels_enabled = _kernels_enabled, enabled
-    try:
-        yield
-    finally:
-        _kernels_enabled = previous
-
-
-def kernels_enabled() -> bool:
-    return _kernels_enabled
 
 
 def conjugation() -> AbstractContextManager[object]:
@@ -60,8 +45,6 @@ def primitive(reference: Function) -> Function:
         plans: dict[tuple[Any, ...], Callable[..., Any] | None] = {}
 
         def run(*args: Any) -> Any:
-            if not _kernels_enabled:
-                return plain(*args)
             key, tensors = [], []
             for a in args:
                 if isinstance(a, Tensor):
@@ -74,13 +57,13 @@ def primitive(reference: Function) -> Function:
                     plans.clear()
                 plan = plans[tuple(key)] = _plan(device, name, args)
             if plan is None:
-                return plain(*args)
+                return None
             if tensors[0].is_complex():
                 with conjugation():
                     return plan(*[t.resolve_conj() for t in tensors])
             return plan(*tensors)
 
-        return run
+        return guarded(device, run, plain)
 
     op = define_op(name, plain, plain)
     _library.impl(name, on("cpu"), "CPU")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.blocks import block_length
+from manifoldnet.linalg.annealing import anneal
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import device_of
 from manifoldnet.shapes.distances import distance_table
@@ -34,8 +35,6 @@ def anneal_clusters(
     A sweep is N such steps. The best of the `restarts` is returned; no single move improves it. It
     runs on the CPU.
     """
-    from manifoldnet.linalg.kernels.cpu.annealing import anneal  # Numba is slow to import
-
     distances = distance_table(distances)
     squares = torch.empty(distances.shape, dtype=torch.float64, device="cpu")
     rows = block_length(squares, len(squares))
@@ -48,7 +47,7 @@ def anneal_clusters(
     draws = torch.rand(size("restarts", restarts), 1, count + 1, generator=generator, device=source)
     draws = draws.cpu().double()
     starts = torch.cat([draws[..., 1:].argsort() % k, draws[..., :1] * 2**31], -1)
-    labels, costs = anneal(squares, starts, k, sweeps)(squares, starts)
+    labels, costs = anneal(squares, starts, k, sweeps)
 
     best = labels[costs.argmin()].long()
     firsts = best.new_full((k,), count).scatter_reduce(0, best, torch.arange(count), "amin")

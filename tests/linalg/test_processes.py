@@ -1,5 +1,6 @@
-"""The CPU kernels under threads, forks and caches."""
+"""The CPU kernels under threads, forks and caches, and the package without them."""
 
+import json
 import os
 import subprocess
 import sys
@@ -71,6 +72,45 @@ def test_kernels_run_where_no_cache_can_be_written():
         "NUMBA_CACHE_DIR": "/dev/null/cache",
     }
     assert run(ARC, **settings) == "1.5708\n"
+
+
+EVERYTHING = """
+import json, sys, warnings, torch, manifoldnet as mn
+torch.manual_seed(0)
+points = torch.randn(12, 3, dtype=torch.float64)
+turns = torch.arange(24.0) * torch.pi / 12
+outlines = torch.stack([torch.stack([a * turns.cos(), turns.sin()], -1) for a in (1, 2)])
+ellipsoid = mn.LevelSet(lambda x: (x * x * x.new_tensor([1, 2, 3])).sum(-1, keepdim=True) - 1, 3)
+with warnings.catch_warnings(record=True, action="always") as caught:
+    found = [mn.Sphere(3).cdist(mn.Sphere(3).project(points))]
+    found += [mn.shapes.anneal_clusters(torch.cdist(points, points), 3, sweeps=20).labels]
+    found += [ellipsoid.exp(torch.eye(3).double()[0], torch.eye(3).double()[1])]
+    for M in (mn.Grassmann(5, 2), mn.SPD(3), mn.SO(3)):
+        found += [M.dist(*M.random(2, dtype=torch.float64))]
+    for M in (mn.ElasticCurves(24), mn.AngleCurves(24)):
+        found += [M.dist(*map(M.from_outline, outlines))]
+    oca = mn.oca.OCA(1, max_iter=3, random_state=0).fit(points.numpy(), [0, 1] * 6)
+    found += [torch.as_tensor(oca.transform(points.numpy())).abs()]
+said = [str(w.message) for w in caught if w.category is mn.linalg.KernelWarning]
+print(json.dumps([[t.tolist() for t in found], said]))
+"""
+
+
+def test_without_numba_all_gives_the_answers_of_the_references_and_one_warning():
+    found, said = json.loads(run("import sys; sys.modules['numba'] = None" + EVERYTHING))
+    assert len(said) == 1 and "numba" in said[0] and "MANIFOLDNET_KERNELS=0" in said[0]
+    with mn.linalg.use_kernels(False):
+        exec(EVERYTHING, here := {})
+    for ours, expected in zip(found, here["found"], strict=True):
+        torch.testing.assert_close(expected.new_tensor(ours), expected, atol=1e-5, rtol=1e-5)
+
+
+def test_the_environment_switches_kernels_off_and_numba_is_never_imported():
+    code = f"""{ARC}
+with mn.linalg.use_kernels(True):
+    mn.shapes.anneal_clusters(torch.ones(3, 3), 2), mn.Sphere(2).cdist(torch.eye(2))
+import sys; print('numba' in sys.modules)"""
+    assert run(code, MANIFOLDNET_KERNELS="0") == "1.5708\nFalse\n"
 
 
 def test_layers_import_nothing_heavy():

@@ -29,13 +29,15 @@ class Layout(NamedTuple):
     """Item i of an operand starts at (i // inner) * strides[0] + (i % inner) * strides[1].
 
     `strides` holds four numbers per operand: those two, then the row and the column stride.
-    They describe the operands after `prepare`, which copies them where that cannot be avoided.
+    `span` bounds the lengths of an item, and the offsets within it.
+    All describe the operands after `prepare`, which copies them where that cannot be avoided.
     """
 
     batch: tuple[int, ...]
     items: int
     inner: int
     strides: tuple[int, ...]
+    span: int
     prepare: Callable[[Sequence[Tensor]], Sequence[Tensor]] | None = None
 
 
@@ -66,7 +68,11 @@ def describe(operands: Sequence[Tensor], axes: int = 2, dense: bool = False) -> 
 
     (_, outer), (inner, steps) = ([(1, [0] * len(views))] * 2 + merged)[-2:]
     strides = [(outer[i], steps[i], *(0, *t.stride()[-axes:])[-2:]) for i, t in enumerate(operands)]
-    return Layout(batch, items, inner, sum(strides, ()))
+    span = max(
+        sum(n * max(step, 1) for n, step in zip(t.shape[-axes:], t.stride()[-axes:], strict=True))
+        for t in operands
+    )
+    return Layout(batch, items, inner, sum(strides, ()), span)
 
 
 def alike(first: Tensor, *others: Tensor) -> bool:

@@ -6,13 +6,14 @@ The midpoint sequences of one step run side by side, so order 2K takes only 2K c
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from manifoldnet.linalg.implicit import recording
-from manifoldnet.linalg.primitive import kernels_enabled
+from manifoldnet.linalg.kernels.guard import guarded, kernels_enabled
 from manifoldnet.manifolds.constrained.equations import (
     Differentiated,
     Equations,
@@ -20,7 +21,7 @@ from manifoldnet.manifolds.constrained.equations import (
     land,
     length,
 )
-from manifoldnet.manifolds.constrained.tracing import geodesic_programs
+from manifoldnet.manifolds.constrained.tracing import Programs, geodesic_programs
 
 MAX_STEPS = 2000
 
@@ -37,16 +38,22 @@ def flow(
     state = torch.cat([x.unsqueeze(0), vectors.movedim(1, 0)])
     plain = not x.is_cpu or recording() or not kernels_enabled()
     traceable = isinstance(equations, Differentiated) and not plain
+    follow: Callable[..., Tensor] = functools.partial(_follow, equations)
     if traceable and (programs := geodesic_programs(equations, state)):
-        from manifoldnet.manifolds.constrained.kernel import follow  # Numba loads slowly
+        follow = guarded("cpu", functools.partial(_by_kernel, programs), follow)
+    state = follow(state, tol, max_steps, sequences)
+    return state[0], state[1:].movedim(0, 1)
 
-        flat, eps = state.double().transpose(0, 1).flatten(1).numpy(), torch.finfo(x.dtype).eps
-        limits, tableau = (tol, eps, max_steps), np.array(_tableau(sequences))
-        ends = follow(programs, np.ascontiguousarray(flat), x.shape[1], limits, tableau)
-        state = torch.from_numpy(ends).to(x.dtype).unflatten(1, (len(state), -1))
-    else:
-        state = _follow(equations, state, tol, max_steps, sequences).movedim(0, 1)
-    return state[:, 0], state[:, 1:]
+
+def _by_kernel(
+    programs: Programs, state: Tensor, tol: float, max_steps: int, sequences: int
+) -> Tensor:
+    from manifoldnet.manifolds.constrained.kernel import follow  # Numba loads slowly
+
+    flat = state.double().transpose(0, 1).flatten(1).contiguous().numpy()
+    limits = float(tol), torch.finfo(state.dtype).eps, max_steps
+    ends = follow(programs, flat, state.shape[-1], limits, np.array(_tableau(sequences)))
+    return torch.from_numpy(ends).to(state.dtype).unflatten(1, (len(state), -1)).movedim(1, 0)
 
 
 def _follow(

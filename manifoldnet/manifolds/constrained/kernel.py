@@ -4,11 +4,13 @@ One kernel interprets the instructions, each on a block of geodesics at once. So
 the speed of compiled code, and no function needs compiling.
 """
 
+import functools
 from typing import Any
 
 import numba
 import numpy as np
 
+from manifoldnet.linalg.kernels.cache import compiled
 from manifoldnet.manifolds.constrained.formula import (
     ADD,
     CONSTANT,
@@ -27,13 +29,19 @@ from manifoldnet.manifolds.constrained.formula import (
 
 _LANES = 128
 _NEWTON_STEPS = 20
+_jit = numba.njit(error_model="numpy")
 
 
-def _jit(function: Any) -> Any:
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # neither the package nor the user's cache is writable
-        return numba.njit(function, nogil=True, error_model="numpy")
+def follow(programs: Any, starts: Any, n: int, limits: Any, tableau: Any) -> Any:
+    """The flat states (B, size) at time 1, from contiguous `starts` in float64."""
+    return _entry()(*map(tuple, programs), starts, n, limits, tableau)
+
+
+@functools.cache
+def _entry() -> Any:
+    program = "Tuple((i8[:, ::1], f8[::1], i8[::1]))"
+    signature = f"({program}, {program}, f8[:, ::1], i8, Tuple((f8, f8, i8)), f8[:, ::1])"
+    return compiled(numba.njit, _follow, signature, nogil=True)
 
 
 @_jit
@@ -162,12 +170,11 @@ def _settle(program: Any, state: Any, n: int, eps: float, move: Any, lanes: int)
                 state[0, lane] = np.nan
 
 
-@_jit
-def follow(programs: Any, starts: Any, n: int, limits: Any, tableau: Any) -> Any:
-    """The flat states (B, size) at time 1. A lane whose geodesic has ended goes to the last one."""
+def _follow(rates: Any, settles: Any, starts: Any, n: int, limits: Any, tableau: Any) -> Any:
+    """A lane whose geodesic has ended goes to the last one."""
     (count, size), (tol, eps, max_steps) = starts.shape, limits
     width, vectors, order = min(_LANES, count), size // n, 2 * tableau.shape[1] - 1
-    rate, settle = _loaded(programs[0], width), _loaded(programs[1], width)
+    rate, settle = _loaded(rates, width), _loaded(settles, width)
     ends, work = np.empty((count, size)), np.empty((6, size, width))
     change, error, held = work[0], work[1], np.empty((size + vectors + 3, width))
     state, allowed, left, steps, items = held[:size], held[size:-3], held[-3], held[-2], held[-1]

@@ -7,13 +7,9 @@ op. Borrowing them follows `torch.set_num_threads`, and so is safe in forked Dat
 import array
 import ctypes
 import functools
-import hashlib
-import inspect
 import math
 import mmap
-import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -22,6 +18,7 @@ import torch
 from numba import types
 from torch import Tensor
 
+from manifoldnet.linalg.kernels.cache import compiled
 from manifoldnet.linalg.kernels.cpu import simd
 from manifoldnet.linalg.kernels.layout import Layout, Plan
 
@@ -30,11 +27,10 @@ helper = numba.njit(  # type: ignore[call-overload]
 )
 
 # A kernel's arguments are one block of integers: this header, six sizes, then the tensors.
-_NEXT, _CHUNK, _ITEMS, _KERNEL, _INNER, _SIZES, _POINTERS, _STRIDES = 0, 1, 2, 3, 4, 5, 11, 19
+_NEXT, _CHUNK, _ITEMS, _KERNEL, _INNER, _UNMET, _SIZES, _POINTERS, _STRIDES = *range(7), 12, 20
 _BLOCK = types.CPointer(types.int64)
 _PARALLEL_CYCLES = 40_000
 _HUGE_BYTES = 1 << 24
-_compiling = threading.Lock()
 
 
 def _find_openmp() -> Any:
@@ -48,28 +44,6 @@ def _find_openmp() -> Any:
 _parallel = _find_openmp()
 
 
-def _sources(function: Any, seen: set[str]) -> set[str]:
-    """The files of `function` and of the helpers that it can reach."""
-    if function.__code__.co_filename not in seen:
-        seen.add(function.__code__.co_filename)
-        for value in function.__globals__.values():
-            if isinstance(value, numba.core.dispatcher.Dispatcher):
-                _sources(value.py_func, seen)
-    return seen
-
-
-def _compile(body: Callable[..., None], signature: Any) -> Any:
-    # Numba's cache notices edits to the body's own file only, so the others go into its name.
-    files = _sources(body, set()) | {inspect.getfile(simd), inspect.getfile(Layout)}
-    digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in sorted(files)))
-    with _compiling:
-        body.__qualname__ = f"{body.__name__}_{digest.hexdigest()[:12]}"
-        try:
-            return numba.cfunc(signature, cache=True, error_model="numpy")(body)
-        except (RuntimeError, OSError):  # neither the package nor the user's cache is writable
-            return numba.cfunc(signature, error_model="numpy")(body)
-
-
 def _take_chunks(block: Any) -> None:
     start = simd.fetch_and_add(block, block[_CHUNK])
     while start < block[_ITEMS]:
@@ -79,14 +53,15 @@ def _take_chunks(block: Any) -> None:
 
 @functools.cache
 def _worker() -> Any:
-    return _compile(_take_chunks, types.void(_BLOCK))
+    return compiled(numba.cfunc, _take_chunks, types.void(_BLOCK))
 
 
 @functools.cache
 def _entry(body: Callable[..., None], dtype: torch.dtype) -> tuple[Any, Any]:
-    real = types.float32 if dtype == torch.float32 else types.float64
-    compiled = _compile(body, types.void(_BLOCK, types.int64, types.int64, types.CPointer(real)))
-    return compiled, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(compiled.address)
+    real = {torch.float32: types.float32, torch.float64: types.float64}[dtype]
+    signature = types.void(_BLOCK, types.int64, types.int64, types.CPointer(real))
+    code = compiled(numba.cfunc, body, signature)
+    return code, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(code.address)
 
 
 def plan(
@@ -98,12 +73,13 @@ def plan(
     cycles: int,
     together: int = 1,
 ) -> Plan:
-    """Run `body(block, start, stop, like)` over all items; `like` points to the tensors' type.
+    """Run `body(block, start, stop, like)` over all items.
 
+    `like` is the block again, as a pointer to the tensors' type.
     The tensors are the operands of `layout`, then contiguous outputs with these item shapes.
     `cycles` is the rough cost of an item, and threads take multiples of `together` items.
     """
-    compiled, call = _entry(body, dtype)
+    code, call = _entry(body, dtype)
     items, prepare = layout.items, layout.prepare
     shapes = [(*layout.batch, *shape) for shape in outputs]
     shared = _parallel is not None and items * cycles > _PARALLEL_CYCLES and items > together
@@ -111,7 +87,7 @@ def plan(
         hasattr(mmap, "MADV_HUGEPAGE")
         and max(map(math.prod, shapes)) * dtype.itemsize > _HUGE_BYTES
     )
-    header = [0, 0, items, compiled.address, layout.inner, *sizes]
+    header = [0, 0, items, code.address, layout.inner, 0, *sizes]
     template = array.array("q", [*header, *[0] * (_STRIDES - len(header)), *layout.strides])
 
     def run(*operands: Tensor) -> Any:
@@ -122,11 +98,14 @@ def plan(
         block = template[:]
         for slot, tensor in enumerate((*tensors, *out), _POINTERS):
             block[slot] = tensor.data_ptr()
+        address = block.buffer_info()[0]
         if shared and (threads := torch.get_num_threads()) > 1:
             block[_CHUNK] = -(-items // (4 * threads * together)) * together
-            _parallel(_worker().address, block.buffer_info()[0], threads, 0)
+            _parallel(_worker().address, address, threads, 0)
         else:
-            call(block.buffer_info()[0], 0, items, 0)
+            call(address, 0, items, address)
+        if block[_UNMET]:
+            raise MemoryError("out of memory for the workspace of a kernel")
         return out[0] if len(out) == 1 else tuple(out)
 
     return run
@@ -176,7 +155,11 @@ def item(items: Any, index: int) -> Any:
 @helper
 def scratch(vectors: int, like: Any) -> Any:
     """Room for `vectors` times 64 bytes, aligned, and the array that owns it."""
+    # An exception ends a C callback without reaching its caller, so count the requests left open.
+    unmet = simd.advance(simd.as_integers(like), _UNMET)
+    simd.fetch_and_add(unmet, 1)
     owner = np.empty(64 * (vectors + 1), np.uint8)
+    simd.fetch_and_add(unmet, -1)
     return simd.pointer_at((np.int64(owner.ctypes.data) + 63) & -64, like), owner
 
 

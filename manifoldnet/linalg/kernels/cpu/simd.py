@@ -251,6 +251,11 @@ def one(code: _Code, like: Any) -> Any:
     return code.result(1.0)
 
 
+@_inline(lambda pointer: types.CPointer(types.int64))
+def as_integers(code: _Code, pointer: Any) -> Any:
+    return code.ir.bitcast(pointer, code.result)
+
+
 @_inline(lambda array: types.none)
 def keep_until_here(code: _Code, array: Any) -> None:
     """Numba frees an array after its last use, and does not count pointers into it as uses."""

@@ -23,7 +23,7 @@ def arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Plan | None:
     return _plan([x, y] if weight is None else [x, y, weight], x.shape[-1:])
 
 
-def _plan(operands: list[Tensor], shape: tuple[int, ...]) -> Plan:
+def _plan(operands: list[Tensor], shape: tuple[int, ...]) -> Plan | None:
     x, layout = operands[0], describe(operands, 1, dense=True)
     together, run = _rows_per_program(x)
     options = (bool(shape), len(operands) == 3, torch.finfo(x.dtype).eps, together, run)

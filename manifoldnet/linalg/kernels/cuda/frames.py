@@ -16,7 +16,7 @@ def coefficients(
 ) -> Plan | None:
     operands = [u, values, v] if weight is None else [u, values, v, weight]
     p, layout = u.shape[-1], describe(operands)
-    if not (is_square(u, WIDEST) and alike(*operands) and layout.items * p * p < 2**31 - 128):
+    if not (is_square(u, WIDEST) and alike(*operands)):
         return None
     options = (of_log, weight is not None, torch.finfo(u.dtype).eps, 128)
     programs = triton.cdiv(layout.items * p * p, 128)

@@ -1,6 +1,7 @@
 """Launches Triton kernels without repeating Triton's analysis of their arguments."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +15,9 @@ from manifoldnet.linalg.kernels.layout import Layout, Plan
 Value: TypeAlias = (
     tl.tensor
 )  # a tensor, a number or a tuple inside a kernel, which Triton types by itself
+
+# Kernels count in 32 bits, and their last program counts a little past the end.
+_MOST_ENTRIES = 2**31 - 2**14
 
 
 def kernel(body: Callable[..., None]) -> Any:
@@ -31,15 +35,17 @@ def plan(
     programs: int,
     *arguments: Any,
     **options: Any,
-) -> Plan:
+) -> Plan | None:
     """Run `body(*operands, *outputs, items, inner, strides, *arguments)` in `programs` programs.
 
     Outputs are contiguous, with these item shapes and dtypes. Complex tensors arrive as pairs of
     reals, and the body's optional operands, its last, get a stand-in where they are missing.
-    `options` are Triton's.
+    `options` are Triton's. Declines what is too large to count.
     """
     prepare, grid = layout.prepare, (programs, 1, 1)
     shapes = [((*layout.batch, *shape), dtype) for shape, dtype in outputs]
+    if max(layout.span, *[math.prod(shape) for shape, _ in shapes]) > _MOST_ENTRIES:
+        return None
     strides = tuple(layout.strides[i : i + 4] for i in range(0, len(layout.strides), 4))
     numbers = (layout.items, layout.inner, strides, *arguments)
     slots = len(body.arg_names) - len(numbers)

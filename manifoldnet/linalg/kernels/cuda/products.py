@@ -18,7 +18,7 @@ def matmul(a: Tensor, b: Tensor, c: Tensor | None, d: Tensor | None) -> Plan | N
     rows, depth, columns = a.shape[-2], a.shape[-1], b.shape[-1]
     layout, outputs = describe(factors), [((rows, columns), a.dtype)]
     entries = layout.items * rows * columns
-    if columns > WIDEST or entries >= 2**31 - 256:
+    if columns > WIDEST:
         return None
     if depth <= _SHORT:
         sizes = (rows, depth, columns, len(factors) == 4, 256)

@@ -10,7 +10,7 @@ from manifoldnet.linalg.kernels.layout import Plan, alike, describe
 
 def slopes(values: Tensor, name: str) -> Plan | None:
     p, layout = values.shape[-1], describe([values], 1)
-    if not (alike(values) and layout.items * p * p < 2**31 - 128):
+    if not alike(values):
         return None
     programs = triton.cdiv(layout.items * p * p, 128)
     return plan(_slopes, layout, [((p, p), values.dtype)], programs, p, name, 128)

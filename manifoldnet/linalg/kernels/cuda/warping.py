@@ -10,6 +10,7 @@ from torch import Tensor
 from manifoldnet.linalg.kernels.cuda.launch import Value, kernel, plan, start
 from manifoldnet.linalg.kernels.layout import WARP_REACH, WARP_STEPS, Plan, are_curves, describe
 
+_WIDEST = 4096  # a row of the table, over the most threads that a program can have
 _ROOM = 1 << 26  # numbers in all tables together
 _COUNT, _REACH = tl.constexpr(len(WARP_STEPS)), tl.constexpr(WARP_REACH)
 # Step n pairs the n-th hexadecimal digits of these.
@@ -19,7 +20,7 @@ _DOWN, _ACROSS = (
 
 
 def best_warp(p: Tensor, q: Tensor, guess: Tensor) -> Plan | None:
-    if not are_curves(p, q, guess, 3):
+    if not are_curves(p, q, guess, 3) or p.shape[-2] >= _WIDEST:
         return None
     layout, m = describe([p, q, guess]), p.shape[-2]
     width = triton.next_power_of_2(m + 1)
