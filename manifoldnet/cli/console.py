@@ -92,7 +92,8 @@ def print_errors(metrics: dict[str, Any]) -> None:
         accuracy = f"  (accuracy {figures['accuracy']:.2%})" if "accuracy" in figures else ""
         print(f"  {name.replace('_', ' '):<17} {figures['geodesic']:#.4g}{accuracy}")
     if balls := metrics.get("conformal"):
-        doubt = "" if balls["enough_data"] else ", set on too little data to promise that"
+        short = f", set on too little data to promise more than {balls['promised']:.0%}"
+        doubt = "" if balls["enough_data"] else short
         print(
             f"Radius for {balls['nominal']:.0%}: {balls['radius']:.4g}{doubt}; "
             f"it covers {balls['coverage']:.1%} of the test targets"

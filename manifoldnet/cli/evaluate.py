@@ -28,6 +28,8 @@ def run(options: Namespace, overrides: list[str]) -> None:
     from manifoldnet.training.runs import METRICS_FILE, evaluate_run
 
     result = evaluate_run(options.run, overrides, options.trust, options.device)
+    for line in result.evaluation.data.summary():
+        print(line)
     print_errors(result.metrics())
     if options.out:
         from manifoldnet.report.page import REPORT_FILE, report_page

@@ -1,12 +1,13 @@
 """Train a model, score it beside the baselines, and write a report.
 
---data.path names your own npz, npy, mat, HDF5 or CSV file of inputs x, targets y and, optionally,
-each sample's group. Sizes, the network and the schedule follow from the data.
+--data.path names your own file of arrays, or table, with inputs x, targets y and, optionally, each
+sample's group. Sizes, the network and the schedule follow from the data.
 
 Any key of the config can be overridden, as in --data.rank 3, --trainer.max_epochs 10 or
 --model.optimizer.lr 1e-3; --print_config lists them all.
 """
 
+import os
 import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -53,13 +54,16 @@ def run(options: Namespace, overrides: list[str]) -> None:
     from manifoldnet.training.runs import (
         CONFIG_FILE,
         fit,
-        is_first_process,
+        may_be_later_process,
         require_new_run,
         saved_config,
+        stored_header,
     )
 
     quiet_lightning()
-    if not is_first_process():  # it has said the same
+    launched = any(os.environ.get(name, "1") != "1" for name in ("WORLD_SIZE", "SLURM_NTASKS"))
+    quiet = launched and may_be_later_process()  # the first one says the same
+    if quiet:
         warnings.simplefilter("ignore", UserWarning)
     configs = options.config
     if options.manifold:
@@ -68,19 +72,22 @@ def run(options: Namespace, overrides: list[str]) -> None:
         configs = [saved_config(options.out, options.trust)]
     if not options.resume and not options.print_config:
         require_new_run(options.out)  # before the data is read, which may take long
-    config, data = plan_run(*configs, overrides=overrides)
+    stored = stored_header(options.out) if options.resume and options.out else None
+    config, data = plan_run(*configs, overrides=overrides, stored=stored)
     if options.print_config:
         print(dump_config(config), end="")
         return
-    if is_first_process():
+    if not quiet:
         manifold, train = data.splits.manifold, data.splits.train
         groups = f" in {len(train.groups):,} groups" if len(train.groups) > 1 else ""
         shape = tuple(train.inputs.shape[1:])
+        for line in data.summary():
+            print(line)
         print(f"Training on {len(train):,} samples{groups}, from shape {shape} to {manifold}")
     again = f"go on with manifoldnet fit --out {shlex.quote(str(options.out))} --resume"
     try:
         result = fit(config, options.out, options.resume, data)
-        if is_first_process():
+        if result.is_first:
             report = write_report(result, options.out)  # first, in case nobody reads the output
             print_errors(result.metrics())
             print("Report:", report)

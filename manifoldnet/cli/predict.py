@@ -51,5 +51,6 @@ def run(options: Namespace, overrides: list[str]) -> None:
         device=options.device,
         trust=options.trust,
         overwrite=options.overwrite,
+        tell=print,
     )
     print(f"Wrote {count:,} predictions to {options.out}")

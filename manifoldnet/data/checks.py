@@ -4,29 +4,33 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from manifoldnet.data.arrays import Arrays
-from manifoldnet.data.reading import distinct_labels, spellings, warn_of_data
+from manifoldnet.data.reading import distinct_labels, plain_label, spellings, warn_of_data
 from manifoldnet.data.samples import Samples
-from manifoldnet.data.stream import Stream, blocks
+from manifoldnet.data.stream import Stream, blocks, spread_over
 from manifoldnet.data.targets import (
     NARROW_GAP,
     NOT_FINITE,
     Faults,
     TargetForm,
     Targets,
+    narrowed,
     non_finite,
     target_form,
 )
 from manifoldnet.manifolds import Manifold, Sphere
+from manifoldnet.nn.scaling import needs_double
 
 MOST_CLASSES = 10_000
+TARGET_OFFSET = 1e3
+"""Deviations from zero, at which float32 rounds targets by 0.006% of a deviation."""
 _SHOWN = 3
+_PROBED = 64
 _MOST_PACKED = 16
 
 Convert = Callable[[np.ndarray], tuple[Tensor, Faults]]
@@ -53,18 +57,20 @@ def check_samples(
 ) -> Checked:
     """Samples on `manifold`, or with class labels for None. Arrays over `memory` bytes stream."""
     scan = _Scan(arrays, memory)
-    inputs = scan.through("x", _inputs)
+    inputs = scan.through("x", partial(_inputs, _input_dtype(_probe(arrays, "x"))))
     if manifold is None:
         labels = scan.labels("y")
-        classes = list(classes or _classes(labels))
+        classes = list(classes or _classes(labels[labels != ""]))
         space: Manifold = Sphere(len(classes))
         points: Tensor | Stream = torch.eye(len(classes))
         point_index = _places(labels, classes)
-        scan.faults["y", "is a class that the model does not know: remove it"] = point_index < 0
+        unknown = (point_index < 0) & torch.from_numpy(labels != "")
+        scan.faults["y", "is a class that the model does not know: remove it"] = unknown
     else:
-        form = target_form(manifold, targets.like(read_numbers(arrays, "y", np.arange(1))))
+        probe = _probe(arrays, "y")
+        form = target_form(manifold, targets.like(probe))
         space, point_index = form.manifold, torch.arange(len(arrays))
-        points = scan.through("y", partial(_points, form))
+        points = scan.through("y", partial(form.points, dtype=_point_dtype(form, probe)))
     samples = Samples(inputs, points, point_index)
     if "group" in arrays.found:
         names, index = np.unique(scan.labels("group"), return_inverse=True)
@@ -74,13 +80,16 @@ def check_samples(
     return Checked(space, samples, rows, list(classes) if classes else None, scan.checksum)
 
 
-def read_inputs(arrays: Arrays, rows: np.ndarray) -> Tensor:
-    """Those rows of `x`, all finite."""
-    inputs, faults = _inputs(read_numbers(arrays, "x", rows))
-    if (broken := faults[NOT_FINITE]).any():
+def read_inputs(arrays: Arrays, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Those rows of `x`, and which of them are blank. The others are all finite."""
+    values = read_numbers(arrays, "x", rows)
+    wide = torch.complex128 if np.iscomplexobj(values) else torch.float64
+    inputs, faults = _inputs(wide if np.result_type(values, "f4").char in "dD" else None, values)
+    blank = inputs.isnan().flatten(1).all(1)
+    if (broken := faults[NOT_FINITE] & ~blank).any():
         row = rows[int(broken.int().argmax())]
         raise ValueError(f"{arrays.path}: {arrays.where('x', row)} {NOT_FINITE}")
-    return inputs
+    return inputs, blank
 
 
 class _Scan:
@@ -103,9 +112,12 @@ class _Scan:
             )
         for block in blocks(self.arrays.found[role].shape):
             raw = read(np.arange(block.start, block.stop))
-            # In single precision, where the last digit that a parser gives does not count.
-            self.checksum = zlib.crc32(_single(raw).data, self.checksum)
             values, faults = convert(raw)
+            # In single precision where that serves, as the last digit of a parser does not count.
+            digits = values.dtype if values.is_floating_point() or values.is_complex() else None
+            self.checksum = zlib.crc32(
+                _as(raw, digits or torch.float32).numpy().data, self.checksum
+            )
             if held is not None:
                 held[block] = values
             for fault, items in faults.items():
@@ -120,6 +132,7 @@ class _Scan:
     def labels(self, role: str) -> np.ndarray:
         labels = self.arrays.labels(role)
         self.checksum = zlib.crc32("\n".join(labels).encode(), self.checksum)
+        self.faults[role, "has no label: fill it in"] = torch.from_numpy(labels == "")
         if role == "group":  # joining two groups costs little, while parting one would leak
             return spellings(labels)[1]
         return distinct_labels(labels, self.arrays.path, "classes")
@@ -159,20 +172,46 @@ def read_numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
     return values
 
 
-def _inputs(values: np.ndarray) -> tuple[Tensor, Faults]:
-    inputs = torch.from_numpy(_single(values[:, None] if values.ndim == 1 else values))
-    return inputs, {NOT_FINITE: non_finite(inputs)}
+def _probe(arrays: Arrays, role: str) -> np.ndarray:
+    """A few samples from all over the file."""
+    most = min(_PROBED, max(2, next(blocks(arrays.found[role].shape)).stop))
+    return read_numbers(arrays, role, spread_over(len(arrays), most).numpy())
 
 
-def _single(values: np.ndarray) -> np.ndarray:
-    """Bytes stay bytes, and all else gets single precision."""
-    dtype: Any = np.complex64 if np.iscomplexobj(values) else np.float32
+def _input_dtype(probe: np.ndarray) -> torch.dtype | None:
+    """Double precision where single would lose how an entry varies, as with time stamps."""
+    values = _as(probe, torch.complex128 if np.iscomplexobj(probe) else torch.float64)
+    sound = values[~non_finite(values)]
+    if np.result_type(probe, "f4").char not in "dD" or len(sound) < 2:
+        return None
+    # More readily than InputScaling does, as a few samples only hint at the spread.
+    return values.dtype if needs_double(sound.mean(0), sound.std(0) / 4) else None
+
+
+def _inputs(dtype: torch.dtype | None, values: np.ndarray) -> tuple[Tensor, Faults]:
+    """In `dtype`, or else in single precision. Bytes stay bytes, which only saves memory."""
+    single = torch.complex64 if np.iscomplexobj(values) else torch.float32
+    dtype = dtype or (torch.uint8 if values.dtype == np.uint8 else single)
+    inputs = _as(values[:, None] if values.ndim == 1 else values, dtype)
+    return inputs, {NOT_FINITE: non_finite(inputs.to(single))}
+
+
+def _as(values: np.ndarray, dtype: torch.dtype) -> Tensor:
+    wanted = torch.empty(0, dtype=dtype).numpy().dtype
     with np.errstate(over="ignore"):
-        return np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else dtype)
+        return torch.from_numpy(np.array(values, wanted, order="C"))
 
 
-def _points(form: TargetForm, values: np.ndarray) -> tuple[Tensor, Faults]:
-    return form.points(values, torch.complex64 if np.iscomplexobj(values) else torch.float32)
+def _point_dtype(form: TargetForm, probe: np.ndarray) -> torch.dtype:
+    """Double precision where single would lose how the targets differ, as with map coordinates."""
+    points, faults = form.points(probe)
+    points = points[~faults[NOT_FINITE]]
+    lost = len(points) > 1 and needs_double(points.abs().max(), points.std(0).max(), TARGET_OFFSET)
+    single = narrowed(points.dtype)
+    if not lost and len(points):  # such as a covariance with a channel under 1e-15
+        vanishes = (points.abs() < 1e-30) & (points != 0)
+        lost = bool(vanishes.all(0).any())
+    return points.dtype if lost else single
 
 
 def _classes(labels: np.ndarray) -> list[str]:
@@ -188,8 +227,5 @@ def _classes(labels: np.ndarray) -> list[str]:
 
 def _places(labels: np.ndarray, classes: Sequence[str]) -> Tensor:
     """The class 3 is 3.0 in a table that pandas wrote from floats."""
-    exact = {name: place for place, name in enumerate(classes)}
-    whole = {name.removesuffix(".0"): place for name, place in exact.items()}
-    return torch.tensor(
-        [exact.get(label, whole.get(label.removesuffix(".0"), -1)) for label in labels.tolist()]
-    )
+    places = {plain_label(name): place for place, name in enumerate(classes)}
+    return torch.tensor([places.get(label, -1) for label in labels.tolist()])

@@ -15,7 +15,8 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
     """Sample i is `(inputs[i], points[point_index[i]])`, so a shared target is stored once.
 
     `groups` names the subjects that the samples come from, where there are any, and
-    `group_index` gives each sample's place among them.
+    `group_index` gives each sample's place among them. Without groups, `clusters` may number the
+    samples that depend on each other, such as copies or neighbouring frames.
     """
 
     inputs: Tensor | Stream
@@ -23,6 +24,7 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
     point_index: Tensor
     groups: Sequence[str] = ()
     group_index: Tensor | None = None
+    clusters: Tensor | None = None
 
     def __post_init__(self) -> None:
         if len(self.inputs) != len(self.point_index):
@@ -53,7 +55,8 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
         used, point_index = self.point_index[index].unique(return_inverse=True)
         inputs, points = subset(self.inputs, index), subset(self.points, used)
         if self.group_index is None:
-            return Samples(inputs, points, point_index, self.groups)
+            clusters = None if self.clusters is None else self.clusters[index]
+            return Samples(inputs, points, point_index, self.groups, None, clusters)
         present, group_index = self.group_index[index].unique(return_inverse=True)
         groups = [self.groups[place] for place in present.tolist()]
         return Samples(inputs, points, point_index, groups, group_index)

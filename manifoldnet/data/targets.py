@@ -44,7 +44,7 @@ class TargetForm:
         eps = np.finfo(values.dtype if values.dtype.kind in "fc" else float).eps
         wide = np.ascontiguousarray(values, complex if np.iscomplexobj(values) else float)
         raw = torch.from_numpy(wide).reshape(-1, *self.shape)
-        broken = non_finite(raw.to(dtype or raw.dtype))
+        broken = non_finite(raw if dtype is None else raw.to(narrowed(dtype)))
         points, faults = self.convert(raw.index_fill(0, broken.nonzero()[:, 0], 0), float(eps))
         faults = {fault: items & ~broken for fault, items in faults.items()}
         return points.to(dtype or raw.dtype), {NOT_FINITE: broken} | faults
@@ -73,6 +73,11 @@ class Targets:
 def non_finite(values: Tensor) -> Tensor:
     """Which of `values` (N, ...) hold NaN or infinity."""
     return ~values.isfinite().reshape(len(values), -1).all(1)
+
+
+def narrowed(dtype: torch.dtype) -> torch.dtype:
+    """Single precision, real or complex like `dtype`."""
+    return torch.complex64 if dtype.is_complex else torch.float32
 
 
 def manifold_name(name: str, also: tuple[str, ...] = ("classes",)) -> str:
@@ -226,9 +231,12 @@ def _spd(metric: Callable[[int], Manifold], targets: Targets) -> TargetForm:
     cone = metric(_square(targets, "an SPD matrix is square: give both of its triangles"))
 
     def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
-        skewed = (y - y.mT).abs().amax((1, 2)) > 1e-3 * y.abs().amax((1, 2))
         points = (y + y.mT) / 2
-        indefinite = ~skewed & ~cone.contains(points.float())
+        # As correlations, so that the units of the channels do not count.
+        roots = points.diagonal(0, 1, 2).abs().sqrt().clamp_min(1e-150)
+        unit = y / roots[:, None] / roots[..., None]
+        skewed = (unit - unit.mT).abs().amax((1, 2)) > 1e-3 * unit.abs().amax((1, 2))
+        indefinite = ~skewed & ~cone.contains(((unit + unit.mT) / 2).float())
         return points, {
             "is not SPD, as it is not symmetric: repair it": skewed,
             "is not SPD, as it is not positive definite in single precision: add a small multiple "

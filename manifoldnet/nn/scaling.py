@@ -1,7 +1,7 @@
 """The first layer of a model that takes inputs as they come."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, get_args
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +11,47 @@ from manifoldnet.blocks import block_length
 Layout = Literal["array", "hw", "chw", "hwc"]
 
 _SMALLEST_IMAGE = 12
+_SINGLE_OFFSET = 1e4  # deviations from zero, at which float32 rounds by 0.06% of a deviation
+_SINGLE_RANGE = 1e18  # whose squares float32 still holds
 
 
-class InputScaling(nn.Module):
+class FixedPrecision(nn.Module):
+    """A module whose buffers follow `.to()` to another device, but keep their digits.
+
+    `like` is an empty tensor with the dtype that the module was asked to take.
+    """
+
+    like: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("like", torch.empty(0), persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            if name != "like" and getattr(self, name).dtype != old.dtype:
+                setattr(self, name, old.to(self.like.device))
+        return self
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, own in list(self.named_buffers(recurse=False)):
+            # Fitting decides their dtype and, for images, their shape.
+            if (saved := state.get(prefix + name)) is not None and saved.ndim == own.ndim:
+                fits = all(size in (1, new) for size, new in zip(own.shape, saved.shape))  # noqa: B905
+                shape = saved.shape if fits else own.shape
+                setattr(self, name, own.new_empty(shape, dtype=saved.dtype))
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class InputScaling(FixedPrecision):
     """Centre and scale inputs as the training set says, and put an image's channels first.
 
     Each entry of a real vector, and each channel of an image, has its own mean and scale. Other
-    arrays have one scale for all entries, which keeps their proportions.
+    arrays have one scale for all entries, which keeps their proportions. In arrays and images, a
+    row or column that is in other units than the rest gets its own. Inputs of any dtype are the
+    numbers that they hold, and are centred before they are rounded to the precision of the model.
 
     Args:
         input_shape: The shape of one input.
@@ -35,41 +69,43 @@ class InputScaling(nn.Module):
         if layout not in get_args(Layout):
             raise ValueError(f"layout must be one of {', '.join(get_args(Layout))}, not {layout!r}")
         self.input_shape, self.layout, self.complex = tuple(input_shape), layout, complex
-        self.output_shape = tuple(self._arranged(torch.zeros(1, *input_shape)).shape[1:])
+        self.output_shape = tuple(self.arranged(torch.zeros(1, *input_shape)).shape[1:])
         shape = self.output_shape if layout == "array" else (self.output_shape[0], 1, 1)
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """(inputs - mean) / scale, from (N, *input_shape) to (N, *output_shape)."""
-        return (self._arranged(inputs) - self.mean) / self.scale
+        values = self.arranged(inputs).to(torch.promote_types(self.mean.dtype, self.like.dtype))
+        return ((values - self.mean) / self.scale).to(self.like.dtype)
 
     @torch.no_grad()
     def fit(self, batches: Tensor | Iterable[Tensor]) -> None:
         """Take the mean and the deviation from inputs (N, *input_shape), or batches of them."""
         if isinstance(batches, Tensor):
             batches = batches.split(block_length(batches, *self.input_shape))
-        axes = (0,) if self.layout == "array" else (0, 2, 3)
-        count, mean, squares = 0, self.mean.double() * 0, self.mean.double() * 0
-        for batch in filter(len, batches):
-            values = self._arranged(batch).double()
-            added = values.numel() // mean.numel()
-            variance, center = (
-                each[0] for each in torch.var_mean(values, axes, correction=0, keepdim=True)
-            )
-            step, count = center - mean, count + added
-            squares += added * (variance + step.square() * (1 - added / count))
-            mean += step * (added / count)
-        if not (count and squares.isfinite().all()):
-            raise ValueError("there are no inputs, or some hold NaN or infinity: give finite ones")
-        if self.layout == "array" and mean.ndim > 1:
-            squares = squares.mean().expand_as(mean)
-        deviation = (squares / count).sqrt()
-        constant = deviation <= 1e-7 * mean.abs() + 1e-30  # all that varies is rounding
-        self.mean.copy_(mean)
-        self.scale.copy_(deviation.where(~constant, mean.abs().clamp_min(1)))
+        entries, wide = _moments(map(self.arranged, filter(len, batches)))
+        axes = list(range(self.layout != "array", len(self.output_shape)))
+        if self.layout == "array":
+            mean, axes = entries.mean, axes if len(axes) > 1 else []
+        else:
+            mean = entries.pooled(axes).mean
+        scale = entries.standardized(mean, 1.0).pooled(axes).deviation
+        constant = scale <= _rounding(wide) * mean.abs()
+        scale = scale.where(~constant, mean.abs().clamp_min(1))
+        for axis in axes[: len(axes) - (self.complex and self.layout == "array")]:
+            shift, factor = _other_units(entries.standardized(mean, scale), axis, axes)
+            if (factor != 1).any():
+                mean, scale = mean + scale * shift, scale * factor
+        # Single precision holds any scale that data of single precision has.
+        dtype = torch.float64 if wide and needs_double(mean, scale) else torch.float32
+        self.mean, self.scale = (
+            each.to(self.like.device, dtype).contiguous()
+            for each in torch.broadcast_tensors(mean, scale)
+        )
 
-    def _arranged(self, inputs: Tensor) -> Tensor:
+    def arranged(self, inputs: Tensor) -> Tensor:
+        """Inputs in the real axes of `output_shape`, with their values as they are."""
         item = inputs.shape[inputs.ndim - len(self.input_shape) :]
         if self.layout == "array" and item != self.input_shape:  # it would broadcast
             raise ValueError(
@@ -88,6 +124,12 @@ class InputScaling(nn.Module):
         return f"layout={self.layout!r}, complex={self.complex}"
 
 
+def needs_double(center: Tensor, spread: Tensor, offset: float = _SINGLE_OFFSET) -> bool:
+    """Whether a `spread` is extreme, or over `offset` times smaller than its `center`."""
+    extreme = (spread < 1 / _SINGLE_RANGE) | (spread > _SINGLE_RANGE)
+    return bool(((spread > 0) & (extreme | (center.abs() > offset * spread))).any())
+
+
 def likely_layout(shape: Sequence[int]) -> Layout:
     """Two neighbouring axes of 12 or more are an image; a third, shorter one is its channels."""
     if len(shape) == 2 and min(shape) >= _SMALLEST_IMAGE:
@@ -97,3 +139,59 @@ def likely_layout(shape: Sequence[int]) -> Layout:
         if min(shape[1:] if layout == "chw" else shape[:2]) >= _SMALLEST_IMAGE:
             return layout
     return "array"
+
+
+class _Moments(NamedTuple):
+    """Of each entry over the samples, in double precision."""
+
+    mean: Tensor
+    deviation: Tensor
+    low: Tensor
+    high: Tensor
+
+    def standardized(self, center: Tensor, scale: Tensor | float) -> "_Moments":
+        mean, low, high = ((each - center) / scale for each in (self.mean, self.low, self.high))
+        return _Moments(mean, self.deviation / scale, low, high)
+
+    def pooled(self, axes: list[int]) -> "_Moments":
+        if not axes:
+            return self
+        mean = self.mean.mean(axes, keepdim=True)
+        squares = (self.deviation.square() + (self.mean - mean).square()).mean(axes, keepdim=True)
+        return _Moments(mean, squares.sqrt(), self.low.amin(axes, True), self.high.amax(axes, True))
+
+
+def _moments(batches: Iterable[Tensor]) -> tuple[_Moments, bool]:
+    """And whether the batches have more digits than single precision."""
+    count, wide = 0, False
+    mean = squares = torch.zeros((), dtype=torch.float64)
+    low, high = mean + torch.inf, mean - torch.inf
+    for batch in batches:
+        wide |= batch.dtype in (torch.float64, torch.int32, torch.int64)
+        values, count = batch.double(), count + len(batch)
+        variance, center = torch.var_mean(values, 0, correction=0)
+        step, share = center - mean, len(batch) / count
+        squares = squares + len(batch) * (variance + step.square() * (1 - share))
+        mean = mean + step * share
+        low, high = values.amin(0).minimum(low), values.amax(0).maximum(high)
+    if not (count and squares.isfinite().all()):
+        raise ValueError("there are no inputs, or some hold NaN or infinity: give finite ones")
+    deviation = (squares / count).sqrt()
+    varies = deviation > _rounding(wide) * mean.abs()
+    return _Moments(mean, deviation * varies, *(t.where(varies, mean) for t in (low, high))), wide
+
+
+def _rounding(wide: bool) -> float:
+    """The relative deviation under which all that varies is rounding."""
+    return 1e-14 if wide else 1e-7
+
+
+def _other_units(entries: _Moments, axis: int, axes: list[int]) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of each slice across `axis` that the others dwarf; else 0 and 1."""
+    whole, slices = entries.pooled(axes), entries.pooled([a for a in axes if a != axis])
+    extent = slices.high - slices.low
+    share = extent / (whole.high - whole.low)
+    # The rim of a picture, which little ink ever reaches, is faint but in the same units.
+    filled = 20 * slices.deviation > extent
+    dwarfed = (share < torch.where(filled, 0.1, 1e-3)) & (share > _rounding(True))
+    return slices.mean * dwarfed, slices.deviation.where(dwarfed, 1)

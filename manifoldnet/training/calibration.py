@@ -28,8 +28,18 @@ class Calibration:
 
     def suffices(self, coverage: float = COVERAGE) -> bool:
         """Whether there are samples, or groups, enough to promise that coverage."""
+        return coverage <= self._most() + 1e-9
+
+    def promised(self, coverage: float = COVERAGE) -> float:
+        """The coverage that `radius(coverage)` can promise, which is less on too little data."""
+        if self.suffices(coverage):
+            return coverage
+        return self._most() * self.covered(self.radius(coverage)).mean().item()
+
+    def _most(self) -> float:
+        """The chance that a new sample, or group, is not the worst of all."""
         units = len(self.errors if self.groups is None else self.groups.unique())
-        return coverage * (units + 1) <= units + 1e-9
+        return units / (units + 1)
 
     def covered(self, radius: float) -> Tensor:
         """The share of each group's errors, or of each sample's, that lies within `radius`."""

@@ -38,14 +38,16 @@ class Record(Callback):
     def __init__(self) -> None:
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
-        self._validated_step = -1
+        self._validated_step, self._validated = -1, dict[str, Tensor]()
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated_step = trainer.global_step
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A later callback may have put averaged weights there, which it is about to take away.
+        self._validated_step, self._validated = trainer.global_step, copied_weights(pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         figures = {key: float(value) for key, value in trainer.callback_metrics.items()}
-        if self._validated_step != trainer.global_step:  # that figure is of earlier weights
+        validated = self._validated_step == trainer.global_step
+        if not validated:  # that figure is of earlier weights
             figures.pop("val/geodesic", None)
         epoch = trainer.current_epoch + 1
         if not all(map(math.isfinite, figures.values())) and not self._scaled(trainer):
@@ -53,8 +55,8 @@ class Record(Callback):
         figures = {key: value for key, value in figures.items() if math.isfinite(value)}
         self.history.append({"epoch": epoch, **figures})
         if best_epoch(self.history) == epoch:
-            weights = pl_module.state_dict().items()
-            self.best = {key: value.to("cpu", copy=True) for key, value in weights}
+            self.best = self._validated if validated else copied_weights(pl_module)
+        self._validated_step, self._validated = -1, {}
 
     @staticmethod
     def _scaled(trainer: Trainer) -> bool:
@@ -68,8 +70,14 @@ class Record(Callback):
         self.history, self.best = state_dict["history"], state_dict["best"]
 
 
+def copied_weights(module: LightningModule) -> dict[str, Tensor]:
+    return {key: value.to("cpu", copy=True) for key, value in module.state_dict().items()}
+
+
 def best_epoch(history: list[dict[str, float]]) -> int:
-    """The first epoch with the least validation error; the last one if none was validated."""
+    """The first with the least validation error, unless none has one or the last is an average."""
+    if history[-1].get("averaged"):
+        return int(history[-1]["epoch"])
     validated = [row for row in history if "val/geodesic" in row]
     return int(min(validated, key=lambda row: row["val/geodesic"], default=history[-1])["epoch"])
 
@@ -87,19 +95,6 @@ class SaveEachEpoch(Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint[HEADER] = self.header
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        if checkpoint[HEADER]["seen_groups"] != self.header["seen_groups"]:
-            raise ValueError(
-                f"the subjects have changed since {self.path} was saved, and with them the split: "
-                "restore the data, or start a new run"
-            )
-        if checkpoint[HEADER].get("identity") != self.header["identity"]:
-            raise ValueError(
-                f"the data has changed since {self.path} was saved: restore it, or start a new run"
-            )
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0:

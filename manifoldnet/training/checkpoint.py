@@ -1,10 +1,7 @@
 """The checkpoint format. Reading it needs neither Lightning nor a pickled object.
 
-A checkpoint is a dict. `state_dict` holds the `backbone.*` and `head.*` tensors, the pole among
-them. `manifoldnet` holds the header: `format`, the `architecture` that `build_model` takes, the
-`data` settings, the `seen_groups` of training and validation, the data's `identity`, the names of
-any `classes`, the `units` of the inputs, and the `history`. `calibration` holds held-out `errors`
-and their `groups`.
+A checkpoint is a dict. `state_dict` holds the model's tensors, `calibration` the held-out errors,
+and `manifoldnet` the header, whose keys docs/training.md lists.
 """
 
 import io
@@ -16,12 +13,14 @@ from typing import Any, BinaryIO
 
 import torch
 
+from manifoldnet.training import format_1
 from manifoldnet.training.calibration import Calibration
 from manifoldnet.training.files import write_atomically
-from manifoldnet.training.model import ManifoldModel, build_model
+from manifoldnet.training.input_range import InputRange
+from manifoldnet.training.model import ManifoldModel, build_model, weight_of
 from manifoldnet.training.specs import require_trusted
 
-FORMAT = 1
+FORMAT = 2
 HEADER = "manifoldnet"
 MODEL_FILE = "model.ckpt"
 RESUME_FILE = "last.ckpt"
@@ -62,7 +61,11 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
         state = checkpoint["state_dict"].items()
         weights = {key: value for key, value in state if not key.startswith("loss.")}
         model.load_state_dict(weights, assign=True)
-        model.classes = checkpoint[HEADER].get("classes")
+        if model.scaling:  # it hands on its output in the precision of the weights
+            model.scaling.to(weight_of(model.head).dtype)
+        header = checkpoint[HEADER]
+        model.classes, model.columns = header.get("classes"), header.get("columns", {}).get("x")
+        model.input_range = header.get("input_range") and InputRange(**header["input_range"])
         if held_out := checkpoint.get("calibration"):
             model.calibration = Calibration(held_out["errors"].flatten(), held_out["groups"])
     except (AttributeError, KeyError, TypeError, RuntimeError) as error:
@@ -98,6 +101,11 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
             f"{file} has format {header['format']}, and this version reads up to {FORMAT}: "
             "upgrade manifoldnet"
         )
+    if header["format"] == 1:
+        try:
+            format_1.migrate(checkpoint, header)
+        except (AttributeError, KeyError, TypeError, RuntimeError) as error:
+            raise ValueError(f"{file} lacks a part ({error}): restore it from a copy") from error
     return checkpoint
 
 

@@ -28,7 +28,17 @@ class SphereClassifier(ManifoldRegressor):
 
     test_step = validation_step
 
+    def on_validation_batch_end(self, outputs: Any, batch: Any, batch_idx: int, *_: Any) -> None:
+        trainer = self.trainer
+        totals = (
+            trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches
+        )
+        if batch_idx + 1 == totals[0]:  # before a callback takes averaged weights away again
+            self.on_validation_epoch_end()
+
     def on_validation_epoch_end(self) -> None:
+        if not self._seen:
+            return
         features, targets = self._gathered()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             self.head.calibrate(features, targets)
@@ -50,4 +60,6 @@ class SphereClassifier(ManifoldRegressor):
         points = self.head(features)
         angle = self.head.manifold.dist(points, self.head.roots(targets, points)).mean()
         for name, value in {**self.head.scores(features, targets), "geodesic": angle}.items():
-            self.log(f"{stage}/{name}", value, prog_bar=name == "accuracy", sync_dist=True)
+            self.log(
+                f"{stage}/{name}", value, prog_bar=name == "accuracy", sync_dist=True, batch_size=1
+            )

@@ -26,7 +26,7 @@ Config = dict[str, Any]
 
 _FILES = {"class_path": "manifoldnet.training.Files"}
 _PLAIN_PARTS = {
-    "backbone": {"class_path": "manifoldnet.nn.ConvNet"},
+    "backbone": {"class_path": "manifoldnet.nn.ConvNet", "init_args": {"standardize": False}},
     "head": {"class_path": "manifoldnet.nn.TangentHead"},
     "optimizer": {"class_path": "torch.optim.AdamW"},
 }
@@ -53,14 +53,17 @@ def read_config(*configs: str | os.PathLike[str], overrides: Sequence[str] = ())
 
 
 def plan_run(
-    *configs: str | os.PathLike[str], overrides: Sequence[str] = ()
+    *configs: str | os.PathLike[str], overrides: Sequence[str] = (), stored: Config | None = None
 ) -> tuple[Config, ManifoldData]:
-    """`read_config`, and the data that it consulted, which then need not be read again."""
+    """`read_config`, and the data that it consulted, which then need not be read again.
+
+    `stored` is the header of the run's checkpoint, if it is to be resumed.
+    """
     given = [read_yaml(find_config(config)) for config in configs]
     own = {} if _named(["data"], given, overrides) else {"data": _FILES}
     sections = [own, *({"data": config["data"]} for config in given if "data" in config)]
     settings = _parse(_data_parser(), [*_as_arguments(sections), *_of_data(overrides)])
-    data = build_data(settings["data"])
+    data = build_data(settings["data"], stored)
     suited = data.settings()
     parts = _PLAIN_PARTS | suited.get("model", {})
     for part, spec in list(parts.items()):
@@ -68,10 +71,11 @@ def plan_run(
         if named and not _serves(spec, named):
             del parts[part]  # or the parser would hand its arguments on to the other class
     if "trainer" in suited:  # validating only now and then could miss the end of another length
+        precision = {key: value for key, value in suited["trainer"].items() if key == "precision"}
         if _named(["trainer", "max_epochs"], given, overrides):
-            del suited["trainer"]
+            suited["trainer"] = precision
         elif _named(["trainer", "max_steps"], given, overrides):
-            suited["trainer"] = {"max_epochs": -1}
+            suited["trainer"] = {"max_epochs": -1, **precision}
     arguments = _as_arguments([own | suited | {"model": parts}, *given])
     config = _parse(_run_parser(), [*arguments, *overrides])
     head = find_class(config["model"]["head"]["class_path"], object)
@@ -100,10 +104,11 @@ def _serves(spec: Config, named: str) -> bool:
     return spec["class_path"].rpartition(".")[2] == named.rpartition(".")[2]
 
 
-def build_data(spec: Config) -> ManifoldData:
+def build_data(spec: Config, stored: Config | None = None) -> ManifoldData:
     data = build(spec, (ManifoldData, Manifold))
     if not isinstance(data, ManifoldData):
         raise ValueError(f"{spec['class_path']} is not a class that can be used here")
+    data.stored = stored
     return data
 
 

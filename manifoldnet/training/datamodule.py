@@ -2,6 +2,7 @@
 
 import math
 import warnings
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +18,13 @@ from manifoldnet.convergence import ConvergenceWarning
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
 from manifoldnet.data.targets import non_finite
-from manifoldnet.data.units import Units
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn import InputScaling
+from manifoldnet.nn.scaling import InputScaling, likely_layout
 from manifoldnet.stats import karcher_mean
+from manifoldnet.training.input_range import InputRange
 
 EVALUATION_BATCH = 256
+_PROBED = 64
 _HELD_NUMBERS = 1 << 25
 
 
@@ -49,8 +51,8 @@ class ManifoldData(LightningDataModule, ABC):
     """Fitted to the training inputs, to become the model's first layer."""
     classes: list[str] | None = None
     """The names of the axes, if targets are classes."""
-    units: Units | None = None
-    """How the training inputs were stored, so that `predict` reads other files alike."""
+    stored: dict[str, Any] | None = None
+    """The header of the run that this data belongs to, if it is to be read and split as then."""
 
     def __init__(self, batch_size: int = 64) -> None:
         super().__init__()
@@ -85,6 +87,28 @@ class ManifoldData(LightningDataModule, ABC):
     def identity(self) -> dict[str, Any]:
         """Plain data that changes if the samples or their split do, beyond the groups' names."""
         return {}
+
+    def fingerprint(self) -> int:
+        """A checksum of some training inputs, by which data that has moved is known again."""
+        inputs = self.splits.train.inputs
+        some = inputs[spread_over(len(inputs), min(_PROBED, next(blocks(inputs.shape)).stop))]
+        return zlib.crc32(some.contiguous().view(torch.uint8).numpy().data)
+
+    def to_store(self) -> dict[str, Any]:
+        """What a checkpoint's header keeps of how the data was read and split, for `stored`."""
+        return {}
+
+    def summary(self) -> list[str]:
+        """Lines that tell the user what was read, and how it was split."""
+        return []
+
+    @cached_property
+    def input_range(self) -> InputRange:
+        """Of the training inputs: by entry for vectors, by channel for images."""
+        inputs = self.held.inputs
+        shape = inputs.shape[1:]
+        axes = {"chw": 0, "hwc": 2, "hw": None, "array": None}
+        return InputRange.of(inputs, 0 if len(shape) == 1 else axes[likely_layout(shape)])
 
     def as_test_of(self, run: "ManifoldData", identity: dict[str, Any]) -> "ManifoldData":
         """What to score a run on, which was trained on `run` when that had `identity`."""

@@ -10,12 +10,15 @@ from torch import Tensor
 
 from manifoldnet.convergence import ConvergenceWarning
 from manifoldnet.data import Samples
+from manifoldnet.data.checks import TARGET_OFFSET
 from manifoldnet.data.stream import spread_over
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import SE3, Euclidean, Manifold, Stiefel
 from manifoldnet.manifolds.curve_space import CurveSpace
+from manifoldnet.nn.scaling import needs_double
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.specs import Spec
+from manifoldnet.training.target_scaling import TargetScaling
 
 _INSPECTED = 1024
 _NUMBERS = 1 << 20
@@ -43,7 +46,17 @@ def choose_settings(data: ManifoldData, wide: bool) -> dict[str, Any]:
     epochs = min(400, max(fewest, (1500 if is_image else 4000) // steps_an_epoch))
     between = max(1, epochs // _VALIDATIONS)
     trainer = {"max_epochs": epochs // between * between, "check_val_every_n_epoch": between}
-    return {"model": model, "trainer": trainer}
+    return {"model": model, "trainer": trainer | _precision(data)}
+
+
+def _precision(data: ManifoldData) -> dict[str, str]:
+    """Double, for targets whose digits no translation can save, such as nearly equal directions."""
+    points, movable = data.held.points[:], data.splits.manifold.translation_mask()
+    if points.real.dtype != torch.float64 or movable.all():
+        return {}
+    fixed = (points * ~movable).abs().max()
+    lost = not movable.any() or needs_double(fixed, points.std(0).max(), TARGET_OFFSET)
+    return {"precision": "64-true"} if lost else {}
 
 
 def near_cut_locus(manifold: Manifold, pole: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
@@ -69,23 +82,24 @@ def _for_classes() -> dict[str, Spec]:
 
 
 def _for_points(data: ManifoldData, wide: bool) -> dict[str, Spec]:
-    manifold, train = data.splits.manifold, data.held
-    points = train[spread_over(len(train), _INSPECTED)][1]
+    manifold = data.splits.manifold
     if isinstance(manifold, CurveSpace):  # exp is an integration, which this loss does not need
-        head = _spec("TangentHead", gain=_gain(manifold, data.mean, points))
+        head = _spec("TangentHead", gain=_gain(data))
         return {"head": head, "loss": _spec("TangentLoss")}
-    head = _spec(
-        "ProjectionHead" if wide else "TangentHead", gain=_gain(manifold, data.mean, points)
-    )
+    head = _spec("ProjectionHead" if wide else "TangentHead", gain=_gain(data))
     # Stiefel's geodesic distance is found by iteration, which would take most of a step.
     loss = "ChordalLoss" if isinstance(manifold, Stiefel) else "GeodesicLoss"
     return {"head": head, "loss": _spec(loss, squared=False)}
 
 
-def _gain(manifold: Manifold, mean: Tensor, points: Tensor) -> float | list[float]:
+def _gain(data: ManifoldData) -> float | list[float]:
     """The size of a tangent's entries, for each column where the columns have their own units."""
+    manifold, mean, train_points = data.splits.manifold, data.mean, data.held.points[:]
+    points = data.held[spread_over(len(data.held), _INSPECTED)][1]
     if isinstance(manifold, Euclidean | SE3):
-        squares = (points - mean).double().square().reshape(-1, points.shape[-1]).mean(0)
+        scaling = TargetScaling.fitted(manifold, train_points, math.inf)
+        squares = ((points - mean).double() / (scaling.scale if scaling else 1)).square()
+        squares = squares.reshape(-1, points.shape[-1]).mean(0)
         if isinstance(manifold, SE3):
             squares[:3] = squares[:3].mean()
         return [_rounded(math.sqrt(square)) for square in squares]

@@ -15,7 +15,7 @@ from manifoldnet.nn import ClassHead, ContainingHead
 from manifoldnet.training.baselines import BASELINES, Predictor
 from manifoldnet.training.calibration import COVERAGE, Calibration
 from manifoldnet.training.datamodule import EVALUATION_BATCH, ManifoldData
-from manifoldnet.training.model import ManifoldModel
+from manifoldnet.training.model import ManifoldModel, head_targets
 
 BASELINE_SAMPLES = 5_000
 """Baselines compare each test input with all training inputs, so they get at most this many."""
@@ -70,6 +70,7 @@ class Evaluation:
         shares = Calibration(self.test.distances, samples.group_index).covered(radius)
         figures: dict[str, Any] = {
             "nominal": COVERAGE,
+            "promised": calibration.promised(),
             "radius": radius,
             "coverage": shares.mean().item(),
             "enough_data": calibration.suffices(),
@@ -88,7 +89,7 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
             "use the sizes that it was trained with"
         )
     classes = isinstance(model.head, ClassHead)
-    errors = measure(model.eval(), test, model.gauge, classes)
+    errors = measure(model.eval().unchecked, test, model.gauge, classes)
     some = test.subset(spread_over(len(test), BASELINE_SAMPLES))
     numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
     batch = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers)
@@ -109,15 +110,24 @@ def _head_scores(model: ManifoldModel, samples: Samples) -> dict[str, float]:
     head: Any = model.head
     if not hasattr(head, "scores"):
         return {}
+    return head.scores(*head_inputs(model, samples))
+
+
+@torch.no_grad()
+def head_inputs(model: ManifoldModel, samples: Samples) -> tuple[Tensor, Tensor]:
+    """The features and the targets of `samples`, as the model's head reads them."""
     batches = _batches(samples, EVALUATION_BATCH)
-    features, targets = zip(*((model.features(x), y) for x, y in batches), strict=True)
-    return head.scores(torch.cat(features), torch.cat(targets).to(features[0].device))
+    features, targets = map(
+        torch.cat, zip(*((model.features(x), y) for x, y in batches), strict=True)
+    )
+    return features, head_targets(targets.to(features.device), model.head, model.target_scaling)
 
 
 def calibrate(model: ManifoldModel, data: ManifoldData) -> Calibration:
     """The errors that set the model's radius."""
     samples = data.splits.calibration or data.splits.val
-    return Calibration(measure(model.eval(), samples, model.gauge).distances, samples.group_index)
+    units = samples.clusters if samples.group_index is None else samples.group_index
+    return Calibration(measure(model.eval().unchecked, samples, model.gauge).distances, units)
 
 
 @torch.no_grad()
@@ -133,7 +143,8 @@ def measure(
     distances, angles, hits = [], [], []
     for inputs, targets in _batches(samples, batch_size):
         points = predict(inputs)
-        targets = targets.to(points)
+        dtype = torch.promote_types(points.dtype, targets.dtype)  # targets keep their digits
+        points, targets = points.to(dtype), targets.to(points.device, dtype)
         distances.append(manifold.dist(points, targets).cpu())
         if principal_angles:
             angles.append(principal_angles(points, targets).cpu())

@@ -1,6 +1,7 @@
 """Write a trained model as a `torch.export` program or an ONNX model, and check it."""
 
 import contextlib
+import copy
 import io
 import json
 import logging
@@ -15,9 +16,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet.manifolds.curve_space import CurveSpace
-from manifoldnet.training.calibration import COVERAGE
+from manifoldnet.nn.scaling import needs_double
 from manifoldnet.training.files import replacing, require_new
-from manifoldnet.training.model import ManifoldModel
+from manifoldnet.training.model import ManifoldModel, weight_of
 
 SUFFIXES = (".pt2", ".onnx")
 TOLERANCE = 1e-3
@@ -46,9 +47,13 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
                 f"cannot export to {path} ({_first_cause(error)}): use another format, head or "
                 "backbone, or manifoldnet.load"
             ) from error
-        expected = model(inputs)
-        difference = float((written - expected).abs().max() / expected.abs().max())
-        if not difference <= TOLERANCE:
+        expected = model.unchecked(inputs)
+        gap = float((written - expected).abs().max())
+        offset = model.target_scaling.offset if model.target_scaling else 0
+        difference = gap / float((expected - offset).abs().max())
+        # Single precision cannot tell apart the targets of some models that were trained in double.
+        rounded = written.element_size() < expected.element_size() and model.calibration
+        if not difference <= TOLERANCE or (rounded and gap > model.radius() / 10):
             raise ValueError(
                 f"the exported model is off by {difference:.2g}, so {path} was not written: "
                 "use the other format, or manifoldnet.load"
@@ -80,8 +85,11 @@ def fits_onnx(model: ManifoldModel) -> bool:
 
 def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
     program = torch.export.export(model, (inputs,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
-    for node in program.graph.nodes:
+    for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # it holds the paths of this computer
+        if node.target is torch.ops.aten._assert_tensor_metadata.default:
+            program.graph.erase_node(node)  # it would refuse inputs of another dtype
+    program.graph_module.recompile()
     buffer = io.BytesIO()  # Python's own write reports a full disk as an OSError
     torch.export.save(program, buffer, extra_files=_metadata(model))
     path.write_bytes(buffer.getbuffer())
@@ -91,6 +99,8 @@ def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable
 def _write_onnx(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
     import onnxruntime
 
+    if weight_of(model).dtype != torch.float32:  # ONNX Runtime lacks many operations in others
+        model = copy.deepcopy(model).float()
     program = torch.onnx.export(
         model,
         (inputs,),
@@ -115,22 +125,27 @@ def _write_onnx(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[T
 def _metadata(model: ManifoldModel) -> dict[str, str]:
     facts: dict[str, Any] = {"manifold": repr(model.manifold), "classes": model.classes}
     if model.calibration:
-        facts |= {"radius": model.radius(), "coverage": COVERAGE}
+        facts |= {"radius": model.radius(), "coverage": model.calibration.promised()}
+    if known := model.input_range:
+        facts["input_range"] = {"low": known.low.tolist(), "high": known.high.tolist()}
+    if len(model.columns or ()) > 1:
+        facts["columns"] = model.columns
     return {"manifoldnet": json.dumps(facts)}
 
 
 def _likely_inputs(model: ManifoldModel) -> Tensor:
-    """Of the size of those in training, as far as the model knows it."""
+    """Like those of training, and in single precision unless that would lose them."""
     noise = torch.rand(16, *model.input_shape, generator=torch.Generator().manual_seed(0))
     scaling = model.scaling
     if scaling is None:
         return noise
     if scaling.complex:
-        return torch.complex(noise - 0.5, noise.flip(0) - 0.5) * scaling.scale.mean()
+        return torch.complex(noise - 0.5, noise.flip(0) - 0.5) * float(scaling.scale.mean())
     mean, scale = scaling.mean, scaling.scale
-    if scaling.layout != "array":
-        mean, scale = (t.flatten() if scaling.layout != "chw" else t for t in (mean, scale))
-    return mean + (2 * noise - 1) * scale
+    wide = mean.dtype == torch.float64 and needs_double(mean, scale)
+    if scaling.layout in ("hw", "hwc"):
+        mean, scale = (t[0] if scaling.layout == "hw" else t.movedim(0, -1) for t in (mean, scale))
+    return (mean + (2 * noise - 1) * scale).to(torch.float64 if wide else torch.float32)
 
 
 def _first_cause(error: BaseException) -> str:

@@ -56,7 +56,8 @@ def csv_rows(*columns: Any) -> str:
         if values.dtype.kind == "U":
             return map(_text_cell, values.tolist())
         rows = values.reshape(len(values), -1)
-        form = ",".join(["%.9g"] * rows.shape[1])  # a row at once is four times as fast as csv
+        cell = "%r" if values.dtype == "f8" else "%.9g"  # both keep every digit
+        form = ",".join([cell] * rows.shape[1])  # a row at once is four times as fast as csv
         return ((form % tuple(row)).replace("nan", "") for row in rows.tolist())
 
     return "".join(",".join(line) + "\n" for line in zip(*map(cells, columns), strict=True))

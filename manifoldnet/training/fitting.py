@@ -1,30 +1,57 @@
 """Train the model that a config describes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from manifoldnet.data.checks import TARGET_OFFSET
 from manifoldnet.nn import ClassHead, ProjectionHead, Torchvision
+from manifoldnet.training import format_1
 from manifoldnet.training.callbacks import (
     Record,
     RunProgress,
     SafeCheckpointIO,
     SaveEachEpoch,
     SeedEachEpoch,
+    copied_weights,
 )
 from manifoldnet.training.checkpoint import FORMAT, HEADER, Checkpoint
 from manifoldnet.training.classifier import SphereClassifier
 from manifoldnet.training.config import Config
 from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.model import PARTS, build_model
+from manifoldnet.training.evaluation import head_inputs, measure
+from manifoldnet.training.model import PARTS, ManifoldModel, build_model, head_targets, weight_of
 from manifoldnet.training.regressor import ManifoldRegressor
 from manifoldnet.training.specs import build, build_nested, describe, find_class
+from manifoldnet.training.target_scaling import TargetScaling
+
+_BIAS_OFFSET = 8  # deviations, beyond which weight decay pulls a bias faster than steps restore it
+
+
+@contextmanager
+def restoring_flags() -> Iterator[None]:
+    """Put back the global switches of torch that a run and its Trainer set."""
+    cudnn = torch.backends.cudnn
+    flags = cudnn.deterministic, cudnn.benchmark
+    strict = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = flags
+        if torch.are_deterministic_algorithms_enabled() != strict:
+            torch.use_deterministic_algorithms(strict, warn_only=warn_only)
 
 
 class Training:
@@ -35,13 +62,18 @@ class Training:
 
     def __init__(self, config: Config, data: ManifoldData, resume_file: Path | None = None) -> None:
         self.data, self.resume_file, self.record = data, resume_file, Record()
-        splits, model = data.splits, config["model"]
+        splits, settings = data.splits, config["model"]
+        projects = issubclass(find_class(settings["head"]["class_path"], object), ProjectionHead)
+        target_scaling = TargetScaling.fitted(
+            splits.manifold, data.held.points[:], _BIAS_OFFSET if projects else TARGET_OFFSET
+        )
         architecture = {
             "manifold": describe(splits.manifold),
             "input_shape": list(splits.train.inputs.shape[1:]),
             "scaling": describe(data.scaling),
-            "backbone": model["backbone"],
-            "head": model["head"],
+            "backbone": settings["backbone"],
+            "head": settings["head"],
+            "target_scaling": target_scaling is not None,
         }
         seen = (splits.train, splits.val, splits.calibration)
         self.header = {
@@ -50,25 +82,25 @@ class Training:
             "data": config["data"],
             "seen_groups": [name for part in seen if part for name in part.groups],
             "identity": data.identity(),
+            "fingerprint": data.fingerprint(),
             "classes": data.classes,
-            "units": data.units,
+            "input_range": asdict(data.input_range),
+            **data.to_store(),
         }
+        if data.stored and "format_1" in data.stored:
+            format_1.carry_over(data.stored, self.header)
         seed_everything(config["seed_everything"], verbose=False)
-        self.regressor = _build_regressor(model, architecture)
-        for part in self.regressor.backbone.modules():
-            if isinstance(part, Torchvision):
-                part.load_pretrained()
-        if data.scaling:
-            scaling = self.regressor.backbone.get_submodule("scaling")
-            scaling.load_state_dict(data.scaling.state_dict())
-        pole = data.pole(model["pole"])
-        if isinstance(self.regressor.head, ProjectionHead):
-            self.regressor.head.start_at(pole)  # as a tangent head does
+        self.model = build_model(self.header["architecture"])
+        if self.model.target_scaling:
+            self.model.target_scaling = target_scaling
+        _start(self.model, data, settings["pole"])
+        self.regressor = _build_regressor(settings, self.model)
         callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
         if resume_file:
             callbacks.append(SaveEachEpoch(resume_file, self.header))
         self.trainer = _build_trainer(config["trainer"], callbacks, resume_file)
 
+    @restoring_flags()
     def run(self) -> Checkpoint:
         """Train, and return the checkpoint of the epoch that did best in validation."""
         torch.backends.cudnn.deterministic = True  # or no two runs on a GPU agree
@@ -76,19 +108,50 @@ class Training:
         self.trainer.fit(self.regressor, datamodule=self.data, ckpt_path=resume, weights_only=True)
         if not self.record.best:
             raise ValueError("no epoch was run: raise trainer.max_epochs or trainer.max_steps")
-        weights = {k: v for k, v in self.record.best.items() if not k.startswith("loss.")}
+        if self.regressor.averages_at_end:
+            self._validate_average()
+        else:
+            self.regressor.load_state_dict(self.record.best)
+        if weight_of(self.model).element_size() < 4:  # half precision is for training alone
+            self.regressor.float()
+        weights = copied_weights(self.regressor)
+        weights = {key: value for key, value in weights.items() if not key.startswith("loss.")}
         return {HEADER: {**self.header, "history": self.record.history}, "state_dict": weights}
 
+    def _validate_average(self) -> None:
+        """Give the last epoch the error of the averaged weights, which Lightning leaves out."""
+        model, val, history = self.model.eval(), self.data.splits.val, self.record.history
+        if isinstance(model.head, ClassHead):
+            model.head.calibrate(*head_inputs(model, val))
+        error = measure(model.unchecked, val, model.gauge).summary()["geodesic"]
+        last = {key: value for key, value in history[-1].items() if not key.startswith("val/")}
+        history[-1] = last | {"val/geodesic": error, "averaged": True}
 
-def _build_regressor(settings: Config, architecture: Config) -> ManifoldRegressor:
-    model = build_model(architecture)
+
+def _start(model: ManifoldModel, data: ManifoldData, pole: str) -> None:
+    """Give the model what it takes from the data, and any published weights."""
+    pretrained = [m for m in model.modules() if isinstance(m, Torchvision) and m.weights]
+    for part in pretrained:
+        part.load_pretrained()
+    if model.scaling and data.scaling and not pretrained:
+        model.scaling.load_state_dict(data.scaling.state_dict())
+    elif model.scaling:  # published weights were made for pixels from 0 to 1
+        black, white = data.input_range.levels()
+        model.scaling.mean.fill_(black)
+        model.scaling.scale.fill_(white - black)
+    start = head_targets(data.pole(pole), model.head, model.target_scaling)
+    if isinstance(model.head, ProjectionHead):
+        model.head.start_at(start)  # as a tangent head does
+
+
+def _build_regressor(settings: Config, model: ManifoldModel) -> ManifoldRegressor:
     optimizer, scheduler = settings["optimizer"], settings["scheduler"]
     if scheduler and issubclass(find_class(scheduler["class_path"], object), ReduceLROnPlateau):
         # Lightning steps it after the epoch's checkpoint, so every restart would lose a step.
         raise ValueError("a run with ReduceLROnPlateau cannot be resumed exactly: use another")
     loss = settings["loss"] and build(settings["loss"], PARTS, manifold=model.manifold)
     module = SphereClassifier if isinstance(model.head, ClassHead) else ManifoldRegressor
-    return module(
+    regressor = module(
         model.backbone,
         model.head,
         loss,
@@ -96,6 +159,8 @@ def _build_regressor(settings: Config, architecture: Config) -> ManifoldRegresso
         lambda parameters: build(optimizer, Optimizer, params=parameters),
         (lambda made: build(scheduler, LRScheduler, optimizer=made)) if scheduler else None,
     )
+    regressor.target_scaling = model.target_scaling
+    return regressor
 
 
 def _build_trainer(
@@ -107,6 +172,8 @@ def _build_trainer(
     if arguments["enable_progress_bar"] is not False and not has_bar:
         callbacks.append(RunProgress())
     arguments["use_distributed_sampler"] = False  # ManifoldData shares out the samples itself
+    if arguments["accelerator"] == "auto" and MPSAccelerator.is_available():
+        arguments["accelerator"] = "cpu"  # Apple's GPU has no double precision, which geometry uses
     try:
         trainer = Trainer(
             callbacks=callbacks,
@@ -123,6 +190,8 @@ def _build_trainer(
         raise ValueError(
             "a run cannot be spawned or forked: use --trainer.strategy ddp, in a script"
         )
+    # Lightning believes any RANK in the environment, even with one process.
+    rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
     return trainer
 
 

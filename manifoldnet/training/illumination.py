@@ -84,6 +84,11 @@ class IlluminationData(ManifoldData):
         owners = torch.repeat_interleave(torch.tensor([len(stack) for stack in stacks]))
         return Samples(torch.cat(stacks)[:, None], bases, owners, names, owners)
 
+    def settings(self) -> dict[str, Any]:
+        """An image's exposure says nothing of its subject's subspace."""
+        backbone = {"class_path": "manifoldnet.nn.ConvNet", "init_args": {"standardize": True}}
+        return {"model": {"backbone": backbone}}
+
     def pole(self, kind: str) -> Tensor:
         """`frechet`, or `pca`: the top singular vectors of all training subjects' images."""
         if kind not in ("frechet", "pca"):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from abc import abstractmethod
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from manifoldnet.data import Samples
 from manifoldnet.data.arrays import read_arrays
 from manifoldnet.data.shifts import shift_images
 from manifoldnet.manifolds import Sphere
+from manifoldnet.nn import InputScaling
 from manifoldnet.training.datamodule import ManifoldData, Splits
 
 
@@ -68,7 +70,7 @@ class LabelledImages(ManifoldData):
 
 
 class TorchvisionImages(LabelledImages):
-    """A data set in torchvision's layout.
+    """A data set in torchvision's layout, with pixels from 0 to 1.
 
     Args:
         download: Let torchvision fetch it into `path` if it is not there.
@@ -88,7 +90,7 @@ class TorchvisionImages(LabelledImages):
             raise FileNotFoundError(
                 f"{self.path} holds no {name} in torchvision's layout: {remedy}"
             ) from error
-        return torch.as_tensor(found.data), torch.as_tensor(found.targets)
+        return torch.as_tensor(found.data) / 255, torch.as_tensor(found.targets)
 
 
 class MNIST(TorchvisionImages):
@@ -118,6 +120,14 @@ class CIFAR10(TorchvisionImages):
 
 class ImageArrays(LabelledImages):
     """A folder with train.npz and test.npz, each holding images `x` and labels `y`."""
+
+    @cached_property
+    def scaling(self) -> InputScaling:  # type: ignore[override]
+        """Arrays have any units, so each channel is centred and scaled."""
+        inputs = self.splits.train.inputs
+        scaling = InputScaling(inputs.shape[1:], "chw")
+        scaling.fit(inputs[:])
+        return scaling
 
     def read_images(self, train: bool) -> tuple[Tensor, Tensor]:
         file = Path(self.path, "train.npz" if train else "test.npz")

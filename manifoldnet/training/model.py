@@ -9,23 +9,39 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from manifoldnet.data.roles import spelt
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import InputScaling
 from manifoldnet.training.calibration import COVERAGE, Calibration
+from manifoldnet.training.input_range import InputRange
 from manifoldnet.training.specs import Spec, build
+from manifoldnet.training.target_scaling import TargetScaling
 
 PARTS = (nn.Module, Manifold)
 
 
 class ManifoldModel(nn.Module):
-    """Inputs (..., *input_shape) to points (..., *manifold.shape)."""
+    """Inputs (..., *input_shape) to points (..., *manifold.shape).
+
+    Inputs are the numbers that they hold, in any dtype. The columns of a DataFrame are matched to
+    `columns` by name. On the CPU, inputs far from `input_range` give a warning.
+    """
 
     calibration: Calibration | None = None
     classes: list[str] | None = None
+    columns: list[str] | None = None
+    input_range: InputRange | None = None
 
-    def __init__(self, backbone: nn.Module, head: nn.Module, input_shape: Sequence[int]) -> None:
+    def __init__(
+        self,
+        backbone: nn.Module,
+        head: nn.Module,
+        input_shape: Sequence[int],
+        target_scaling: TargetScaling | None = None,
+    ) -> None:
         super().__init__()
         self.backbone, self.head, self.input_shape = backbone, head, tuple(input_shape)
+        self.target_scaling = target_scaling
 
     @property
     def manifold(self) -> Manifold:
@@ -49,21 +65,47 @@ class ManifoldModel(nn.Module):
         return self.calibration.radius(coverage)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = self.features(inputs)
-        points = self.head(features.reshape(-1, features.shape[-1]))
-        return points.reshape(*features.shape[:-1], *points.shape[1:])
+        batch, leading = self._batch(inputs)
+        if self.input_range and batch.is_cpu and _has_values(batch):
+            self.input_range.check(batch)
+        points = self.unchecked(batch)
+        return points.reshape(*leading, *points.shape[1:])
+
+    def unchecked(self, batch: Tensor) -> Tensor:
+        """The points for inputs (N, *input_shape), with no look at their range."""
+        points = self.head(self.features(batch))
+        return self.target_scaling(points) if self.target_scaling else points
 
     def features(self, inputs: Tensor) -> Tensor:
         """What the head reads, for its other methods: `model.head.law(model.features(x))`."""
-        inputs = as_inputs(inputs, self.scaling or self.head)
+        batch, leading = self._batch(inputs)
+        features = self.backbone(as_inputs(batch, self.head, self.backbone))
+        return features.reshape(*leading, features.shape[-1])
+
+    def _batch(self, inputs: Any) -> tuple[Tensor, torch.Size]:
+        """Inputs along one axis, and the axes that they came in."""
+        if hasattr(inputs, "columns") and len(self.columns or ()) > 1:
+            inputs = self._by_name(inputs)
+        inputs = _as_tensor(inputs)
         leading = inputs.ndim - len(self.input_shape)
         if leading < 0 or inputs.shape[leading:] != self.input_shape:
             raise ValueError(
                 f"the model takes inputs of shape {self.input_shape}, or batches of them, "
                 f"not {tuple(inputs.shape)}: resize or reshape them"
             )
-        features = self.backbone(inputs.reshape(-1, *self.input_shape))
-        return features.reshape(*inputs.shape[:leading], features.shape[-1])
+        return inputs.reshape(-1, *self.input_shape), inputs.shape[:leading]
+
+    def _by_name(self, table: Any) -> np.ndarray:
+        assert self.columns is not None
+        if not all(isinstance(name, str) for name in table.columns):
+            return np.asarray(table)
+        names = spelt(list(table.columns), self.columns)
+        if not all(names):
+            raise ValueError(
+                f"the table has no column {self.columns[names.index('')]}, which the model was "
+                "trained on: rename its columns, or give an array in the order of model.columns"
+            )
+        return np.asarray(table[names], float).reshape(-1, *self.input_shape)
 
 
 def gauge_of(head: Any) -> Any:
@@ -71,26 +113,51 @@ def gauge_of(head: Any) -> Any:
     return getattr(head, "gauge", head.manifold)
 
 
-def as_inputs(inputs: Tensor, module: nn.Module) -> Tensor:
-    """`inputs` on the device and in the precision of `module`.
+def weight_of(module: nn.Module) -> Tensor:
+    """A real tensor on the device and in the precision of `module`."""
+    return next(chain(module.parameters(), module.buffers())).real
 
-    Bytes are pixels, with 255 for 1, except to a scaling that was fitted to larger numbers.
-    """
-    weight = next(chain(module.parameters(), module.buffers()))
-    if not isinstance(inputs, Tensor):  # torch refuses arrays that are flipped or big-endian
-        array = np.asarray(inputs)
-        inputs = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-    inputs = inputs.to(weight.device)
-    if inputs.dtype == torch.uint8:
-        larger = isinstance(module, InputScaling) and bool((module.mean > 1).any())
-        return inputs.to(weight.dtype).div_(1 if larger else 255)
-    if inputs.is_complex():
-        return inputs.to(torch.promote_types(weight.dtype, torch.complex64))
-    return inputs.to(weight.dtype)
+
+def as_inputs(inputs: Any, like: nn.Module, backbone: nn.Module | None = None) -> Tensor:
+    """`inputs` on the device of `like`, and in its precision unless `backbone` scales them."""
+    weight = weight_of(like)
+    inputs = _as_tensor(inputs).to(weight.device)
+    if inputs.dtype == torch.uint8 and getattr(backbone, "bytes_as_pixels", False):
+        inputs = inputs / 255  # a run of format 1 that did not record its inputs
+    while isinstance(backbone, nn.Sequential) and len(backbone):
+        backbone = backbone[0]
+    return inputs if isinstance(backbone, InputScaling) else _in_precision(inputs, weight.dtype)
+
+
+def head_targets(targets: Tensor, head: nn.Module, scaling: TargetScaling | None) -> Tensor:
+    """The answers that `head` should give, in its precision but no less than single."""
+    if not (targets.is_floating_point() or targets.is_complex()):
+        return targets
+    dtype = torch.promote_types(weight_of(head).dtype, torch.float32)
+    return _in_precision(scaling.inverse(targets) if scaling else targets, dtype)
+
+
+def _in_precision(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """In the real `dtype`, or in its complex twin."""
+    return values.to(torch.promote_types(dtype, torch.complex64) if values.is_complex() else dtype)
+
+
+def _as_tensor(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    array = np.asarray(values)  # torch refuses arrays that are flipped or big-endian
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+def _has_values(inputs: Tensor) -> bool:
+    """False while a model is compiled, exported, traced or mapped."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    return torch.func.debug_unwrap(inputs) is inputs
 
 
 def build_model(architecture: Spec) -> ManifoldModel:
-    """An untrained model from its `manifold`, `input_shape`, `scaling`, `backbone` and `head`."""
+    """An untrained model, from the `architecture` of a checkpoint's header."""
     shape = tuple(architecture["input_shape"])
     manifold = build(architecture["manifold"], Manifold)
     scaling = architecture.get("scaling") and build(
@@ -101,13 +168,16 @@ def build_model(architecture: Spec) -> ManifoldModel:
     features = _count_features(backbone, seen)
     if scaling:
         backbone = nn.Sequential(OrderedDict(scaling=scaling, network=backbone))
+    if architecture.get("bytes_as_pixels"):
+        backbone.bytes_as_pixels = True
     head = build(architecture["head"], PARTS, in_features=features, manifold=manifold)
     if getattr(head, "manifold", None) != manifold:
         raise ValueError(
             f"{type(head).__name__} is not a head: it must take in_features and manifold, "
             "and keep the latter as its attribute `manifold`"
         )
-    return ManifoldModel(backbone, head, shape)
+    target_scaling = TargetScaling(manifold) if architecture.get("target_scaling") else None
+    return ManifoldModel(backbone, head, shape, target_scaling)
 
 
 @torch.no_grad()

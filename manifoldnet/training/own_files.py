@@ -2,8 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -15,25 +14,26 @@ from torch import Tensor, nn
 from manifoldnet.data import Samples
 from manifoldnet.data.arrays import FEWEST_SAMPLES, Arrays, read_arrays
 from manifoldnet.data.checks import Checked, check_samples
+from manifoldnet.data.dependence import Dealt, deal_samples, row_hashes
 from manifoldnet.data.images import height_and_width
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.splits import split_units
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.targets import Targets, manifold_name
-from manifoldnet.data.units import Units, as_in_training, units_of
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import ProjectionHead, TangentHead
 from manifoldnet.nn.scaling import InputScaling, likely_layout
+from manifoldnet.training import format_1
 from manifoldnet.training.datamodule import ManifoldData, Splits
 from manifoldnet.training.defaults import choose_settings, near_cut_locus
-from manifoldnet.training.model import as_inputs
+from manifoldnet.training.input_range import InputRange, Watch, with_white
 from manifoldnet.training.specs import build_nested
 
-_SPLIT_SETTINGS = ("fold", "folds", "validation", "calibration", "seed", "skip_bad")
+_SPLIT_SETTINGS = ("fold", "folds", "validation", "calibration", "seed", "skip_bad", "split")
 
 
 class Files(ManifoldData):
-    """Inputs `x`, targets `y` and optionally `group`, from npz, npy, mat, HDF5 or CSV.
+    """Inputs `x`, targets `y` and optionally `group`, from a file of arrays or a table.
 
     Args:
         path: The file, or a folder with x.npy and y.npy.
@@ -41,7 +41,8 @@ class Files(ManifoldData):
             manifold, with its sizes.
         x: The names of the arrays or columns that hold inputs, if not x or x0, x1, ...
         y: The same for targets.
-        group: The name of the labels that keep samples on one side of every split, if not group.
+        group: The name of the labels that keep samples on one side of every split, if not group
+            or subject. An empty name says that there are none.
         rank: Read each target as snapshots in columns, or as a covariance, and take its leading
             subspace of this dimension.
         quaternion: The order of the numbers in targets that are quaternions.
@@ -57,6 +58,8 @@ class Files(ManifoldData):
         seed: Decides the split, whatever the seed of training.
         memory: The GiB of samples to hold. Larger arrays are read from disk, batch by batch.
         batch_size: Samples in a training step, on each device.
+        split: Without groups, `auto` keeps repeated inputs together, and splits rows that resemble
+            their neighbours in blocks. `random` deals the samples one by one.
     """
 
     def __init__(
@@ -80,6 +83,7 @@ class Files(ManifoldData):
         seed: int = 0,
         memory: float = 2.0,
         batch_size: int = 64,
+        split: Literal["auto", "random"] = "auto",
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
@@ -92,22 +96,31 @@ class Files(ManifoldData):
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
         self.size = None if size is None else height_and_width(size)
         self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
-        self.fold, self.folds, self.seed = fold, folds, seed
+        self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
         self.validation, self.calibration, self.memory = validation, calibration, memory
         self._trained_on: Files | None = None
 
     @cached_property
     def arrays(self) -> Arrays:
-        run = self._trained_on
+        run, stored, names = self._trained_on, self.stored or {}, dict(self.names)
+        settings = stored.get("data", {}).get("init_args", {})
+        exact = stored.get("columns", {})
+        if "format_1" in stored and not names["group"]:  # it knew no other names for groups
+            names["group"], exact = (
+                None if stored["seen_groups"] else "",
+                {"group": ["group"]} | exact,
+            )
         arrays = read_arrays(
             self.path,
-            self.names,
+            names,
             text=["group", "y"] if self.manifold == "classes" else ["group"],
             sample_axis=self.sample_axis,
             size=self.size,
             input_shape=run.splits.train.inputs.shape[1:] if run else None,
+            exact={role: exact[role] for role in exact if self.names[role] == settings.get(role)},
+            patterns_by_name="format_1" in stored,
         )
-        return as_in_training(arrays, run.units) if run else arrays
+        return with_white(arrays, run.input_range) if run else arrays
 
     @cached_property
     def checked(self) -> Checked:
@@ -115,14 +128,18 @@ class Files(ManifoldData):
         numbered = self.manifold == "sphere" and y.size == 1 and y.dtype.kind in "iub"
         if numbered:
             warn_of_data(f"{self.path}: each y is one whole number, which is read as a class label")
-        return check_samples(
+        checked = check_samples(
             self.arrays,
             None if numbered or self.manifold == "classes" else self.manifold,
             Targets(self.shape, False, self.rank, self.arrays.quaternion or self.quaternion),
             self.memory * 2**30,
             self.skip_bad,
-            self._trained_on.classes if self._trained_on else None,
+            (self.stored or {}).get("classes"),
         )
+        if old := (self.stored or {}).get("format_1"):
+            checksum = format_1.checksum(self.arrays, bool(checked.classes), old["bytes"])
+            return replace(checked, checksum=checksum)
+        return checked
 
     def read(self) -> Splits:
         samples = self.checked.samples
@@ -131,14 +148,42 @@ class Files(ManifoldData):
                 f"{self.path} holds {len(samples)} samples: give at least {FEWEST_SAMPLES}, "
                 "along the first axis, or add --data.sample_axis last"
             )
-        units = torch.arange(len(samples)) if samples.group_index is None else samples.group_index
-        shares = (self.validation, self.calibration)
-        side = split_units(int(units.max()) + 1, self.fold, self.folds, shares, self.seed)[units]
+        samples, sides = replace(samples, clusters=self._dealt.clusters), self._dealt.sides
         train, test, val, calibration = (
-            samples.subset((side == k).nonzero()[:, 0]) for k in range(4)
+            samples.subset((sides == k).nonzero()[:, 0]) for k in range(4)
         )
-        self._training_rows = self.checked.rows[side == 0]
         return Splits(self.checked.manifold, train, val, test, calibration or None)
+
+    @cached_property
+    def _dealt(self) -> Dealt:
+        """A run keeps the split that it was trained on, however a later version would deal."""
+        samples, stored = self.checked.samples, self.stored or {}
+
+        def deal(count: int) -> Tensor:
+            shares = (self.validation, self.calibration)
+            return split_units(count, self.fold, self.folds, shares, self.seed)
+
+        if stored.get("identity") == self.identity():
+            if "split" in stored:
+                return Dealt(**stored["split"])
+            return Dealt(format_1.sides(samples, stored["seen_groups"], deal))
+        if samples.group_index is not None:
+            return Dealt(deal(len(samples.groups))[samples.group_index])
+        if self.split == "random":
+            return Dealt(deal(len(samples)))
+        manifold = None if self.classes else self.checked.manifold
+        return deal_samples(samples, manifold, deal, self.folds)
+
+    def to_store(self) -> dict[str, Any]:
+        split = asdict(replace(self._dealt, sides=self._dealt.sides.to(torch.int8)))
+        return {"columns": self.arrays.names, "split": split}
+
+    def summary(self) -> list[str]:
+        return [*self.arrays.summary().splitlines(), *self._notes]
+
+    @cached_property
+    def _notes(self) -> tuple[str, ...]:
+        return self._dealt.notes
 
     def validate(self, splits: Splits) -> None:
         """Every sample was checked as it was read."""
@@ -149,29 +194,15 @@ class Files(ManifoldData):
         shape, is_complex = inputs.shape[1:], inputs[:1].is_complex()
         scaling = InputScaling(shape, likely_layout(shape), is_complex)
         if self.standardize:
-            scaling.fit(as_inputs(inputs[block], scaling) for block in blocks(inputs.shape))
-        self._require_resolution()
+            scaling.fit(inputs[block] for block in blocks(inputs.shape))
         return scaling
 
     @cached_property
-    def units(self) -> Units:  # type: ignore[override]
-        return units_of(self.arrays, self.held.inputs)
-
-    def _require_resolution(self) -> None:
-        """Refuse inputs that vary by too little of their size for single precision to show."""
-        x = self.arrays.found["x"]
-        rows = self.checked.rows[:: 1 + len(self.checked.rows) // 64].numpy()
-        if len(x.shape) > 2 or (values := x[rows]).dtype.itemsize < 8 or values.dtype.kind == "c":
-            return
-        spread, size = values.std(0), abs(values.mean(0))
-        if (lost := (spread < 1e-5 * size) & (spread > 1e-13 * size)).any():
-            raise ValueError(
-                f"{self.path}: input number {lost.argmax() + 1} varies by under 1e-5 of its size, "
-                "which single precision would lose: subtract its offset"
-            )
+    def input_range(self) -> InputRange:
+        return replace(super().input_range, pixels=self.arrays.holds_images)
 
     def comparable(self, inputs: Tensor) -> Tensor:
-        return self.scaling(as_inputs(inputs, self.scaling)).flatten(1)
+        return self.scaling(inputs).flatten(1)
 
     def settings(self) -> dict[str, Any]:
         return choose_settings(self, wide=not self.classes and bool(self._far[1].any()))
@@ -185,7 +216,8 @@ class Files(ManifoldData):
             return
         inspected, far = self._far
         if far.any():
-            first = self.arrays.where("y", int(self._training_rows[inspected[far][0]]))
+            rows = self.checked.rows[self._dealt.sides == 0]
+            first = self.arrays.where("y", int(rows[inspected[far][0]]))
             outcome = "ProjectionHead, which has no pole, is used for them"
             if isinstance(head, TangentHead):
                 outcome = "TangentHead learns them badly, so use --model.head ProjectionHead"
@@ -196,6 +228,8 @@ class Files(ManifoldData):
 
     def identity(self) -> dict[str, Any]:
         split = {name: getattr(self, name) for name in _SPLIT_SETTINGS}
+        if self.split == "auto":
+            del split["split"]  # format 1 had no such setting
         return {"checksum": self.checked.checksum, "split": split}
 
     @property
@@ -220,26 +254,33 @@ class Files(ManifoldData):
                 f"{run.path} is gone or has changed since training, and the baselines learn from "
                 "it: restore it, or give --data.path where it is now"
             )
-        seen = set(_row_hashes(run.splits.train))
-        if repeated := sum(each in seen for each in _row_hashes(self.checked.samples)):
-            warn_of_data(
-                f"{repeated:,} inputs of {self.path} were also in training, which flatters the "
-                "errors: remove them"
-            )
-        # In the run's spelling, by which a group that it has seen is refused.
-        parts = (run.splits.train, run.splits.val, run.splits.calibration)
-        spelt = {_plain(name): name for part in parts if part for name in part.groups}
-        groups = [spelt.get(_plain(name), name) for name in self.checked.samples.groups]
-        test = replace(self.checked.samples, groups=groups)
         joined = copy.copy(run)
-        joined.splits = run.splits._replace(manifold=self.checked.manifold, test=test)
+        joined.splits = run.splits._replace(manifold=self.checked.manifold, test=self._unseen(run))
+        joined.arrays, joined._notes = self.arrays, ()
         return joined
 
-
-def _plain(group: str) -> str:
-    return group.casefold().removesuffix(".0").rstrip(".")
-
-
-def _row_hashes(samples: Samples) -> Iterator[int]:
-    for block in blocks(samples.inputs.shape):
-        yield from (hash(row.tobytes()) for row in samples.inputs[block].numpy())
+    def _unseen(self, run: "Files") -> Samples:
+        """The samples whose inputs `run` has not learnt from."""
+        samples, parts = self.checked.samples, [run.splits.train, run.splits.val]
+        watch = Watch(run.input_range)
+        for block in blocks(samples.inputs.shape):
+            watch.see(samples.inputs[block])
+        watch.warn(
+            lambda row: self.arrays.where("x", int(self.checked.rows[row])), self.arrays.names["x"]
+        )
+        # Where the run's own test split repeats training inputs, new samples are meant to as well.
+        dtype = torch.promote_types(parts[0].inputs[:1].dtype, torch.float32)
+        seen = {each for part in parts for each in row_hashes(part.inputs, dtype)}
+        if seen.intersection(row_hashes(run.splits.test.inputs, dtype)):
+            return samples
+        new = torch.tensor([each not in seen for each in row_hashes(samples.inputs, dtype)])
+        if not new.any():
+            raise ValueError(
+                f"the run has learnt from every input of {self.path}: give new samples"
+            )
+        if not new.all():
+            warn_of_data(
+                f"{int((~new).sum()):,} inputs of {self.path} were also in training or validation, "
+                "and are left out of the errors"
+            )
+        return samples if new.all() else samples.subset(new.nonzero()[:, 0])

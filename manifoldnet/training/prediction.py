@@ -16,7 +16,6 @@ from manifoldnet.data.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.checks import read_inputs
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.stream import blocks
-from manifoldnet.data.units import as_in_training
 from manifoldnet.manifolds import SE3, SO
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.nn import ClassHead
@@ -24,13 +23,12 @@ from manifoldnet.rotations import to_quaternion
 from manifoldnet.training.calibration import COVERAGE
 from manifoldnet.training.checkpoint import HEADER, read_trusted, restore_model
 from manifoldnet.training.files import csv_header, csv_rows, replacing, require_new
-from manifoldnet.training.model import ManifoldModel, as_inputs
+from manifoldnet.training.input_range import Watch, with_white
+from manifoldnet.training.model import ManifoldModel
 
 Columns = dict[str, np.ndarray]
 
 _HIDDEN = 512  # numbers for each sample inside a small network
-_FAR = 10
-"""Standard deviations, in the root mean square over an input's entries."""
 
 
 def predict(
@@ -44,10 +42,12 @@ def predict(
     device: torch.device | str = "cpu",
     trust: Iterable[str] = (),
     overwrite: bool = False,
+    tell: Callable[[str], object] | None = None,
 ) -> int:
     """Write `y` and `radius` for each input in `path` to `out`, and return how many there are.
 
-    `x` names the inputs, if not as in training. The suffix of `out` picks its format.
+    `x` names the inputs, if not as in training. The suffix of `out` picks its format. `tell`
+    is given a text that says what was read from the file, and what was left.
     """
     out = Path(out)
     if out.suffix.lower() not in _WRITERS:
@@ -60,7 +60,8 @@ def predict(
     radius = model.radius(coverage)
     if model.calibration and not model.calibration.suffices(coverage):
         warn_of_data(
-            f"{run} was calibrated on too few samples or groups to promise {coverage:.4g} coverage"
+            f"{run} was calibrated on too few samples or groups to promise {coverage:.4g} "
+            f"coverage: its radius promises {model.calibration.promised(coverage):.2g}"
         )
     settings = checkpoint[HEADER].get("data", {}).get("init_args", {})
     arrays = read_arrays(
@@ -68,9 +69,13 @@ def predict(
         {"x": x or settings.get("x"), "id": None},
         sample_axis=sample_axis,
         input_shape=model.input_shape,
+        exact={"x": model.columns} if model.columns and not x else None,
+        patterns_by_name="format_1" in checkpoint[HEADER],
+        keep_empty=True,
     )
-    if units := checkpoint[HEADER].get("units"):
-        arrays = as_in_training(arrays, units)
+    if tell:
+        tell(arrays.summary())
+    arrays = with_white(arrays, model.input_range)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
         answers = _answers(model, arrays, radius, settings.get("quaternion"))
@@ -81,21 +86,30 @@ def predict(
 def _answers(model: ManifoldModel, arrays: Arrays, radius: float, order: Any) -> Iterator[Columns]:
     names = arrays.labels("id") if "id" in arrays.found else None
     numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
-    far = np.zeros(len(arrays), bool)
+    watch, blanks = model.input_range and Watch(model.input_range), []
     for block in blocks((len(arrays), numbers)):
-        inputs = _shaped(read_inputs(arrays, np.arange(block.start, block.stop)), model)
-        points, far[block] = model(inputs), _far_from_training(model, inputs)
+        inputs, blank = read_inputs(arrays, np.arange(block.start, block.stop))
+        inputs = _shaped(inputs, model)
+        if watch:
+            watch.see(inputs)
+        points = model.unchecked(inputs.nan_to_num() if blank.any() else inputs)
         columns = {"y": points, **_other_forms(model, points, order)}
         found = {name: values.numpy(force=True) for name, values in columns.items()}
-        found["radius"] = np.full(len(points), radius, np.float32)
+        found["radius"] = np.full(len(points), radius, found["y"].real.dtype)
         if model.classes:
             found["label"] = np.array(model.classes)[found["y"].argmax(1)]
+        if rows := blank.nonzero()[:, 0].tolist():
+            blanks += [block.start + row for row in rows]
+            for values in found.values():
+                values[rows] = "" if values.dtype.kind == "U" else np.nan
         yield found if names is None else {"id": names[block], **found}
-    if far.any():
+    if blanks:
         warn_of_data(
-            f"{far.sum():,} of {len(far):,} inputs, first {arrays.where('x', int(far.argmax()))}, "
-            "lie far outside the training inputs, where the radius does not hold: check their units"
+            f"{len(blanks):,} of {len(arrays):,} inputs, first {arrays.where('x', blanks[0])}, are "
+            "empty, and so are their predictions: remove such rows if they are no samples"
         )
+    if watch:
+        watch.warn(lambda row: arrays.where("x", row), arrays.names["x"])
 
 
 def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
@@ -107,14 +121,6 @@ def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
             "training, with samples along the first axis, or add --data.sample_axis last"
         )
     return inputs.reshape(-1, *needed)
-
-
-def _far_from_training(model: ManifoldModel, inputs: Tensor) -> np.ndarray | bool:
-    scaling = model.scaling
-    if scaling is None or bool((scaling.scale == 1).all()):
-        return False
-    scaled = scaling(as_inputs(inputs, scaling)).flatten(1)
-    return (scaled.square().mean(1) > _FAR**2).numpy(force=True)
 
 
 def _other_forms(model: ManifoldModel, points: Tensor, order: Any) -> dict[str, Tensor]:

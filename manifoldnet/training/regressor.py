@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
@@ -16,8 +17,9 @@ from manifoldnet.nn.start import StartsFromTargets
 from manifoldnet.stats import karcher_mean
 from manifoldnet.training.baselines import FrobeniusLoss
 from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.model import as_inputs, gauge_of
+from manifoldnet.training.model import as_inputs, gauge_of, head_targets
 from manifoldnet.training.replay import warmup_cosine
+from manifoldnet.training.target_scaling import TargetScaling
 
 Batch = tuple[Tensor, Tensor]
 
@@ -58,6 +60,7 @@ class ManifoldRegressor(LightningModule):
         self.backbone, self.loss = backbone, loss
         self.head: Any = head
         self.pole, self.make_optimizer, self.make_scheduler = pole, optimizer, scheduler
+        self.target_scaling: TargetScaling | None = None
         self._unlogged: tuple[Any, int] = (0.0, 0)
         self.reads = next((name for cls, name in _READS.items() if isinstance(loss, cls)), None)
         if self.reads and not hasattr(head, self.reads):
@@ -67,16 +70,46 @@ class ManifoldRegressor(LightningModule):
             )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self._features(inputs))
+        points = self.head(self._features(inputs))
+        return self.target_scaling(points) if self.target_scaling else points
 
     def _features(self, inputs: Tensor) -> Tensor:
-        return self.backbone(as_inputs(inputs, self.head))
+        return self.backbone(as_inputs(inputs, self.head, self.backbone))
+
+    def _for_head(self, targets: Tensor) -> Tensor:
+        return head_targets(targets, self.head, self.target_scaling)
+
+    def setup(self, stage: str) -> None:
+        # Lightning would round a batch to half precision before it is centred, targets too.
+        self.trainer.precision_plugin.convert_input = _unchanged  # type: ignore[method-assign]
+
+    @property
+    def averages_at_end(self) -> bool:
+        """Whether a callback will replace the weights by their average when training ends."""
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        return any(isinstance(each, StochasticWeightAveraging) for each in callbacks)
+
+    def on_validation_model_eval(self) -> None:
+        self._project_averages()  # with batch normalisation, the last epoch has averaged weights
+        super().on_validation_model_eval()
+
+    def on_train_end(self) -> None:
+        self._project_averages()
+
+    def _project_averages(self) -> None:
+        if self.averages_at_end and self._has_manifold_parameters():
+            from manifoldnet.optim import project_parameters
+
+            project_parameters(self)
+
+    def _has_manifold_parameters(self) -> bool:
+        return any(hasattr(each, "manifold") for each in self.parameters())
 
     def on_train_start(self) -> None:
         if self.pole and _lacks_pole(self.head):
-            self.head.set_pole(self._fit_pole(self.pole).to(self.device))
+            self.head.set_pole(self._for_head(self._fit_pole(self.pole).to(self.device)))
         if self.pole and isinstance(self.head, StartsFromTargets) and not self.head.initialized:
-            self.head.initialize(self._training_targets())
+            self.head.initialize(self._for_head(self._training_targets()))
             state = {name: value.cpu() for name, value in self.head.state_dict().items()}
             self.head.load_state_dict(self.trainer.strategy.broadcast(state))
         if isinstance(self.loss, TangentLoss):
@@ -100,7 +133,7 @@ class ManifoldRegressor(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         inputs, targets = batch
-        loss = self.loss_of(self._features(inputs), targets)
+        loss = self.loss_of(self._features(inputs), self._for_head(targets))
         self._log_loss(loss.detach(), len(targets), batch_idx)
         return loss
 
@@ -148,10 +181,13 @@ class ManifoldRegressor(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer(self.parameters())
-        if any(hasattr(each, "manifold") for each in self.parameters()):
+        if self._has_manifold_parameters():
             from manifoldnet.optim import riemannian  # other models need not wait for geoopt
 
             optimizer = riemannian(optimizer)
+        if self.trainer.gradient_clip_val:
+            # A fused optimizer would unscale the gradients itself, too late for their clipping.
+            optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
         if self.make_scheduler:
             scheduler = self.make_scheduler(optimizer)
             return {"optimizer": optimizer, "lr_scheduler": scheduler, "monitor": "val/geodesic"}
@@ -164,6 +200,10 @@ def with_cosine_schedule(optimizer: Optimizer, steps: float) -> Any:
         return optimizer
     schedule = LambdaLR(optimizer, lambda step: warmup_cosine(step, steps))
     return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+def _unchanged(data: Any) -> Any:
+    return data
 
 
 def _lacks_pole(head: nn.Module) -> bool:

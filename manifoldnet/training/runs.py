@@ -1,15 +1,19 @@
 """A run folder: train into it, resume it, evaluate it."""
 
+import copy
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
+from manifoldnet.data.splits import group_key
 from manifoldnet.training.callbacks import best_epoch
 from manifoldnet.training.checkpoint import (
     HEADER,
@@ -25,15 +29,16 @@ from manifoldnet.training.config import Config, build_data, dump_config, overrid
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.evaluation import Evaluation, calibrate, evaluate
 from manifoldnet.training.files import require_empty, write_atomically
-from manifoldnet.training.fitting import Training
+from manifoldnet.training.fitting import Training, restoring_flags
 from manifoldnet.training.specs import require_trusted
 
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 METRICS_FORMAT = 1
 
-# Where and how visibly a run trains may change when it is resumed.
-_FREE_ON_RESUME = {"trainer.accelerator", "trainer.enable_progress_bar"}
+_NOT_EMPTY = "choose another --out, or add --resume to go on with the run in it"
+# Where a run's data lies, and where and how visibly it trains, may change when it is resumed.
+_FREE_ON_RESUME = {"data.init_args.path", "trainer.accelerator", "trainer.enable_progress_bar"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Result:
 
     evaluation: Evaluation
     header: dict[str, Any]
+    is_first: bool = True  # of the processes that trained it, the one that writes
 
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json."""
@@ -61,6 +67,7 @@ class Result:
         write_atomically(folder / METRICS_FILE, self.metrics_text())
 
 
+@restoring_flags()
 def fit(
     config: Config,
     out: str | os.PathLike[str],
@@ -73,46 +80,80 @@ def fit(
     of `config`, if it is at hand. Of several processes, all get the result and the first writes.
     """
     out = Path(out)
-    if resume and (out / CONFIG_FILE).exists():
+    resume = resume and (out / CONFIG_FILE).exists()
+    if resume:
         _require_same(read_yaml(out / CONFIG_FILE), config, out)
     else:
         require_new_run(out)
-    data = data or build_data(config["data"])
+    stored = stored_header(out) if resume else None
+    if data is None or (stored and not data.stored):
+        data = build_data(config["data"], stored)
     training = Training(config, data, out / RESUME_FILE)
-    device = training.trainer.strategy.root_device
-    if (out / MODEL_FILE).exists():
-        checkpoint = read_checkpoint(out)
-        checkpoint[HEADER]["architecture"] = training.header["architecture"]  # the trusted one
-        if checkpoint[HEADER].get("identity") != training.header["identity"]:
-            raise ValueError(f"the data has changed since {out} was trained: choose another --out")
-    else:
-        data.warn_about(training.regressor.head)
-        checkpoint = _train_into(out, training, config)
-        held_out = calibrate(restore_model(checkpoint, out).to(device), data)
-        checkpoint["calibration"] = {"errors": held_out.errors, "groups": held_out.groups}
-        if is_first_process():
-            write_checkpoint(out / MODEL_FILE, checkpoint)
-    result = _score(checkpoint, data, out, device)
-    if is_first_process():
+    if stored:
+        _require_same_data(stored, training.header, out)
+    if not training.trainer.is_global_zero:
+        return replace(_finish(training, out, config, writes=False), is_first=False)
+    with _alone_in(out):
+        if not resume:
+            require_empty(out, _NOT_EMPTY)  # another process may have been quicker
+        result = _finish(training, out, config, writes=True)
         (out / RESUME_FILE).unlink(missing_ok=True)
         result.write_metrics(out)
     return result
 
 
-def is_first_process() -> bool:
-    """Also before Lightning has started the others, which it does by running the command again."""
-    return rank_zero_only.rank == 0 and os.environ.get("NODE_RANK", "0") == "0"  # type: ignore[attr-defined]
+def stored_header(out: Path) -> dict[str, Any] | None:
+    """That of the newest checkpoint of the run in `out`, if it has one."""
+    file = next((out / name for name in (MODEL_FILE, RESUME_FILE) if (out / name).exists()), None)
+    return read_checkpoint(file)[HEADER] if file else None
+
+
+def may_be_later_process() -> bool:
+    """Before a Trainer says so: Lightning starts the others by running the command again."""
+    return rank_zero_only.rank != 0 or os.environ.get("NODE_RANK", "0") != "0"  # type: ignore[attr-defined]
 
 
 def require_new_run(out: Path) -> None:
-    if is_first_process():  # the others find what the first has begun
-        require_empty(out, "choose another --out, or add --resume to go on with the run in it")
+    if not may_be_later_process():  # the others find what the first has begun
+        require_empty(out, _NOT_EMPTY)
+
+
+@contextmanager
+def _alone_in(out: Path) -> Iterator[None]:
+    """The system drops the lock when its process ends, so a killed run leaves none behind."""
+    out.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(out / ".lock", timeout=0)
+    try:
+        with suppress(NotImplementedError):  # some network file systems have no locks
+            lock.acquire()
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"another process is training in {out}: let it finish, or stop it first"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            (out / ".lock").unlink()
+
+
+def _finish(training: Training, out: Path, config: Config, writes: bool) -> Result:
+    data, device = training.data, training.trainer.strategy.root_device
+    if (out / MODEL_FILE).exists():
+        checkpoint = read_checkpoint(out)
+        checkpoint[HEADER]["architecture"] = training.header["architecture"]  # the trusted one
+    else:
+        data.warn_about(training.regressor.head)
+        checkpoint = _train_into(out, training, config) if writes else training.run()
+        held_out = calibrate(restore_model(checkpoint, out).to(device), data)
+        checkpoint["calibration"] = {"errors": held_out.errors, "groups": held_out.groups}
+        if writes:
+            write_checkpoint(out / MODEL_FILE, checkpoint)
+    return _score(checkpoint, data, out, device)
 
 
 def _train_into(out: Path, training: Training, config: Config) -> Checkpoint:
-    if not is_first_process():
-        return training.run()
-    out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / CONFIG_FILE, dump_config(config))
     try:
         return training.run()
@@ -120,6 +161,22 @@ def _train_into(out: Path, training: Training, config: Config) -> Checkpoint:
         if not (out / RESUME_FILE).exists():  # nothing to keep: free the folder for another try
             (out / CONFIG_FILE).unlink()
         raise
+
+
+def _require_same_data(stored: dict[str, Any], now: dict[str, Any], out: Path) -> None:
+    before, after = (sorted(map(group_key, each.get("seen_groups", ()))) for each in (stored, now))
+    if before != after:
+        raise ValueError(
+            f"the subjects have changed since {out} was started, and with them the split: restore "
+            "the data, or start a new run"
+        )
+    moved = stored.get("data") != now["data"] and not now["identity"]
+    if stored.get("identity") != now["identity"] or (
+        moved and stored.get("fingerprint", now["fingerprint"]) != now["fingerprint"]
+    ):
+        raise ValueError(
+            f"the data has changed since {out} was started: restore it, or start a new run"
+        )
 
 
 def saved_config(out: Path, trust: Iterable[str] = ()) -> Path:
@@ -143,21 +200,25 @@ def evaluate_run(
         raise ValueError(f"{run} is from the middle of a run: finish its training with --resume")
     if missing := {"identity", "seen_groups"} - set(checkpoint[HEADER]):
         raise ValueError(f"{run} lacks its {min(missing)}: restore it from a copy")
-    own = build_data(checkpoint[HEADER]["data"])
-    data = build_data(override_data(checkpoint[HEADER]["data"], overrides))
-    data = data.as_test_of(own, checkpoint[HEADER]["identity"])
+    header = checkpoint[HEADER]
+    data = build_data(override_data(header["data"], overrides), header)
+    data = data.as_test_of(build_data(header["data"], header), header["identity"])
     return _score(checkpoint, data, run, device)
 
 
 def _score(
     checkpoint: Checkpoint, data: ManifoldData, run: object, device: torch.device | str
 ) -> Result:
-    if seen := set(data.splits.test.groups) & set(checkpoint[HEADER]["seen_groups"]):
+    known = set(map(group_key, checkpoint[HEADER]["seen_groups"]))
+    if seen := [name for name in data.splits.test.groups if group_key(name) in known]:
         raise ValueError(
             f"the test split holds {min(seen)}, which {run} was trained or validated on: "
             "keep the run's fold and seed, or rename the subject if it is another one"
         )
-    return Result(evaluate(restore_model(checkpoint, run).to(device), data), checkpoint[HEADER])
+    model = restore_model(checkpoint, run)
+    if model.scaling and "format_1" in checkpoint[HEADER]:  # baselines see inputs as it does
+        data.scaling = copy.deepcopy(model.scaling).float()
+    return Result(evaluate(model.to(device), data), checkpoint[HEADER])
 
 
 def _require_same(saved: Config, given: Config, out: Path) -> None:
