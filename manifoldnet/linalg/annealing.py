@@ -119,4 +119,4 @@ def run(squares: Any, start: Any, state: Any, seed: Any, n: int, k: int, sweeps:
     return max(cost, 0.0)
 
 
-COMPILABLE = [_uniform, _joining, _enter, _destination, run]
+COMPILABLE = _uniform, _joining, _enter, _destination, run

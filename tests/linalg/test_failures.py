@@ -10,7 +10,7 @@ import torch
 from numba.core.caching import IndexDataCacheFile
 
 from manifoldnet import linalg
-from manifoldnet.linalg.kernels import cache
+from manifoldnet.linalg.kernels import cache, cpu
 from manifoldnet.linalg.kernels.cpu import launch, simd
 from manifoldnet.linalg.kernels.guard import failures, guarded, kernels_enabled
 from manifoldnet.linalg.kernels.layout import describe
@@ -123,6 +123,12 @@ def test_each_dtype_and_each_value_of_a_constant_has_its_own_files(module, folde
     module.PARTS = 4  # as if it were imported from a file that changed
     assert share_of_one(module) == (0.25, False)
     assert len(list(folder.rglob("*.nbi"))) == 3
+
+
+def test_no_key_holds_an_address_which_would_differ_in_the_next_process():
+    for name in cpu.__all__:
+        cache._collect(getattr(cpu, name), sources := {})
+        assert not any(b" at 0x" in text for text in sources.values())
 
 
 def test_the_key_covers_every_file_that_a_kernel_can_reach():

@@ -19,7 +19,6 @@ import llvmlite
 import numba
 from numba.core.registry import cpu_target
 
-_FROZEN = int, float, complex, tuple  # Numba compiles such globals in
 _compiling = threading.Lock()
 
 
@@ -73,10 +72,15 @@ def _collect(value: Any, sources: dict[str, bytes]) -> None:
         return
     if not sources or module.__name__.startswith("manifoldnet."):
         members = vars(module)
-        constants = [v for key, v in members.items() if key.isupper() and type(v) in _FROZEN]
+        constants = [v for key, v in members.items() if key.isupper() and _is_numeric(v)]
         sources[module.__name__] = _text(Path(inspect.getfile(module))) + repr(constants).encode()
         for member in members.values():
             _collect(member, sources)
+
+
+def _is_numeric(value: Any) -> bool:
+    """Numba compiles such globals in, wherever they were imported from."""
+    return all(map(_is_numeric, value)) if type(value) is tuple else type(value) in (int, float)
 
 
 _text = functools.cache(Path.read_bytes)
