@@ -1,6 +1,6 @@
 """Describe a sample of shapes or other points: mean, modes, group test, distances, clusters.
 
-PATH holds landmarks (TPS, CSV), outlines (a folder of masks, or point lists) or an array of points.
+PATH holds landmarks, outlines (masks or point lists), a trajectory, or an array or table of points.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "se3, spd, log_euclidean_spd, euclidean, or flow (a folder of views)",
     )
     add("--out", type=Path, required=True, help="a new or empty folder")
-    add("--groups", type=Path, help="a table with the columns name and group")
+    add("--groups", type=Path, help="a table with a column of names and one of groups")
     add("--modes", type=int, default=3, help="how many modes of variation (default: 3)")
     add("--clusters", type=int, help="how many clusters (default: the most lasting partition)")
     add("--skip_bad", action="store_true", help="name and leave out specimens that cannot be used")
@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("arrays and tables").add_argument
     add("--data.x", dest="x", metavar="NAMES", help="the array or the columns of the points")
-    add("--data.group", dest="group", metavar="NAME", help="the array or the column of groups")
+    add("--data.group", dest="group", metavar="NAME", help="the groups, in PATH or in --groups")
     add("--data.shape", dest="shape", type=_sizes, metavar="N,P", help="the shape of one point")
     add("--data.rank", dest="rank", type=int, help="the dimension of subspaces")
     add("--data.quaternion", dest="quaternion", choices=["wxyz", "xyzw"], help="their order")
@@ -95,8 +95,14 @@ def _analyze_points(options: Namespace) -> None:
     from manifoldnet.stats.analysis import analyze
 
     reading = Reading(**{f.name: getattr(options, f.name) for f in dataclasses.fields(Reading)})
+    if options.groups:  # then --data.group names a column of that table
+        reading = dataclasses.replace(reading, group="")
     found = read_points(options.path, options.manifold, reading)
-    groups = read_groups(options.groups, found.names) if options.groups else found.groups
+    if found.summary:
+        print(found.summary)
+    groups = found.groups
+    if options.groups:
+        groups = read_groups(options.groups, found.names, options.group)
     if groups and "" in groups:
         raise ValueError(f"{found.names[groups.index('')]} has no group: give every specimen one")
     points = found.points.to(options.device)

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.data.reading import reading
-from manifoldnet.data.tables import Table, column_among, find_header
+from manifoldnet.data.headers import column_among, find_header
+from manifoldnet.data.reading import plain_label, reading
+from manifoldnet.data.tables import Table
 
 
 class Connectomes(NamedTuple):
@@ -33,25 +34,25 @@ def read_connectomes(
     one other column, or one headed Class, Label or Group.
     """
     with reading(correlations):
-        table, ids, names = _keyed(Path(correlations), all_text=False)
+        table, ids, names = _keyed(Path(correlations))
         matrices = _matrices(table, names)
     with reading(labels):
-        table, known, names = _keyed(Path(labels), all_text=True)
+        table, known, names = _keyed(Path(labels))
         name = names[0] if len(names) == 1 else column_among(names, ["class", "label", "group"])
         if name is None:
             raise ValueError("it has no column of labels: head one Class")
-        classes = dict(zip(known, table.text(name).tolist(), strict=True))
+        classes = dict(zip(known, map(plain_label, table.text(name).tolist()), strict=True))
         if unlabelled := [key for key in ids if not classes.get(key)]:
             raise ValueError(f"it must have a row for Id {unlabelled[0]}, with a label")
     return Connectomes(ids, matrices, [classes[key] for key in ids])
 
 
-def _keyed(path: Path, all_text: bool) -> tuple[Table, list[str], list[str]]:
+def _keyed(path: Path) -> tuple[Table, list[str], list[str]]:
     """The table, its ids, and the names of its other columns."""
     header = find_header(path, lambda names: bool(column_among(names, ["id"])), "name one Id")
     key = column_among(header.names, ["id"]) or ""
-    table = Table(path, header, header.names if all_text else [key])
-    ids = [each.removesuffix(".0") for each in table.text(key).tolist()]
+    table = Table(path, header)
+    ids = [plain_label(each) for each in table.text(key).tolist()]
     if repeated := [each for each, count in Counter(ids).items() if count > 1]:
         raise ValueError(f"it has Id {repeated[0]} twice: remove one of the rows")
     return table, ids, [name for name in header.names if name not in (key, "")]

@@ -1,19 +1,19 @@
-"""Open npz, npy, MATLAB and HDF5 files as named arrays, with no pickle and no needless reading."""
+"""Open NumPy, PyTorch and Parquet files as named arrays, running none of their code."""
 
+import pickle
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from manifoldnet.data.reading import MOST_BYTES, require_loadable
+from manifoldnet.data.reading import optional_module, require_loadable
 
 Loaders = dict[str, Callable[[], Any]]
-
-_MOST_COMPRESSION = 10_000
+"""What is nested has a name such as train/x."""
 
 
 def open_npz(path: Path) -> Loaders:
@@ -39,112 +39,80 @@ def open_npy(path: Path) -> Loaders:
     return {"x": lambda: array}
 
 
-def open_mat(path: Path) -> Loaders:
-    import h5py  # these two are slow to import
-    from scipy.io import loadmat, whosmat
-
-    def load(name: str, shape: tuple[int, ...], kind: str) -> np.ndarray:
-        require_loadable(8 * int(np.prod(shape, dtype=float)), name)
-        if kind == "struct":
-            raise ValueError(f"{name} is a struct: save its fields, by save(file, '-struct', ...)")
-        array = loadmat(path, variable_names=[name], appendmat=False)[name]
-        if not isinstance(array, np.ndarray):
-            raise ValueError(f"{name} is sparse: save full({name})")
-        if kind in ("double", "single") and array.dtype == np.uint8:
-            return array.astype(np.int16)  # MATLAB packs small whole numbers: these are no pixels
-        return _from_cells(list(array.ravel())) if array.dtype == object else array
-
-    if h5py.is_hdf5(path):
-        return open_hdf5(path, matlab=True)
-    return {each[0]: partial(load, *each) for each in whosmat(path, appendmat=False)}
+def open_torch(path: Path) -> Loaders:
+    """The entries of a dict, or of a tuple as 0, 1, ...; a lone tensor is `x`."""
+    try:
+        saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError as error:  # whose own advice is to run the file's code
+        raise ValueError(
+            "it is damaged, or holds objects that could run code: save a dict of plain tensors, "
+            "made with torch.as_tensor, and lists of strings"
+        ) from error
+    if isinstance(saved, tuple | list):
+        saved = dict(enumerate(saved))
+    return _entries(saved if isinstance(saved, Mapping) else {"x": saved}, "")
 
 
-def open_hdf5(path: Path, matlab: bool = False) -> Loaders:
-    import h5py
-
-    file, names = h5py.File(path, "r"), list[str]()
-    file.visit(names.append)  # follows no link into another file
-    return {
-        name: partial(_from_matlab if matlab else _from_hdf5, file[name])
-        for name in names
-        if isinstance(file[name], h5py.Dataset) and not name.startswith("#")
-    }
+def _entries(saved: Mapping[Any, Any], prefix: str) -> Loaders:
+    loaders: Loaders = {}
+    for key, value in saved.items():
+        if isinstance(value, Mapping):
+            loaders |= _entries(value, f"{prefix}{key}/")
+        else:
+            loaders[f"{prefix}{key}"] = partial(_from_torch, value, f"{prefix}{key}")
+    return loaders
 
 
-@dataclass(frozen=True)
-class Hdf5Array:
-    """A dataset with its axes in the order `axes`, indexed by an array of rows."""
-
-    dataset: Any
-    axes: tuple[int, ...]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.dataset.shape[axis] for axis in self.axes)
-
-    @property
-    def packed_rows(self) -> int:
-        """How many rows have to be decompressed to get at one."""
-        return self.dataset.chunks[self.axes[0]] if self.dataset.compression else 1
-
-    def transpose(self, *axes: int) -> "Hdf5Array":
-        return replace(self, axes=tuple(self.axes[axis] for axis in axes))
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        wanted, order = np.unique(rows, return_inverse=True)  # h5py takes ascending rows only
-        unbroken = len(wanted) and wanted[-1] - wanted[0] + 1 == len(wanted)
-        index = slice(wanted[0], wanted[-1] + 1) if unbroken else wanted
-        block = self.dataset[(slice(None),) * self.axes[0] + (index,)]
-        if block.dtype.names == ("real", "imag"):  # MATLAB's complex numbers
-            block = block["real"] + 1j * block["imag"]
-        return block.transpose(self.axes)[order]
+def _from_torch(value: Any, name: str) -> np.ndarray:
+    if isinstance(value, tuple | list):
+        return stacked([_from_torch(item, name) for item in value], f"{name}: entry")
+    if not isinstance(value, torch.Tensor):
+        return np.array(value)
+    if value.layout != torch.strided:
+        raise ValueError(f"{name} is sparse: save its to_dense()")
+    if value.is_floating_point() and value.dtype not in (torch.half, torch.double):
+        value = value.float()  # NumPy has no bfloat16
+    return value.numpy(force=True)
 
 
-def _require_stored(dataset: Any) -> None:
-    """HDF5 answers with zeros for what was never written, and for a source that has gone."""
-    name, stored = dataset.name[1:], dataset.id.get_storage_size()
-    if dataset.is_virtual:
-        folder = Path(dataset.file.filename).parent
-        for source in {each.file_name for each in dataset.virtual_sources()}:
-            if not (folder / source).exists():
-                raise ValueError(f"{name} is a view of {folder / source}: put that file back")
-    elif dataset.size and (
-        not stored or dataset.nbytes > max(MOST_BYTES, _MOST_COMPRESSION * stored)
-    ):
-        raise ValueError(f"{name} has shape {dataset.shape}, but was never filled: write it again")
-
-
-def _from_hdf5(dataset: Any) -> Any:
-    _require_stored(dataset)
-    if dataset.dtype.kind in "OS":
-        require_loadable(dataset.nbytes, dataset.name)
-        return np.array(dataset.asstr("utf-8")[()], dtype=str)
-    return Hdf5Array(dataset, tuple(range(dataset.ndim)))
-
-
-def _from_matlab(dataset: Any) -> Any:
-    """MATLAB stores the axes in reverse, text as 16-bit codes, and cells as references."""
-    kind = dataset.attrs.get("MATLAB_class", b"double")
-    kind = kind.decode() if isinstance(kind, bytes) else kind
-    if "MATLAB_object_decode" in dataset.attrs:
-        raise ValueError(f"{dataset.name[1:]} is a MATLAB {kind}: save it as numbers or cellstr")
-    _require_stored(dataset)
-    if kind in ("char", "cell"):
-        require_loadable(dataset.nbytes, dataset.name)
-    if kind == "char":
-        return np.array(["".join(map(chr, codes)) for codes in dataset[()].T])
-    if kind == "cell":
-        cells = (_from_matlab(dataset.file[reference]) for reference in dataset[()].ravel())
-        return _from_cells([cell[np.arange(cell.shape[0])] for cell in cells])
-    return Hdf5Array(dataset, tuple(reversed(range(dataset.ndim))))
-
-
-def _from_cells(cells: list[np.ndarray]) -> np.ndarray:
-    """A cell array with one sample in each cell."""
-    for index, cell in enumerate(cells):
-        if cell.shape != cells[0].shape:
+def stacked(items: list[np.ndarray], item: str) -> np.ndarray:
+    for index, each in enumerate(items):
+        if each.shape != items[0].shape:
             raise ValueError(
-                f"cell {index + 1} has size {cell.shape} but the first {cells[0].shape}: "
+                f"{item} {index + 1} has size {each.shape} but the first {items[0].shape}: "
                 "give all the same size"
             )
-    return np.stack([cell.squeeze() for cell in cells])
+    return np.array(items)
+
+
+def open_parquet(path: Path) -> Loaders:
+    """Its columns. One of lists holds a vector or a matrix for each sample."""
+    parquet = optional_module("pyarrow.parquet", "parquet", "a Parquet file")
+    with parquet.ParquetFile(path) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        require_loadable(sum(group.total_byte_size for group in groups), "it")
+        table = file.read().flatten()
+    if len(set(table.column_names)) < table.num_columns:
+        raise ValueError("two columns have the same name: rename one")
+    return {name: partial(_from_arrow, table[name], name) for name in table.column_names}
+
+
+def _from_arrow(column: Any, name: str) -> np.ndarray:
+    import pyarrow as pa
+
+    column, shape = column.combine_chunks(), [len(column)]
+    column = getattr(column, "storage", column)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    while hasattr(column, "value_lengths"):
+        lengths = column.value_lengths().fill_null(0).to_numpy()
+        if (odd := lengths != lengths[0]).any():
+            row = odd.argmax() * shape[0] // len(odd)
+            raise ValueError(f"{name}[{row}] differs in size from {name}[0]: give all one size")
+        column, shape = column.flatten(), [*shape, int(lengths[0])]
+    if pa.types.is_decimal(column.type) or (pa.types.is_boolean(column.type) and column.null_count):
+        column = column.cast(pa.float64())
+    values = column.to_numpy(zero_copy_only=False, writable=True)
+    if values.dtype == object:
+        values = column.cast(pa.string()).fill_null("").to_numpy(zero_copy_only=False).astype(str)
+    return values.reshape(shape)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from manifoldnet.data.containers import open_mat
+from manifoldnet.data.matlab import open_mat
 from manifoldnet.data.reading import reading
 from manifoldnet.data.subjects import Subjects
 

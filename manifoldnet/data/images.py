@@ -1,30 +1,60 @@
 """Image files as arrays (channels, height, width) from 0 to 1."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
+
+from manifoldnet.data.image_files import Page, declares_white, decode, decode_bands, has_color
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".pgm", ".pnm", ".ppm"}
 LONGEST_SIDE = 96
-_WHITE = {"F": 1, "I": 65535, "I;16": 65535, "I;16B": 65535}  # 255 in every other mode
-_INSPECTED = 64
+_WHITES = (1, 255, 65535)
+_OVERSHOOT = 2  # filters and resampling take pixels somewhat beyond white
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def read_image(file: Path, channels: int, height: int, width: int) -> np.ndarray:
-    """The image, upright, in grey (one channel) or RGB (three), and averaged to the size."""
-    with opened(file) as image:
-        bands = image.convert("RGB").split() if channels == 3 and not _is_gray(image) else [image]
-        small = [band.convert("F").resize((width, height), Image.Resampling.BOX) for band in bands]
-        pixels = np.array(small) / np.float32(_WHITE.get(image.mode, 255))
+def read_image(page: Page, channels: int, height: int, width: int, white: float = 1) -> np.ndarray:
+    """The image, upright, in grey (one channel) or RGB (three), and averaged to the size.
+
+    `white` is that of floats. What is transparent shows white paper.
+    """
+    bands, own_white = decode_bands(page)
+    white = own_white or white
+    if len(bands) in (2, 4):
+        bands = list(map(Image.fromarray, _on_paper(np.array(bands, np.float32), white)))
+    small = [band.convert("F").resize((width, height), Image.Resampling.BOX) for band in bands]
+    pixels = np.array(small) / np.float32(white)
     if not np.isfinite(pixels).all():
         raise ValueError(
-            f"{file} has pixels that are NaN or infinite: repair, remove or exclude it"
+            f"{page} has pixels that are NaN or infinite: repair, remove or exclude it"
         )
+    if len(pixels) > channels:
+        pixels = np.tensordot(_LUMA, pixels, 1)
     return np.broadcast_to(pixels, (channels, height, width))
+
+
+def _on_paper(values: np.ndarray, white: float) -> np.ndarray:
+    ink, opacity = values[:-1], values[-1] / np.float32(white)
+    visible = ink[:, opacity > 0]
+    paper = 0 if visible.size and visible.min() == white else white  # white ink needs black paper
+    return ink * opacity + np.float32(paper) * (1 - opacity)
+
+
+def float_white(pages: Iterable[Page]) -> float:
+    """White in images of floats, which do not state it: one for all, so that dark ones stay so."""
+    white = 1
+    for page in pages:
+        if not declares_white(page):
+            values = np.abs(decode(page).values)
+            brightest = values.max(initial=0, where=np.isfinite(values))
+            if brightest > _OVERSHOOT * _WHITES[-1]:
+                raise ValueError(
+                    f"{page} holds {brightest:.3g}, which is no pixel: save it as a .npy array"
+                )
+            white = max(white, min(each for each in _WHITES if brightest <= _OVERSHOOT * each))
+    return white
 
 
 def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
@@ -34,27 +64,9 @@ def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
-def image_shape(files: Sequence[Path], size: Sequence[int] | None) -> tuple[int, int, int]:
-    """The shape to read `files` in: without a `size`, the first one's, cut down if it is large."""
-    channels = 1
-    for file in reversed(files[:: 1 + len(files) // _INSPECTED]):
-        with opened(file) as image:
-            channels = channels if _is_gray(image) else 3
-    shrink = min(1, LONGEST_SIDE / max(image.size))
-    height, width = size or [max(1, round(shrink * side)) for side in (image.height, image.width)]
-    return channels, height, width
-
-
-def _is_gray(image: Image.Image) -> bool:
-    return Image.getmodebase(image.mode) == "L"
-
-
-@contextmanager
-def opened(file: Path) -> Iterator[Image.Image]:
-    """The image, upright. Pillow refuses one of over 179 million pixels before decoding it."""
-    try:
-        with Image.open(file) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {file} ({error}): repair, remove or exclude it") from error
+def image_shape(pages: Sequence[Page], size: Sequence[int] | None) -> tuple[int, int, int]:
+    """The shape to read `pages` in: without a `size`, the first one's, cut down if it is large."""
+    if size is None:
+        sides = decode(pages[0]).values.shape[:2]
+        size = [max(1, round(min(1, LONGEST_SIDE / max(sides)) * side)) for side in sides]
+    return 3 if any(map(has_color, pages)) else 1, size[0], size[1]

@@ -11,22 +11,37 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from manifoldnet.data import specimens
-from manifoldnet.data.arrays import TABLES, SampleAxis, open_arrays, read_arrays
+from manifoldnet.data.arrays import Arrays, read_roles
 from manifoldnet.data.checks import read_numbers
+from manifoldnet.data.headers import bare_header, column_among, find_header
 from manifoldnet.data.landmarks import read_landmarks
 from manifoldnet.data.masks import Foreground
 from manifoldnet.data.outlines import read_outlines
-from manifoldnet.data.reading import MOST_BYTES, distinct_labels, leave_out, listed, reading
+from manifoldnet.data.point_roles import GROUPS, NAMES, TITLES, PointRoles
+from manifoldnet.data.reading import (
+    MOST_BYTES,
+    abridged,
+    distinct_labels,
+    files_under,
+    leave_out,
+    listed,
+    plain_label,
+    reading,
+)
+from manifoldnet.data.roles import QUATERNION, spelt
+from manifoldnet.data.sample_axes import SampleAxis
+from manifoldnet.data.sources import OPENERS
 from manifoldnet.data.specimens import GROUP_COLUMNS, NAME_COLUMNS
-from manifoldnet.data.tables import Table, column_among, find_header
+from manifoldnet.data.tables import Table
 from manifoldnet.data.targets import NARROW_GAP, Targets, manifold_name, target_form
-from manifoldnet.manifolds import AngleCurves, ElasticCurves, Kendall, Manifold
+from manifoldnet.data.trajectories import is_trajectory, read_trajectory
+from manifoldnet.manifolds import SE3, SO, AngleCurves, ElasticCurves, Kendall, Manifold
 from manifoldnet.rotations import Order
 
 _MOST_POINTS = 10**6  # far more than an analysis takes, which it says itself
 _CURVES = {"angle_curves": AngleCurves, "elastic_curves": ElasticCurves}
-_POSE_COLUMNS = {"so": ["qw", "qx", "qy", "qz"], "se3": ["tx", "ty", "tz", "qw", "qx", "qy", "qz"]}
+_GROUP_COLUMNS = list(dict.fromkeys([*GROUP_COLUMNS, "genus"]))
+_KEY_COLUMNS = [*NAME_COLUMNS, "subject", "subjectid", "participant", "participantid", "patient"]
 
 
 class PointSet(NamedTuple):
@@ -37,6 +52,8 @@ class PointSet(NamedTuple):
     names: list[str]
     groups: list[str] | None
     skipped: list[str]
+    summary: str = ""
+    """What was taken from a file of columns or arrays, and what was left."""
 
 
 @dataclass(frozen=True)
@@ -68,29 +85,51 @@ def read_points(
         return _landmarks(path, options)
     if name in _CURVES:
         curves = _CURVES[name](options.samples, options.mirror)
-        found = read_outlines(path, foreground=options.foreground, skip_bad=options.skip_bad)
-        return PointSet(curves, curves.from_outline(found.points), *found[1:])
+        found = read_outlines(
+            path,
+            foreground=options.foreground,
+            skip_bad=options.skip_bad,
+            group=options.group or None,
+        )
+        groups = None if options.group == "" else found.groups
+        return PointSet(
+            curves, curves.from_outline(found.points), found.names, groups, found.skipped
+        )
     if options.mirror:
         raise ValueError(f"--mirror is for shapes, not for {name}: leave it out")
+    if name in ("se3", "so") and _is_plain_trajectory(path, name, options):
+        return _poses(name, path, options)
     return _from_arrays(name, path, options)
 
 
-def read_groups(path: str | os.PathLike[str], names: list[str]) -> list[str]:
-    """The group of each name, from a table. Folders and suffixes in its names need not match."""
+def read_groups(
+    path: str | os.PathLike[str], names: list[str], column: str | None = None
+) -> list[str]:
+    """The group of each name, from a table. Folders and suffixes in its names need not match.
 
-    def columns(names: list[str]) -> list[str]:
-        return [column_among(names, kind) or "" for kind in (NAME_COLUMNS, GROUP_COLUMNS)]
+    The groups are in `column`, or else in the only other column, or in one with a usual name.
+    """
+
+    def has_names(names: list[str]) -> bool:
+        return sum(map(bool, names)) > 1 and bool(column_among(names, _KEY_COLUMNS))
 
     with reading(path):
-        remedy = "head two of them name and group"
-        header = find_header(Path(path), lambda names: all(columns(names)), remedy)
-        table = Table(Path(path), header, columns(header.names))
-        keys, values = map(table.text, columns(header.names))
+        header = find_header(Path(path), has_names, "head two of them name and group")
+        others = [name for name in header.names if name]
+        named = spelt(others, [column])[0] if column else ""
+        others.remove(key := column_among([n for n in others if n != named], _KEY_COLUMNS) or "")
+        usual = others if len(others) == 1 else [column_among(others, [n]) for n in _GROUP_COLUMNS]
+        options = list(filter(None, [named] if column else usual))
+        if not options or (options[1:] and options[0].lower() != "group"):
+            raise ValueError(f"name its column of groups with --data.group: {' or '.join(others)}")
+        table = Table(Path(path), header)
+        keys, values = table.text(key), table.text(options[0])
+    values = Arrays(Path(path), {"x": keys, "group": values}).labels("group")
     values = distinct_labels(values, path, "groups")
     known: dict[str, set[str]] = {}
     for key, group in zip(keys.tolist(), values.tolist(), strict=True):
         file = PurePosixPath(key.replace("\\", "/"))
-        for spelling in {key, str(file).removesuffix(file.suffix), file.stem}:
+        for spelling in {key, plain_label(key), str(file).removesuffix(file.suffix), file.stem}:
             known.setdefault(spelling, set()).update([group] if group else [])
     found = [known.get(name) or known.get(name.rpartition("/")[2], set()) for name in names]
     if unclear := [name for name, each in zip(names, found, strict=True) if len(each) != 1]:
@@ -99,10 +138,13 @@ def read_groups(path: str | os.PathLike[str], names: list[str]) -> list[str]:
 
 
 def _landmarks(path: Path, options: Reading) -> PointSet:
-    if path.is_dir() or path.suffix.lower() in specimens.SUFFIXES:
+    if not _holds_arrays(path) and not options.x:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*landmarks are missing")  # named below
-            raw, names, groups = read_landmarks(path, curves=options.curves)
+            raw, names, groups = read_landmarks(
+                path, curves=options.curves, shape=options.shape, group=options.group or None
+            )
+        groups = None if options.group == "" else groups
         found = _converted("kendall", raw.numpy(), names, groups, options)
     else:
         found = _from_arrays("kendall", path, options)
@@ -110,9 +152,37 @@ def _landmarks(path: Path, options: Reading) -> PointSet:
     return found._replace(manifold=Kendall(k, m, options.mirror))
 
 
+def _holds_arrays(path: Path) -> bool:
+    return bool(files_under(path, OPENERS)) if path.is_dir() else path.suffix.lower() in OPENERS
+
+
+def _is_plain_trajectory(path: Path, manifold: str, options: Reading) -> bool:
+    """Its reader knows no groups, names or skipping, which a table of tx, ty, ... may want."""
+    if options.x or options.group or options.shape or not is_trajectory(path):
+        return False
+    with contextlib.suppress(ValueError):
+        if bare := bare_header(path):
+            return manifold == "se3" or len(bare.names) != 9  # the entries of a rotation matrix
+        names = find_header(path, lambda names: all(spelt(names, QUATERNION)), "").names
+        return not (options.skip_bad or any(spelt(names, [*GROUPS, *NAMES])))
+    return True
+
+
+def _poses(manifold: str, path: Path, options: Reading) -> PointSet:
+    times, poses = read_trajectory(path, quaternion=options.quaternion)
+    names = [plain_label(repr(time)) for time in times.tolist()]
+    summary = f"Read {len(poses):,} poses from the trajectory {path.name}, named by their times"
+    if manifold == "so":
+        return PointSet(SO(3), poses[:, :3, :3].contiguous(), names, None, [], summary)
+    return PointSet(SE3(), poses, names, None, [], summary)
+
+
 def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
-    roles = {"x": options.x or _usual_points(manifold, path), "group": options.group, "id": None}
-    arrays = read_arrays(path, roles, sample_axis=options.sample_axis)
+    wanted = {"x": options.x, "group": options.group, "id": None}
+    roles = PointRoles(wanted, ("group", "id"), manifold=manifold)
+    arrays = read_roles(path, roles, options.sample_axis)
+    if arrays.holds_images and manifold != "euclidean":
+        raise ValueError(f"{path} holds images, not points: use --manifold flow, angle or elastic")
     options = replace(options, quaternion=arrays.quaternion or options.quaternion)
     if (size := 8 * math.prod(arrays.found["x"].shape)) > MOST_BYTES or len(arrays) > _MOST_POINTS:
         raise ValueError(
@@ -120,30 +190,19 @@ def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
             "analysis: take a random subset"
         )
     raw = read_numbers(arrays, "x", np.arange(len(arrays)))
+    lines = arrays.lines
+    names = list(map(str, range(len(raw)))) if lines is None else [f"line {n}" for n in lines]
     if "id" in arrays.found:
-        names = arrays.labels("id").tolist()
-    else:
-        lines = arrays.lines
-        names = list(map(str, range(len(raw)))) if lines is None else [f"line {n}" for n in lines]
+        names = [own or name for own, name in zip(arrays.labels("id").tolist(), names, strict=True)]
     groups = None
     if "group" in arrays.found:
         groups = distinct_labels(arrays.labels("group"), path, "groups").tolist()
-    return _converted(manifold, raw, names, groups, options)
-
-
-def _usual_points(manifold: str, path: Path) -> str | None:
-    """The array `points`, or the targets of a training file; a table's quaternions, or x, y, z."""
-    if path.suffix.lower() not in TABLES:
-        with reading(path):
-            return column_among(list(open_arrays(path)), ["points", "y"])
-    if columns := _POSE_COLUMNS.get(manifold):
-        with contextlib.suppress(ValueError):
-            find_header(path, lambda names: set(columns) <= set(map(str.lower, names)), "")
-            return ",".join(columns)
-    with contextlib.suppress(ValueError):
-        find_header(path, specimens.is_long, "")
-        return "[xyz]"
-    return None
+    try:
+        found = _converted(manifold, raw, names, groups, options)
+    except ValueError as error:
+        taken = abridged(arrays.names["x"])
+        raise ValueError(f"{error} (the points were read from {taken}: see --data.x)") from error
+    return found._replace(summary=arrays.summary(TITLES))
 
 
 def _converted(
@@ -158,6 +217,8 @@ def _converted(
     points, faults = form.points(raw)
     faults.pop(NARROW_GAP, None)
     problems = {row: f for f, rows in faults.items() for row in rows.nonzero()[:, 0].tolist()}
+    ungrouped = [row for row, group in enumerate(groups or []) if not group]
+    problems = dict.fromkeys(ungrouped, "has no group: give every specimen one") | problems
     skipped = [f"{names[row]} {problem}" for row, problem in sorted(problems.items())]
     kept = [row for row in range(len(raw)) if row not in problems]
     leave_out(skipped, options.skip_bad, len(kept))

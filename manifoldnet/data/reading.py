@@ -1,6 +1,7 @@
 """What all readers share: finding files, limits of size, and how they say what is wrong."""
 
 import glob
+import importlib
 import re
 import unicodedata
 import warnings
@@ -8,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -52,7 +54,7 @@ def reading(path: object) -> Iterator[None]:
     """Turn whatever goes wrong within into one ValueError that names the file."""
     try:
         yield
-    except (FileNotFoundError, IsADirectoryError, PermissionError):
+    except (FileNotFoundError, IsADirectoryError, PermissionError, ModuleNotFoundError):
         raise
     except UnicodeError as error:
         raise ValueError(f"{path} is not in UTF-8: save it as UTF-8") from error
@@ -68,6 +70,15 @@ def reading(path: object) -> Iterator[None]:
         elif not isinstance(error, ValueError):
             reason += ": the file may be damaged, or of another format than its name says"
         raise ValueError(f"cannot read {path}: {reason}") from error
+
+
+def optional_module(name: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"reading {purpose} needs {name.partition('.')[0]}: pip install 'manifoldnet[{extra}]'"
+        ) from error
 
 
 def require_loadable(size: int, what: object) -> None:
@@ -102,12 +113,17 @@ def plain_label(label: str) -> str:
     return label
 
 
+def group_key(label: str) -> str:
+    """What all spellings of a label have in common."""
+    return plain_label(unicodedata.normalize("NFKC", label)).casefold().rstrip(".")
+
+
 def spellings(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The labels in one Unicode form; and again, joining those that differ in case or a stop."""
     typed, index = np.unique(labels, return_inverse=True)
     names = [plain_label(unicodedata.normalize("NFKC", name)) for name in typed.tolist()]
-    usual = {name.casefold().rstrip("."): name for name in names}
-    joined = [usual[name.casefold().rstrip(".")] for name in names]
+    usual = {group_key(name): name for name in names}
+    joined = [usual[group_key(name)] for name in names]
     return np.array(names)[index], np.array(joined)[index]
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from manifoldnet.data.images import SUFFIXES, height_and_width, read_image
+from manifoldnet.data.image_files import Page, pages
+from manifoldnet.data.images import SUFFIXES, float_white, height_and_width, read_image
 from manifoldnet.data.reading import files_under
 from manifoldnet.data.subjects import Subjects, require_room
 
@@ -23,31 +24,33 @@ def read_subject_folders(
     """Each sub-folder's images, in grey in [0, 1] and averaged down to `size` (height, width).
 
     Files whose names match a pattern of `exclude`, in any letter case, are left out; so are hidden
-    files, files that are not images and sub-folders without images.
+    files, files that are not images and sub-folders without images. Each page is an image.
     """
     root = Path(path)
     if not root.is_dir():
         raise FileNotFoundError(f"{root} is not a folder: give one with a sub-folder per subject")
     shape = height_and_width(size)
     listing = {
-        folder.name: files
+        folder.name: own
         for folder in sorted(root.iterdir())
-        if not folder.name.startswith(".") and (files := _image_files(folder, exclude))
+        if not folder.name.startswith(".") and (own := _images(folder, exclude))
     }
     if not listing:
         raise ValueError(
             f"no sub-folder of {root} holds images: put each subject's images in a sub-folder"
         )
     require_room(sum(map(len, listing.values())), *shape)
+    white = float_white(page for own in listing.values() for page in own)
     return {
-        name: torch.from_numpy(np.concatenate([read_image(file, 1, *shape) for file in files]))
-        for name, files in listing.items()
+        name: torch.from_numpy(np.concatenate([read_image(page, 1, *shape, white) for page in own]))
+        for name, own in listing.items()
     }
 
 
-def _image_files(folder: Path, exclude: Sequence[str]) -> list[Path]:
-    return sorted(
+def _images(folder: Path, exclude: Sequence[str]) -> list[Page]:
+    files = sorted(
         file
         for file in files_under(folder, SUFFIXES)
         if not any(fnmatch(file.name.lower(), pattern.lower()) for pattern in exclude)
     )
+    return [page for file in files for page in pages(file)]

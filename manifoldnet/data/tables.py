@@ -1,148 +1,167 @@
-"""Read the columns of a CSV file, as programs and spreadsheets save them."""
+"""Read the columns of a CSV file or a workbook, as programs and spreadsheets save them."""
 
+import contextlib
 import csv
-import warnings
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from manifoldnet.data.cells import (
+    SEPARATOR,
+    CellError,
+    column_numbers,
+    decimal_marks,
+    is_number,
+    is_word,
+)
+from manifoldnet.data.headers import Header, sheets, split_lines
 from manifoldnet.data.reading import require_loadable
 
-_TITLE_LINES, _TITLE_CHARACTERS = 100, 1 << 22
 _LONGEST_CELL = 1000  # every entry of an array of text takes the room of the longest
-_MISSING = r"(?i)|na|n/a|#n/a|nan|null|none"
-_SUMMARIES = ("total", "sum", "mean", "average")
-
-
-class Header(NamedTuple):
-    line: int
-    separator: str
-    names: list[str]
-
-
-def find_header(path: Path, accepts: Callable[[list[str]], bool], remedy: str) -> Header:
-    """The widest of the first lines that is accepted: a title may hold a column's name too."""
-    with path.open(encoding="utf-8-sig") as file:
-        text = file.read(_TITLE_CHARACTERS)
-        lines = text.split("\n")[: -1 if file.read(1) else None][:_TITLE_LINES]
-    for separators in (",;\t|", " "):
-        candidates = [
-            Header(number, separator, _cells(line.lstrip("# "), separator))
-            for number, line in enumerate(lines, 1)
-            for separator in separators
-        ]
-        candidates.sort(key=lambda each: -sum(map(bool, each.names)))
-        if header := next((each for each in candidates if accepts(each.names)), None):
-            return header
-    first = text.lstrip()[:80].partition("\n")[0].strip()
-    raise ValueError(f"no line names the columns (the first is {first!r}): {remedy}")
-
-
-def column_among(names: Sequence[str], wanted: Iterable[str]) -> str | None:
-    """The first of `wanted` that is a column's name, in any letter case and punctuation."""
-    plain = {"".join(filter(str.isalnum, name.lower())): name for name in reversed(names)}
-    return next((plain[each] for each in wanted if each in plain), None)
+_CELLS_AT_ONCE = 1 << 22
+_TYPICAL = 25
+_SUMMARY_ROWS = 8  # as many as pandas' describe() makes
+_SUMMARY = re.compile(
+    r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|st(d|andard)?\W*dev(iation)?|std"
+    r"|variance|(?P<also_a_name>min(imum)?|max(imum)?|sd|sem?|count))\W*"
+)
 
 
 class Table:
-    """The rows under `header`, without the empty ones. `lines` holds the number of each.
+    """The rows under `header`. `lines` holds the number of each.
 
-    The columns named in `text` are never taken for numbers, so that 007 is not 7.
+    A row of empty cells is left out unless `keep_empty`, and always below the last filled row.
     """
 
-    def __init__(
-        self, path: Path, header: Header, text: Iterable[str], keep_empty: bool = False
-    ) -> None:
-        import pandas as pd  # slow to import
-
+    def __init__(self, path: Path, header: Header, *, keep_empty: bool = False) -> None:
         require_loadable(path.stat().st_size, "it")
-        line, self._separator, self.names = header
-        self._places = {name: place for place, name in enumerate(self.names)}
-        self._uses = Counter(self.names)
-        # pandas reads in pieces to save memory, and `numbers` copes with pieces of several types.
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
-                path,
-                encoding="utf-8-sig",
-                sep=self._separator,
-                skiprows=line - 1,
-                header=0,
-                dtype={self._places[name]: str for name in text},
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values=[""],
-                float_precision="round_trip",
-            )
-        if not isinstance(frame.index, pd.RangeIndex):  # rows are longer than the header
-            frame = frame.reset_index()
-            if frame.iloc[:, len(self.names) :].notna().any(axis=None):
-                raise ValueError(
-                    f"the rows have more cells than the header in line {line}: name every "
-                    "column, and write decimal marks as points"
-                )
-        self._frame = frame.dropna(how="all")
-        if keep_empty and len(self._frame):
-            typed = [bool(each.strip()) for each in path.read_text("utf-8-sig").split("\n")[line:]]
-            frame = frame.loc[: self._frame.index[-1]]
-            self._frame = frame[typed[: len(frame)]]
-        self.lines = self._frame.index.to_numpy() + line + 1
-        if not len(self.lines):
+        self.names, self._header = header.names, header
+        self._places = {name: place for place, name in reversed(list(enumerate(self.names)))}
+        self._uses = Counter(filter(None, self.names))
+        self._rows: list[str] = []  # whole, as a string for each cell would take ten times the room
+        self._short: list[int] = []
+        lines, filled = [], 0
+        for line, cells in _sheet_rows(path, header) if header.sheet else _text_rows(path, header):
+            if (is_filled := any(map(str.strip, cells))) or keep_empty:
+                self._add(line, cells if is_filled else [""] * len(self.names))
+                lines.append(line)
+                filled = len(lines) if is_filled else filled
+        del self._rows[filled:]
+        self.lines = np.array(lines[:filled], int)
+        if not filled:
             raise ValueError("it has no rows under its header")
-        last = self._frame.iat[-1, 0]
-        if str(last).strip().lower() in _SUMMARIES and (self._frame.iloc[:, 0] == last).sum() == 1:
-            raise ValueError(f"line {self.lines[-1]} is a {last} of the others: remove it")
+        self._refuse_summaries()
 
-    def first(self, name: str) -> str:
-        return str(self._frame.iat[0, self._place(name)]).strip()
+    def typical(self, name: str) -> str:
+        """One of the column's first cells: a word if most are, and empty only if all are."""
+        cells = sorted(islice(filter(None, self._column(self._place(name))), _TYPICAL), key=is_word)
+        return cells[(len(cells) - 1) // 2] if cells else ""
+
+    def unnamed(self) -> list[int]:
+        """The numbers of the columns that hold something, but have no name."""
+        return [n + 1 for n, name in enumerate(self.names) if not name and any(self._column(n))]
 
     def text(self, name: str) -> np.ndarray:
-        cells = self._cells(name)
-        if (long := cells.str.len() > _LONGEST_CELL).any():
+        """The cells as they were typed, so that 007 is not 7."""
+        cells = list(self._column(self._place(name)))
+        if len(longest := max(cells, key=len)) > _LONGEST_CELL:
             raise ValueError(
-                f"line {self.lines[long.argmax()]}, column {name}: the cell has over "
+                f"line {self.lines[cells.index(longest)]}, column {name}: the cell has over "
                 f"{_LONGEST_CELL:,} characters: shorten it, or close its quotes"
             )
-        return cells.to_numpy(dtype=str)
+        return np.array(cells, dtype=str)
 
     def numbers(self, *names: str) -> np.ndarray:
-        """Those columns, as (rows, len(names)). An empty cell is NaN."""
-        columns = self._frame.iloc[:, [self._place(name) for name in names]]
-        plain = np.array([dtype.kind in "biuf" for dtype in columns.dtypes])
-        values = np.empty(columns.shape)
-        values[:, plain] = columns.loc[:, plain].to_numpy(dtype=np.float64)
-        for place in np.flatnonzero(~plain):
-            values[:, place] = self._parsed(names[place])
+        """Those columns in double precision, as (rows, len(names)). An empty cell is NaN."""
+        values = None
+        if self._marks in (".", ",") or (not self._marks and self._header.separator != ";"):
+            values = self._plain(names, np.float64)
+        if values is None:
+            values = self._parsed(names)
+        self._refuse_shifted(values)
         return values
 
-    def _parsed(self, name: str) -> list[float]:
-        cells = self._cells(name).str.replace("−", "-")
-        cells = cells.mask(cells.str.fullmatch(_MISSING), "nan")
-        if (commas := cells.str.contains(",")).any():
-            thousands = cells[commas].str.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all()
-            if cells.str.contains(r"\.").any() or (thousands and self._separator != ";"):
-                row = int(commas.argmax())
-                raise ValueError(
-                    f"line {self.lines[row]}, column {name}: the comma in {cells.iloc[row]!r} may "
-                    "be a decimal mark or not: write numbers with a point and no thousands marks"
-                )
-            cells = cells.str.replace(",", ".")
-        return [self._number(cell, row, name) for row, cell in enumerate(cells)]
+    def exact_numbers(self, *names: str) -> np.ndarray:
+        """As `numbers`, but integers that are too long for double precision stay integers."""
+        values = self.numbers(*names)
+        is_long = max(values.max(), -values.min()) >= 2**53
+        integers = self._plain(names, np.int64) if is_long else None
+        return values if integers is None else integers
 
-    def _number(self, cell: str, row: int, name: str) -> float:
-        try:
-            return float(cell)
-        except ValueError:
+    def _add(self, line: int, cells: list[str]) -> None:
+        width = len(self.names)
+        if any(map(str.strip, cells[width:])):
             raise ValueError(
-                f"line {self.lines[row]}, column {name}: {cell[:40]!r} is not a number: "
-                "repair the cell, or remove the line"
-            ) from None
+                f"line {line} has more cells than the {'header' if self._header.line else 'first'}"
+                ": name every column, and write decimal marks as points"
+            )
+        if len(cells) < width and any(self.names[len(cells) :]):
+            if len(cells) == 1 and not is_number(cells[0]):
+                raise ValueError(f"line {line}, {cells[0][:40]!r}, is no row of cells: remove it")
+            self._short.append(len(self._rows))
+        self._rows.append(SEPARATOR.join(cells[:width]) + SEPARATOR * (width - len(cells)))
 
-    def _cells(self, name: str) -> Any:
-        return self._frame.iloc[:, self._place(name)].fillna("").astype(str).str.strip()
+    def _refuse_summaries(self) -> None:
+        found = []
+        for row in range(len(self._rows))[-_SUMMARY_ROWS:]:
+            cells = [cell.strip() for cell in self._rows[row].split(SEPARATOR)]
+            place = next((n for n, cell in enumerate(cells) if not is_number(cell)), 0)
+            word = _SUMMARY.fullmatch(cells[place])
+            if word and sum(cell == word[0] for cell in self._column(place)) == 1:
+                found.append((self.lines[row], word))
+        if found[1:] or (found and not found[0][1]["also_a_name"]):
+            raise ValueError(
+                f"line {found[0][0]} is a {found[0][1][0]} of the others: remove the rows that "
+                "are no samples"
+            )
+
+    def _refuse_shifted(self, values: np.ndarray) -> None:
+        """A short row may lack a last remark; but among numbers, any cell could be the lost one."""
+        if complete := [row for row in self._short if not np.isnan(values[row]).any()]:
+            last = self.typical([name for name in self.names if name][-1])
+            if self._header.separator == " " or (last and is_number(last)):
+                raise ValueError(
+                    f"line {self.lines[complete[0]]} has fewer cells than the other lines: "
+                    "write NA for each missing one"
+                )
+
+    @cached_property
+    def _marks(self) -> str:
+        return decimal_marks(self._rows, self._header.separator)
+
+    def _plain(self, names: tuple[str, ...], dtype: type) -> np.ndarray | None:
+        """At once, if every cell is written as programs write numbers."""
+        places = [self._place(name) for name in names]
+        rows: Iterable[str] = self._rows
+        if self._marks == ",":  # where a point needs a closer look
+            rows = (row.replace(".", "?").replace(",", ".") for row in rows)
+        with contextlib.suppress(ValueError):
+            if all(self._rows):  # NumPy would skip an empty one
+                return np.loadtxt(rows, dtype, None, SEPARATOR, usecols=places, ndmin=2)
+        return None
+
+    def _parsed(self, names: tuple[str, ...]) -> np.ndarray:
+        values = np.empty((len(self._rows), len(names)))
+        step = max(1, _CELLS_AT_ONCE // len(self._rows))
+        for start in range(0, len(names), step):
+            places = [self._place(name) for name in names[start : start + step]]
+            split = (row.split(SEPARATOR, max(places) + 1) for row in self._rows)
+            rows = [[cells[place] for place in places] for cells in split]
+            for at, cells in enumerate(zip(*rows, strict=True), start):
+                try:
+                    values[:, at] = column_numbers(cells, self._marks, self._header.separator)
+                except CellError as error:
+                    where = f"line {self.lines[error.row]}, column {names[at]}"
+                    raise ValueError(f"{where}: {error}") from None
+        return values
+
+    def _column(self, place: int) -> Iterator[str]:
+        return (row.split(SEPARATOR, place + 1)[place].strip() for row in self._rows)
 
     def _place(self, name: str) -> int:
         if self._uses[name] > 1:
@@ -150,9 +169,35 @@ class Table:
         return self._places[name]
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # a long line is one endless cell to the wrong separator
-        return []
-    return [cell.strip() for cell in cells]
+def _sheet_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
+    for _, rows in sheets(path, header.sheet):
+        yield from islice(enumerate(rows, 1), header.line, None)
+
+
+def _text_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line that has something on it."""
+    start, taken, width = header.line + 1, list[str](), len(header.names)
+    stray = "line {} opens a quote that runs on into other rows: close it, or remove it"
+
+    def noting(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    with path.open(encoding="utf-8-sig") as file:
+        try:
+            for cells in split_lines(noting(islice(file, header.line, None)), header.separator):
+                if (
+                    len(taken) > 1
+                ):  # a remark may have several lines, but not a row's worth of cells
+                    inside = sum(cell.count(header.separator) for cell in cells if "\n" in cell)
+                    if inside >= width - 1 or len(cells) not in (width, width + 1):
+                        raise ValueError(stray.format(start))
+                if len(cells) > 1 or taken[0].strip():
+                    yield start, cells
+                start += len(taken)
+                taken.clear()
+        except csv.Error:
+            if '"' in taken[0]:
+                raise ValueError(stray.format(start)) from None
+            raise ValueError(f"line {start} has an endless cell: repair it") from None

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.data.images import SUFFIXES, image_shape, opened, read_image
+from manifoldnet.data.image_files import Page, decode, pages
+from manifoldnet.data.images import SUFFIXES, float_white, image_shape, read_image
 from manifoldnet.data.reading import files_under, leave_out, listed
 from manifoldnet.data.subjects import require_room
 from manifoldnet.manifolds import arguments
@@ -27,7 +28,7 @@ class Views(NamedTuple):
 def read_views(
     folder: str | os.PathLike[str], size: int = 128, *, pattern: str = "*", skip_bad: bool = False
 ) -> Views:
-    """The images under `folder` whose names match `pattern`, with 2 before 10.
+    """The images under `folder` whose names match `pattern`, with 2 before 10, and by pages.
 
     They are shrunk to at most `size` pixels a side. A file that is damaged, or of other proportions
     than most, is named in an error or, with `skip_bad`, in a `DataWarning`.
@@ -35,13 +36,11 @@ def read_views(
     folder = Path(folder)
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder: give one that holds the images")
-    sizes, skipped = dict[Path, tuple[int, int]](), []
+    sizes, skipped = dict[Page, tuple[int, ...]](), []
     for file in files_under(folder, SUFFIXES):
         try:
-            if file.match(pattern):
-                with opened(file) as image:
-                    image.load()
-                    sizes[file] = image.height, image.width
+            for page in pages(file) if file.match(pattern) else []:
+                sizes[page] = decode(page).values.shape[:2]
         except ValueError as error:
             skipped.append(str(error))
     if not sizes:
@@ -56,8 +55,10 @@ def read_views(
     shrink = min(1, arguments.size("size", size, least=2) / max(height, width))
     shape = image_shape(files, [max(1, round(shrink * side)) for side in (height, width)])
     require_room(len(files), *shape[1:])
-    images = torch.from_numpy(np.stack([read_image(file, *shape) for file in files]))
-    return Views(images, [file.relative_to(folder).as_posix() for file in files], skipped)
+    white = float_white(files)
+    images = torch.from_numpy(np.stack([read_image(page, *shape, white) for page in files]))
+    names = [page.file.relative_to(folder).as_posix() + page.label for page in files]
+    return Views(images, names, skipped)
 
 
 def read_flo(path: str | os.PathLike[str]) -> Tensor:

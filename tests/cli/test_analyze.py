@@ -2,6 +2,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageDraw
@@ -10,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import manifoldnet as mn
 from manifoldnet.cli import main
-from manifoldnet.data.point_sets import read_points
+from manifoldnet.data.point_sets import Reading, read_groups, read_points
 
 
 def analyze(path, manifold, out, *options):
@@ -91,6 +92,112 @@ def test_columns_named_as_a_quaternion_need_no_option(tmp_path):
     np.savetxt(tmp_path / "a.csv", rotations.as_quat(), delimiter=",", header="QX,QY,QZ,QW")
     found = read_points(tmp_path / "a.csv", "so").points
     np.testing.assert_allclose(found, rotations.as_matrix(), atol=1e-12)
+
+
+MATRIX_WRITERS = {
+    ".npy": np.save,
+    ".txt": np.savetxt,
+    ".mat": lambda path, matrix: savemat(path, {"fc": matrix}),
+    ".csv": lambda path, matrix: pd.DataFrame(matrix).to_csv(path),
+    ".tsv": lambda path, matrix: pd.DataFrame(matrix, list("ab"), list("ab"))[["b", "a"]].to_csv(
+        path, sep="\t"
+    ),
+}
+CONES = np.array([[[n + 1, 0.5], [0.5, 2]] for n in range(4)])
+
+
+@pytest.mark.parametrize("suffix", MATRIX_WRITERS)
+def test_a_folder_of_one_matrix_for_each_subject(tmp_path, suffix):
+    names = ["ill/s1", "ill/s2", "well/s3", "well/s4"]
+    for name, matrix in zip(names, CONES, strict=True):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        MATRIX_WRITERS[suffix](tmp_path / (name + suffix), matrix)
+    (tmp_path / "notes.txt").write_text("Four people")
+    found = read_points(tmp_path, "spd")
+    np.testing.assert_allclose(found.points, CONES)
+    assert (found.names, found.groups) == (names, ["ill", "ill", "well", "well"])
+    assert found.summary.endswith("Not used: notes.txt")
+
+
+def test_the_column_of_a_groups_table_can_be_named(tmp_path, capsys):
+    (tmp_path / "all").mkdir()
+    for n, matrix in enumerate(CONES):
+        np.save(tmp_path / "all" / f"s{n}.npy", matrix)
+    groups = tmp_path / "groups.csv"
+    groups.write_text("name,tribe\ns0,Pan\n")
+    assert read_groups(groups, ["s0"]) == ["Pan"]
+    groups.write_text("subject,sex,Genus,species\ns0,f,a,c\ns1,m,a,d\ns2,m,b,e\ns3,m,b,e\n")
+    command = [tmp_path / "all", "spd", tmp_path / "out", "--modes", 1, "--groups", groups]
+    assert analyze(*command) == 2 and "--data.group: sex or Genus or" in capsys.readouterr().err
+    assert analyze(*command, "--data.group", "genus") == 0
+    assert "Read 4 samples from all" in capsys.readouterr().out
+    assert json.loads((tmp_path / "out/summary.json").read_text())["groups"] == {"a": 2, "b": 2}
+
+
+def test_a_lone_array_is_the_points_but_half_of_the_coordinates_are_not(tmp_path):
+    savemat(tmp_path / "a.mat", {"covariances": np.moveaxis(CONES[:3], 0, -1)})
+    np.testing.assert_allclose(read_points(tmp_path / "a.mat", "spd").points, CONES[:3])
+    (tmp_path / "a.csv").write_text("x1,y1,x2,y2\n1,2,3,4\n")
+    with pytest.raises(ValueError, match=r"points could be \[x1, x2\] with or without"):
+        read_points(tmp_path / "a.csv", "euclidean")
+
+
+def test_coordinates_keep_their_order_and_subjects_are_not_compared(tmp_path):
+    (tmp_path / "a.csv").write_text("z,subject,y,x,group\n3,a,2,1,g\n6,b,5,4,NA\n9,c,8,7,h\n")
+    with pytest.warns(mn.data.DataWarning, match="line 3 has no group"):
+        found = read_points(tmp_path / "a.csv", "euclidean", Reading(skip_bad=True))
+    assert found.points.tolist() == [[1, 2, 3], [7, 8, 9]] and found.groups == ["g", "h"]
+    assert found.summary.endswith("points x, y, z; groups group\nNot used: subject")
+
+
+@pytest.mark.parametrize(
+    ("manifold", "shape"),
+    [("kendall", (4, 2)), ("grassmann", (4, 2)), ("so", None), ("se3", None), ("se3", (4, 4))],
+)
+def test_rows_without_a_header(tmp_path, manifold, shape):
+    spaces = {"kendall": mn.Kendall(4), "grassmann": mn.Grassmann(4, 2), "so": mn.SO(3)}
+    space = spaces.get(manifold, mn.SE3())
+    points = space.project(torch.randn(5, *space.shape).double())
+    np.savetxt(tmp_path / "a.csv", points.flatten(1), delimiter=",")
+    found = read_points(tmp_path / "a.csv", manifold, Reading(shape=shape))
+    assert space.dist(found.points, points).max() < 1e-9
+
+
+@pytest.mark.parametrize("first", ["#DIV/0!", "1 065", "about 1"])
+def test_one_odd_cell_loses_no_row_or_column_of_a_table_without_a_header(tmp_path, first):
+    (tmp_path / "a.csv").write_text(f"{first},2,3\n4,5,6\n7,8,9\n")
+    with pytest.raises(ValueError, match=first):
+        read_points(tmp_path / "a.csv", "euclidean")
+
+
+def test_a_trajectory_is_read_as_read_trajectory_reads_it(tmp_path):
+    turns = Rotation.from_rotvec(np.eye(3))
+    np.savetxt(tmp_path / "tum.txt", np.c_[[0.5, 1, 2], np.eye(3), turns.as_quat()])
+    poses, rotations = (read_points(tmp_path / "tum.txt", name) for name in ("se3", "so"))
+    np.testing.assert_allclose(poses.points[:, :3, 3], np.eye(3))
+    np.testing.assert_allclose(rotations.points, turns.as_matrix(), atol=1e-12)
+    assert poses.names == ["0.5", "1", "2"]
+    rows = np.c_[np.loadtxt(tmp_path / "tum.txt"), [7, 7, 8]]
+    np.savetxt(tmp_path / "tum.txt", rows, header="timestamp tx ty tz qx qy qz qw group")
+    grouped = read_points(tmp_path / "tum.txt", "se3")
+    assert grouped.groups == ["7", "7", "8"] and torch.allclose(grouped.points, poses.points)
+
+
+@pytest.mark.filterwarnings("ignore::manifoldnet.data.DataWarning")
+def test_published_files(data_dir):
+    for name in ("euroc_v102.csv", "kitti_00.txt", "tum_vi_room1.csv"):
+        poses = mn.data.read_trajectory(path := data_dir / "formats" / name).poses
+        assert torch.equal(read_points(path, "se3").points, poses)
+        assert torch.equal(read_points(path, "so").points, poses[:, :3, :3])
+    nerves = read_points(
+        data_dir / "formats" / "optical_nerves.txt", "kendall", Reading(skip_bad=True)
+    )
+    assert nerves.points.shape == (23, 5, 3) and nerves.names[0] == "lalpn103.12b"
+    torsions = read_points(data_dir / "rna_torsions" / "rna.tsv", "euclidean")
+    assert torsions.points.shape == (9478, 7) and torsions.summary.endswith("column1, column2")
+    options = Reading(x="data.data", group="data.labels")
+    trials = read_points(data_dir / "motor_imagery" / "MotorImagery.mat", "spd", options)
+    assert trials.points.shape == (576, 22, 22) and len(set(trials.groups)) == 4
 
 
 @pytest.mark.parametrize(

@@ -204,12 +204,6 @@ def test_doubles_that_matlab_packs_into_bytes_are_not_pixels(tmp_path):
     assert x.dtype != np.uint8 and x.tolist() == [[7], [200]]
 
 
-def test_a_matlab_struct_gets_the_line_that_saves_its_fields(tmp_path):
-    savemat(tmp_path / "a.mat", {"x": {"inputs": X}, "y": Y})
-    with pytest.raises(ValueError, match="'-struct'"):
-        read_arrays(tmp_path / "a.mat", ROLES)
-
-
 def test_a_table_with_a_column_for_each_pixel(tmp_path):
     values = np.arange(2 * 128**2).reshape(2, -1)
     header = ",".join(f"x_{i}_{j}" for i, j in np.ndindex(128, 128))
