@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from manifoldnet.data.headers import WORKBOOKS
 from manifoldnet.data.landmark_tables import is_header, read_table
 from manifoldnet.data.morphologika import read_morphologika
 from manifoldnet.data.nts import read_nts
@@ -34,7 +35,7 @@ _FIRST_LINES = 100
 
 def read_specimens(path: Path, request: Request) -> list[Specimen]:
     with reading(path):
-        lines = read_lines(path)
+        lines = [] if path.suffix.lower() in WORKBOOKS else read_lines(path)
         reader = _reader_of(path, lines)
         if (column := request.name or request.group) and reader not in _WITH_COLUMNS:
             raise ValueError(f"its format has no columns, so none is {column}: leave that out")

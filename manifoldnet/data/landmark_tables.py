@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from manifoldnet.data.headers import column_among, find_header
 from manifoldnet.data.point_lists import block_names, blocks_of
-from manifoldnet.data.reading import distinct_labels
+from manifoldnet.data.reading import distinct_labels, plain_label
 from manifoldnet.data.specimens import (
     GROUP_COLUMNS,
     NAME_COLUMNS,
     Request,
     Specimen,
     chosen_column,
-    is_long,
 )
-from manifoldnet.data.tables import Table, column_among, find_header
+from manifoldnet.data.tables import Table
 
 _POINT_COLUMNS = ["landmark", "lm", "point", "vertex", "landmarkid", "pointid"]
 _ALONE = re.compile(r"(?<![^\W\d_])[xyz](?![^\W\d_])")
@@ -26,13 +26,13 @@ _AXIS = re.compile(rf"{_ALONE.pattern}|^[xyz]|[xyz](?=\W*$|\s*[\[(])")
 _FEWEST_POINTS = 3
 _SPARSEST = 100  # landmarks that the specimens should have, for each that they do
 _HEADINGS = (
-    "head them specimen, x, y (a row a point) or x1, y1, x2, ... (a row a specimen), or give the "
-    "shape of a specimen as [k, m]"
+    "head them specimen, x, y (a row a point) or x1, y1, x2, ... (a row a specimen), or give "
+    "shape (--data.shape)"
 )
 
 
 def is_header(names: list[str], shape: Sequence[int] | None = None) -> bool:
-    return _is_wide(names) or is_long(_without_units(names)) or bool(_numbered(names, shape))
+    return _is_wide(names) or _is_long(names) or bool(_numbered(names, shape))
 
 
 def read_table(path: Path, lines: list[str], request: Request) -> list[Specimen]:
@@ -41,18 +41,20 @@ def read_table(path: Path, lines: list[str], request: Request) -> list[Specimen]
     wide: dict[str, list[str]] = {}
     if _is_wide(names):
         wide = _wide_columns(names)
-    elif not is_long(_without_units(names)):
+    elif not _is_long(names):
         wide = _numbered(names, request.shape)
     axes = [column for columns in wide.values() for column in columns] or _long_columns(names)
     others = [name for name in names if name not in axes]
     name = chosen_column(others, request.name, NAME_COLUMNS)
     group = chosen_column(others, request.group, GROUP_COLUMNS)
-    table = Table(path, header, others)
+    table = Table(path, header)
     if wide:
         specimens, used = _from_wide(path, table, wide, name, group)
     else:
         specimens, used = _from_long(path, lines, table, name, group, request)
     request.leave("columns", (other for other in others if other and other not in used))
+    request.leave("columns", (str(n) for n in table.unnamed() if n > 1 or "" not in used))
+    request.leave("sheets", header.other_sheets)
     return specimens
 
 
@@ -82,8 +84,8 @@ def _landmarks_in(names: list[str]) -> dict[str, dict[str, str]]:
 
 
 def _is_wide(names: list[str]) -> bool:
-    columns = sum(map(len, _landmarks_in(names).values()))
-    return columns >= 2 * _FEWEST_POINTS and not is_long(names)
+    sizes = [len(each) for each in _landmarks_in(names).values()]
+    return sum(sizes) >= 2 * _FEWEST_POINTS and max(sizes) > 1 and not _is_long(names)
 
 
 def _wide_columns(names: list[str]) -> dict[str, list[str]]:
@@ -133,6 +135,11 @@ def _from_wide(
     return [Specimen(*row, labels) for row in rows], [name, group]
 
 
+def _is_long(names: list[str]) -> bool:
+    """Whether these are the columns of a table that has a row for each point."""
+    return all(column_among(_without_units(names), axis) for axis in "xy")
+
+
 def _without_units(names: list[str]) -> list[str]:
     return [re.sub(r"\s*[\[(].*[\])]$", "", name) for name in names]
 
@@ -155,10 +162,15 @@ def _from_long(
     axes = _long_columns(table.names)
     points = table.numbers(*axes)
     label = column_among(table.names, _POINT_COLUMNS)
+    is_label = group is not None and group.lower() == "label" and not request.group
+    if is_label and not name:
+        name, group = group, None
     # No specimen is one point, so a column that would make them so names the points.
     if name and not label and len(set(table.text(name))) == len(points):
         name, label = None, name
     if group and len(_rows_by_specimen(path, table, name, group)) == len(points):
+        if not is_label:
+            raise ValueError(f"its {group} changes from point to point: remove or rename it")
         group, label = None, label or group
     if name:
         rows = _rows_by_specimen(path, table, name, group)
@@ -186,12 +198,17 @@ def _from_long(
     return specimens, [name, group, label]
 
 
+def _filled(table: Table, column: str) -> list[str]:
+    cells = list(map(plain_label, table.text(column).tolist()))
+    if "" in cells:
+        raise ValueError(f"line {table.lines[cells.index('')]} has no {column}: fill it in")
+    return cells
+
+
 def _rows_by_specimen(
     path: Path, table: Table, name: str | None, group: str | None
 ) -> dict[tuple[str, Any], list[int]]:
-    names = table.text(name).tolist() if name else [path.stem] * len(table.lines)
-    if "" in names:
-        raise ValueError(f"line {table.lines[names.index('')]} has no {name}: fill it in")
+    names = _filled(table, name) if name else [path.stem] * len(table.lines)
     rows: dict[tuple[str, Any], list[int]] = {}
     for row, key in enumerate(zip(names, _groups(path, table, group), strict=True)):
         rows.setdefault(key, []).append(row)
@@ -224,9 +241,9 @@ def _unnamed_rows(
 
 def _point_places(table: Table, label: str | None) -> tuple[tuple[str, ...], np.ndarray]:
     """Numbered points go in the order of their numbers, and named ones as they first appear."""
-    cells = table.text(label).tolist() if label else []
+    cells = _filled(table, label) if label else []
     distinct = tuple(dict.fromkeys(cells))
-    if all(re.fullmatch(r"\d+(\.0*)?", cell) for cell in distinct):
+    if all(map(str.isdecimal, distinct)):
         numbers, places = np.unique(np.array(cells, dtype=float), return_inverse=True)
         return tuple(f"{number:.0f}" for number in numbers), places
     place = {cell: n for n, cell in enumerate(distinct)}

@@ -5,9 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from manifoldnet.data.images import opened
+from manifoldnet.data.image_files import Page, decode
 
 Foreground = Literal["auto", "light", "dark"]
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray, float]:
@@ -32,15 +34,15 @@ def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray,
 
 
 def _read_gray(file: Path, foreground: Foreground) -> np.ndarray:
-    with opened(file) as image:
-        if not image.has_transparency_data:
-            return np.asarray(image.convert("F"))
-        colors = image.convert("RGBA")
-    gray, opacity = np.asarray(colors.convert("F")), np.asarray(colors)[..., 3] / 255
-    if not np.ptp(opacity):
+    values, white = decode(Page(file))
+    bands = values.astype(np.float32)
+    gray = bands[..., :3] @ _LUMA if bands.shape[-1] > 2 else bands[..., 0]
+    if bands.shape[-1] % 2 or not np.ptp(bands[..., -1]):
         return gray
+    white = white or bands.max()
+    opacity = bands[..., -1] / white
     if foreground != "auto":  # on paper of the other shade
-        return gray * opacity + 255 * (foreground == "dark") * (1 - opacity)
+        return gray * opacity + white * (foreground == "dark") * (1 - opacity)
     solid = opacity > opacity.max() / 2
     is_cut_out = not _is_background(solid) or not np.ptp(gray[solid])
     return opacity if is_cut_out else gray

@@ -74,8 +74,8 @@ def _points(section: _Section, count: int, k: int, m: int) -> tuple[np.ndarray, 
     values: list[float] = []
     comments = []
     for number, text in section:
-        if text.startswith("'"):
-            comments.append((number, len(values), text.lstrip("'# ")))
+        if text[0] in "'\"#":
+            comments.append((number, len(values), text.strip("'\"# ")))
         elif len(cells := cells_of(text.partition("'")[0])) % m:
             raise ValueError(f"line {number}: {text[:40]!r} is not {m} numbers: repair it")
         else:

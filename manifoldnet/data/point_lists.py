@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from manifoldnet.data.number_lines import (
-    DecimalMarks,
     cells_of,
     is_number,
     mostly_numbers,
-    numbers_in,
+    rows_of_numbers,
+    separator_of,
     uncommented,
 )
 from manifoldnet.data.specimens import Request, Specimen, stem_of
@@ -33,21 +33,23 @@ def read_point_list(path: Path, lines: list[str], request: Request) -> list[Spec
     first = [cell for cell in rows[0][1] if cell]
     if len(first) >= 2 * _FEWEST_POINTS and first == list(map(str, range(len(first)))):
         del rows[0]  # pandas heads unnamed columns with their numbers
-    width = max((len(cells) for _, cells in rows), default=0)
+    if not rows:
+        return []
+    width = max(len(cells) for _, cells in rows)
     k, m = request.shape or (0, width)
     if request.shape and width - k * m in (0, 1):
         named = width - k * m
         names = [cells[0] if named else f"line {n}" for n, cells in rows]
-        points = _numbers([(n, cells[named:]) for n, cells in rows], k * m).reshape(-1, k, m)
+        points = _numbers([(n, cells[named:]) for n, cells in rows], k * m, lines).reshape(-1, k, m)
         return [Specimen(name, None, each) for name, each in zip(names, points, strict=True)]
     if width != m or m not in (2, 3):
-        line = max(rows, key=lambda row: len(row[1]), default=(1, []))[0]
+        line = max(rows, key=lambda row: len(row[1]))[0]
         raise ValueError(
             f"it has no header, and line {line} has {width} fields: write x y or x y z on each "
-            "line, or name the columns, or, for a specimen a line, give its shape as [k, m]"
+            "line, or name the columns, or, for a specimen a line, give shape (--data.shape)"
         )
 
-    points, where = _numbers(rows, m), [n for n, _ in rows]
+    points, where = _numbers(rows, m, lines), [n for n, _ in rows]
     if m == 3 and not request.shape and len(rows) > 4 and (np.diff(points[:, 0]) == 1).all():
         raise ValueError("its first column counts the points, or is x: name the columns")
     blocks = blocks_of(where, lines)
@@ -60,12 +62,12 @@ def read_point_list(path: Path, lines: list[str], request: Request) -> list[Spec
 def blocks_of(where: Sequence[int], lines: list[str]) -> list[np.ndarray]:
     """The rows of each specimen, from the line of each row. Blank lines set specimens apart.
 
-    Blank lines that would not leave two specimens are mere spacing.
+    Blank lines that would not leave two specimens are mere spacing. A workbook has no `lines`.
     """
-    cuts = []
-    for row in np.flatnonzero(np.diff(where) > 1) + 1:
+    cuts: list[int] = []
+    for row in (n for n in range(1, len(where)) if where[n] - where[n - 1] > 1):
         between = lines[where[row - 1] : where[row] - 1]
-        if not all(map(cells_of, between)):
+        if not between or not all(map(cells_of, between)):
             cuts.append(row)
         elif not all(is_number((cells_of(text.lstrip("# ")) or [""])[0]) for text in between):
             raise ValueError(
@@ -81,14 +83,11 @@ def block_names(path: Path, first_lines: list[int]) -> list[str]:
     return [f"line {line}" for line in first_lines] if first_lines[1:] else [stem_of(path)]
 
 
-def _numbers(rows: list[tuple[int, list[str]]], width: int) -> np.ndarray:
-    marks = DecimalMarks()
+def _numbers(rows: list[tuple[int, list[str]]], width: int, lines: list[str]) -> np.ndarray:
     for line, cells in rows:
         if len(cells) != width:
             raise ValueError(
                 f"line {line} has {len(cells)} numbers, but others {width}: repair it, and write "
                 "NA for missing ones"
             )
-        marks.see(cells, line)
-    marks.require_clear()
-    return np.array([numbers_in(cells, line) for line, cells in rows])
+    return rows_of_numbers(rows, separator_of(uncommented(lines[rows[0][0] - 1])))

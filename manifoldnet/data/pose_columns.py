@@ -56,7 +56,7 @@ def in_order(four: list[int], order: Order | None) -> list[int]:
     if order is None:
         raise ValueError(
             "nothing says where the w of its quaternions is: name the columns in a first line, "
-            f"such as '# {TUM}', or give quaternion as wxyz or xyzw"
+            f"such as '# {TUM}', or give quaternion (--data.quaternion)"
         )
     return [four[order.index(axis)] for axis in "xyzw"]
 

@@ -17,7 +17,7 @@ _MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "nm": 1e-6}
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _SLICER_3_COLUMNS = "label,x,y,z,sel,vis"
 _STATUS = re.compile(r",([0-3]),[01]$")  # Slicer 5 appends two cells that its header leaves out
-_DEFINED = "2"
+_STATES = ["undefined", "preview", "defined", "missing"]  # in the order of those cells' codes
 
 
 def read_fcsv(path: Path, lines: list[str], request: Request) -> list[Specimen]:
@@ -43,7 +43,7 @@ def read_fcsv(path: Path, lines: list[str], request: Request) -> list[Specimen]:
         if len(cells) <= max(places):
             raise ValueError(f"line {number}: {line[:40]!r} has no x, y and z between commas")
         status = _STATUS.search(line) if len(cells) >= len(names) + 2 else None
-        defined = not status or status[1] == _DEFINED
+        defined = not status or _STATES[int(status[1])] == "defined"
         points.append(numbers_in([cells[p].strip() if defined else "" for p in places], number))
         labels.append(dict(zip(names, cells, strict=False)).get("label", ""))
     to_lps = _to_lps(settings.get("coordinatesystem", "RAS"), "mm")
@@ -51,7 +51,10 @@ def read_fcsv(path: Path, lines: list[str], request: Request) -> list[Specimen]:
 
 
 def read_markups(path: Path, lines: list[str], request: Request) -> list[Specimen]:
-    content = json.loads("\n".join(lines))
+    try:
+        content = json.loads("\n".join(lines))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is no valid JSON ({error}): save it from Slicer again") from None
     markups = content.get("markups") if isinstance(content, dict) else None
     if not markups:
         raise ValueError("it has no 'markups', so it is no point list of Slicer")
@@ -65,10 +68,12 @@ def read_markups(path: Path, lines: list[str], request: Request) -> list[Specime
 
     points, labels = [], []
     for number, point in enumerate(markup.get("controlPoints", []), 1):
-        position = point.get("position")
-        if point.get("positionStatus", "defined") != "defined" or not position:
+        position, status = point.get("position"), point.get("positionStatus", "defined")
+        if status not in _STATES:
+            raise ValueError(f"point {number} has the status {status!r}, none of {listed(_STATES)}")
+        if status != "defined" or not position:
             position = [math.nan] * 3
-        if not isinstance(position, list) or len(position) != 3:
+        if len(position) != 3 or any(isinstance(value, str) for value in position):
             raise ValueError(f"the position of point {number} is not 3 numbers: repair it")
         points.append(position)
         labels.append(str(point.get("label", "")))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manifoldnet.data.headers import column_among
 from manifoldnet.data.reading import files_under, listed, warn_of_data
-from manifoldnet.data.tables import column_among
 
 SUFFIXES = {".tps", ".nts", ".dta", ".fcsv", ".json", ".csv", ".tsv", ".txt"}
 NAME_COLUMNS = ["specimen", "specimenid", "id", "name", "individual", "sample", "shape", "outline"]
@@ -80,11 +80,6 @@ def chosen_column(names: Sequence[str], wanted: str | None, usual: Iterable[str]
     if found := wanted if wanted in names else column_among(names, [plain]):
         return found
     raise ValueError(f"it has no column {wanted}, only {listed(names) or 'points'}: name one")
-
-
-def is_long(names: list[str]) -> bool:
-    """Whether these are the columns of a table that has a row for each point."""
-    return all(column_among(names, axis) for axis in "xy")
 
 
 def placed(specimens: list[Specimen], file: Path, folder: Path) -> list[Specimen]:

@@ -1,9 +1,9 @@
 """Camera paths in the formats of TUM RGB-D, EuRoC and KITTI, or in a table that names a pose."""
 
-import array
+import csv
 import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet.data.headers import find_header
 from manifoldnet.data.number_lines import (
-    DecimalMarks,
     cells_of,
     is_number,
     mostly_numbers,
     numbers_in,
+    rows_of_numbers,
     separator_of,
     uncommented,
 )
@@ -30,7 +31,7 @@ from manifoldnet.data.pose_columns import (
     speaks_of_poses,
 )
 from manifoldnet.data.reading import listed, read_lines, reading, warn_of_data
-from manifoldnet.data.tables import Table, find_header
+from manifoldnet.data.tables import Table
 from manifoldnet.manifolds import SE3, SO
 from manifoldnet.rotations import Order, from_quaternion
 
@@ -87,7 +88,7 @@ def read_trajectory(
         if start.is_table:
             header = find_header(path, _names_a_pose, _REMEDY)
             names, columns = header.names, pose_columns(header.names, quaternion)
-            table = Table(path, header, [names[place] for place in columns.time])
+            table = Table(path, header)
             values, where = table.numbers(*(names[p] for p in columns.places)), table.lines
         else:
             names, columns = _layout(lines, start, quaternion)
@@ -106,16 +107,26 @@ def is_trajectory(path: str | os.PathLike[str]) -> bool:
     `read_trajectory` then reads it, or says what is wrong with it.
     """
     path = Path(path).expanduser()
-    if not path.is_file() or path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".tum"):
+    if not path.is_file() or path.suffix.lower() not in (
+        "",
+        ".txt",
+        ".csv",
+        ".tsv",
+        ".tum",
+        ".kitti",
+    ):
         return False
     try:
         start = _start(read_lines(path))
-        if start.header is None:
-            return len(start.cells) > _FEWEST_COLUMNS
-        columns = pose_columns(names_in_comment(start.header.replace('"', "")), "xyzw")
-    except ValueError:
+    except (ValueError, csv.Error):
         return False
-    return bool(columns.time) or not start.is_table
+    if start.header is None:
+        return len(start.cells) > _FEWEST_COLUMNS
+    if columns := _understood(start.header):
+        return bool(columns.time) or not start.is_table
+    # The entries of a matrix may be named in ways that only the reader of tables knows.
+    is_wide = len(start.cells) > _FEWEST_COLUMNS and len(start.cells) not in (9, 12, 16)
+    return is_wide and not start.is_table
 
 
 def _names_a_pose(names: list[str]) -> bool:
@@ -141,22 +152,21 @@ def _start(lines: list[str]) -> _Start:
     headers = [text for text in above if speaks_of_poses(text)]
     headers += [text for text in above if len(cells_of(uncommented(text))) >= len(cells)]
     # Prose may speak of poses too, so a line that is understood comes first.
-    return _Start(line, cells, min(headers, key=_is_obscure, default=None))
+    return _Start(line, cells, next(chain(filter(_understood, headers), headers), None))
 
 
-def _is_obscure(header: str) -> bool:
+def _understood(header: str) -> PoseColumns | None:
     try:
-        pose_columns(names_in_comment(header), "xyzw")
+        return pose_columns(names_in_comment(header.replace('"', "")), "xyzw")
     except ValueError:
-        return True
-    return False
+        return None
 
 
 def _layout(lines: list[str], start: _Start, order: Order | None) -> tuple[list[str], PoseColumns]:
     """The names of the columns, and the places of a pose among them."""
     width = len(start.cells)
     names = [str(place + 1) for place in range(width)]
-    if start.header is not None and not (order and _is_obscure(start.header)):
+    if start.header is not None and (not order or _understood(start.header)):
         named = names_in_comment(start.header)
         if len(named) > width:  # the further words are prose
             places = pose_columns(named, order).places
@@ -165,46 +175,61 @@ def _layout(lines: list[str], start: _Start, order: Order | None) -> tuple[list[
                 raise ValueError(f"line {start.line} has {width} fields, unlike {start.header!r}")
         return named + names[len(named) :], pose_columns(named, order)
 
-    if width in _MATRIX_COLUMNS:
-        grid = np.arange(width % 4, width).reshape(-1, 4)
-        matrix = PoseColumns([0][: width % 4], grid[:3, 3].tolist(), grid[:3, :3].ravel().tolist())
-        for line, cells in islice(_rows(lines, start.line), _LOOKED_AT):
-            if len(cells) == width and all(map(is_number, cells)):
-                entries = np.array(numbers_in(cells, line))
-                if _distortion(entries[grid[None, :3, :3]])[0] < _ROUNDING:
-                    if len(grid) == 4 and np.abs(entries[-4:] - [0, 0, 0, 1]).max() > _ROUNDING:
-                        raise ValueError(f"line {line} does not end in 0 0 0 1: write it by rows")
-                    return names[: width % 4 + 12], matrix
+    if matrix := _matrix_columns(lines, start):
+        return names[: width % 4 + 12], matrix
     if width < _FEWEST_COLUMNS:
         raise ValueError(f"line {start.line} has {width} fields, but a pose is '{TUM}'")
     if width == _FEWEST_COLUMNS:
         return names, PoseColumns([], [0, 1, 2], in_order([3, 4, 5, 6], order))
     # Nanoseconds between commas are EuRoC's habit, and its w comes first.
     stamp = numbers_in(start.cells[:1], start.line)[0]
-    if stamp < _ONLY_NANOSECONDS or not separator_of(uncommented(lines[start.line - 1])):
+    if not (stamp >= _ONLY_NANOSECONDS and separator_of(uncommented(lines[start.line - 1]))):
         order = order or "xyzw"
     elif width == _EUROC_COLUMNS:
         order = order or "wxyz"
     return names, PoseColumns([0], [1, 2, 3], in_order([4, 5, 6, 7], order))
 
 
+def _matrix_columns(lines: list[str], start: _Start) -> PoseColumns | None:
+    """Of rows that hold a rotation matrix, four of whose entries may pass for a quaternion."""
+    width = len(start.cells)
+    grid = np.arange(width % 4, width).reshape(-1, 4)
+    packed = np.arange(9).reshape(3, 3) + np.arange(min(5, width - 8)).reshape(-1, 1, 1)
+    for line, cells in islice(_rows(lines, start.line), _LOOKED_AT):
+        if len(cells) != width or not all(map(is_number, cells)):
+            continue
+        row = np.array(numbers_in(cells, line))
+        if width in _MATRIX_COLUMNS and _distortion(row[grid[None, :3, :3]])[0] < _ROUNDING:
+            if np.allclose(row[grid[3:]], [0, 0, 0, 1], atol=_ROUNDING):
+                places = grid[:3, 3].tolist(), grid[:3, :3].ravel().tolist()
+                return PoseColumns([0][: width % 4], *places)
+        elif not (_distortion(row[packed]) < _ROUNDING).any():
+            continue
+        raise ValueError(
+            f"line {line} holds a rotation matrix, but not as a pose's matrix by rows: write it "
+            "so, or head the columns r11 to r33 and tx, ty, tz"
+        )
+    return None
+
+
 def _values(lines: list[str], start: _Start, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """The numbers at those places, and the line of each row."""
-    values, where, marks = array.array("d"), array.array("q"), DecimalMarks()
-    for line, cells in _rows(lines):
-        if line < start.line and not (cells[1:] and all(map(is_number, cells))):
-            continue  # a title
-        if len(cells) != len(start.cells):
-            raise ValueError(
-                f"line {line} has {len(cells)} fields, but line {start.line} has "
-                f"{len(start.cells)}: repair it, or put # before it"
-            )
-        wanted = [cells[place] for place in places]
-        marks.see(wanted, line)
-        values.extend(numbers_in(wanted, line))
-        where.append(line)
-    marks.require_clear()
-    return np.frombuffer(values).reshape(len(where), -1), np.frombuffer(where, dtype=np.int64)
+    where = []
+
+    def wanted() -> Iterator[tuple[int, list[str]]]:
+        for line, cells in _rows(lines):
+            if line < start.line and not (cells[1:] and all(map(is_number, cells))):
+                continue  # a title
+            if len(cells) != len(start.cells):
+                raise ValueError(
+                    f"line {line} has {len(cells)} fields, but line {start.line} has "
+                    f"{len(start.cells)}: repair it, or put # before it"
+                )
+            where.append(line)
+            yield line, [cells[place] for place in places]
+
+    values = rows_of_numbers(wanted(), separator_of(uncommented(lines[start.line - 1])))
+    return values, np.array(where)
 
 
 def _distortion(matrices: np.ndarray) -> np.ndarray:

@@ -151,6 +151,8 @@ def test_a_folder_of_mixed_axes_and_units_is_read_in_one_space(tmp_path):
         (FCSV.replace("LPS", "2"), ".fcsv", "coordinate system is '2'"),
         (FCSV + "n4,1\n", ".fcsv", "line 7"),
         (markups({"type": "Fiducial"}), ".mrk.json", "Fiducial 1, Fiducial 2"),
+        (markups(points=[{"positionStatus": "set"}]), ".json", "point 1 has the status 'set'"),
+        (markups()[:-9], ".json", "no valid JSON"),
         ("[1, 2]", ".json", "no 'markups'"),
     ],
 )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -27,6 +29,7 @@ def read(tmp_path, text, **options):
         "t x y z qx qy qz qw note\n" + CLEAN.replace("\n", " fine\n"),
         "# format: t x y z qx qy qz qw\n" + CLEAN,
         CLEAN.replace(" ", ";").replace(".", ","),
+        re.sub(r"(\S+)", r'"\1"', CLEAN).replace(".", ",").replace(" ", ","),
         "\n".join(CLEAN.splitlines()[::-1]),
         "# t x y z q_w q_x q_y q_z\n"
         "1305031098.6659 1 2 3.5 .8 0 0 .6\n1305031098.6758 -1 0 0 0 1 0 0",
@@ -57,7 +60,8 @@ def test_files_as_people_save_them(tmp_path, text):
         ("# t[min] x y z qx qy qz qw\n" + CLEAN, r"unit of t\[min\] is unknown"),
         ("1 0 0 0 0 1 0 0 0 0 1 0\n2 0 0 0 0 1 0 0 0 0 1 0\n", "line 2 .* no rotation"),
         ("1 0 0 0 0 1 0 0 0 0 -1 0\n", "line 1 has a matrix that mirrors"),
-        ("1 0 0 0 0 1 0 0 0 0 1 0 4 5 6 1\n", "write it by rows"),
+        ("1 0 0 0 0 1 0 0 0 0 1 0 4 5 6 1\n", "not as a pose's matrix by rows"),
+        ("1 0 0 0 1 0 0 0 1 4 5 6\n", "not as a pose's matrix by rows"),
         (CLEAN + "3 0 0 0 0 0 0 0", "line 3 has a quaternion of length 0"),
     ],
 )
