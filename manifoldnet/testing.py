@@ -1,12 +1,17 @@
 """The contract that every manifold keeps, as one call for a test suite."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Collection
+import math
+import warnings
+from collections.abc import Callable, Collection, Iterator
 
 import torch
 from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
+
+_UNITS = (1e-25, 1e25)
 
 
 def check_manifold(
@@ -18,17 +23,23 @@ def check_manifold(
     radius: float = 0.7,
     skip: Collection[str] = (),
     seed: int = 0,
+    extreme: bool = False,
 ) -> None:
     """Raise an AssertionError that names the first law which `manifold` breaks.
 
     Tangents are drawn with lengths up to `radius`, which must be under the injectivity radius; a
     third of them are zero or tiny. `atol` defaults to 1e-9 in float64 and 1e-4 in float32: widen
     it for a manifold that is computed numerically. `skip` takes names from `CHECKS`.
+
+    The points are also rescaled, whole and along their axes, and `project` must leave those that
+    `contains` accepts. With `extreme`, geodesics between them must be right too. Run it in float32
+    as well, which is where squares overflow.
     """
     if unknown := set(skip) - set(CHECKS):
         raise ValueError(f"cannot skip {sorted(unknown)}: the checks are {list(CHECKS)}")
     double = dtype in (torch.float64, torch.complex128)
     sample = _Sample(manifold, dtype, device, atol or (1e-9 if double else 1e-4), radius, seed)
+    skip = skip if extreme else [*skip, "extremes"]
     for name, check in CHECKS.items():
         # Finite differences need double precision.
         if name not in skip and (double or not name.endswith("derivatives")):
@@ -76,6 +87,29 @@ class _Sample:
             actual, expected, atol=tolerance, rtol=tolerance, msg=lambda detail: f"{law}\n{detail}"
         )
 
+    def rescaled(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """x and y in other units, if `contains` accepts them with no tolerance."""
+        m, pair = self.manifold, torch.stack([self.x, self.y])
+        square = len(m.shape) > 1 and m.shape[-1] == m.shape[-2]
+        if square and torch.allclose(pair, pair.mT):
+            pair = (pair + pair.mT) / 2
+        changed = {f"scaled by {unit:g}": unit * pair for unit in _UNITS}
+        if m.shape:
+            grades = torch.logspace(0, -8, m.shape[-1]).to(pair)
+            changed["badly scaled"] = pair * (grades.outer(grades) if square else grades)
+        if square:
+            axes = torch.linalg.qr(self.noise()).Q
+            squeeze = axes * grades**0.25 @ axes.mH  # each side adds a condition of 100
+            squeezed = squeeze @ pair @ squeeze.mH
+            changed["ill-conditioned"] = (squeezed + squeezed.mH) / 2
+        for name, both in changed.items():
+            # Far from the manifold, a solver may well give up, which is no silent fault.
+            kept = torch.tensor(False)
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(RuntimeError):
+                kept = m.contains(both.flatten(0, 1), 0.0).unflatten(0, (2, -1)).all(0)
+            if kept.any():
+                yield name, both[0, kept], both[1, kept]
+
     def calls(self) -> dict[str, tuple[Callable[..., Tensor], tuple[Tensor, ...]]]:
         m, x, y, u, v = self.manifold, self.x, self.y, self.u, self.v
         arguments: dict[str, tuple[Tensor, ...]] = {
@@ -98,6 +132,57 @@ def _points(m: Manifold, s: _Sample) -> None:
     assert not m.contains(s.x * torch.nan).any(), "contains refuses NaN"
     first, second = (m.random(2, generator=torch.Generator().manual_seed(1)) for _ in range(2))
     assert torch.equal(first, second), "random follows its generator"
+
+
+def _accepted(m: Manifold, s: _Sample) -> None:
+    for name, x, _ in s.rescaled():
+        moved = m.project(x)
+        if ((moved - x).abs() <= s.atol * x.abs()).all():
+            continue
+        # A step that is small beside the largest entry can be long in the metric.
+        rounding = m.dist(x, x * (1 + 4 * torch.finfo(x.dtype).eps)).max()
+        assert not (m.dist(x, moved) > s.atol**0.5 + 10 * rounding).any(), (
+            f"project leaves what contains accepts, here a point that is {name}"
+        )
+
+
+def _units(m: Manifold, s: _Sample) -> None:
+    mask = m.translation_mask().to(s.x.device)
+    assert mask.shape == m.shape and mask.dtype == torch.bool, "translation_mask has one bool each"
+    if not mask.any():
+        return
+    shift = s.noise() * mask
+    s.close("translations keep distances", m.dist(s.x + shift, s.y + shift), s.lengths)
+    x = s.x[:1] * ~mask
+    expected = m.dist(x, x + shift)
+    if not torch.allclose(m.dist(x, x + 2 * shift), 2 * expected, rtol=s.atol):
+        return  # they are no geodesics, as in the hyperbolic half-plane
+    for unit in _UNITS:
+        y = x + unit * shift
+        found = {"dist": m.dist(x, y), "norm": m.norm(x, y - x), "cdist": m.cdist(x, y)[0]}
+        for name, lengths in found.items():
+            s.close(f"{name} is right in units of {unit:g}", lengths / unit, expected)
+
+
+def _extremes(m: Manifold, s: _Sample) -> None:
+    loose = s.atol**0.5
+    for unit in _UNITS:
+        assert m.contains(m.project(unit * s.noise())).all(), f"project takes entries of {unit:g}"
+    for name, x, y in s.rescaled():
+        lengths, v, middle = m.dist(x, y), m.log(x, y), m.geodesic(x, y, 0.5)
+        unit = lengths.max()
+        assert 0 < unit < math.inf or torch.equal(x, y), f"dist tells apart points that are {name}"
+        found = {
+            "exp inverts log": lengths + m.dist(m.exp(x, v), y),
+            "dist is the length of log": m.norm(x, v),
+            "dist is symmetric": m.dist(y, x),
+            "geodesic has constant speed": 2 * m.dist(middle, y),
+            "transport keeps lengths": m.norm(y, m.transport(x, y, v)),
+            "cdist holds all distances": m.cdist(x, y).diagonal(),
+        }
+        for law, value in found.items():
+            if unit > 0:
+                s.close(f"{law} for points that are {name}", value / unit, lengths / unit, loose)
 
 
 def _tangents(m: Manifold, s: _Sample) -> None:
@@ -137,6 +222,8 @@ def _transport(m: Manifold, s: _Sample) -> None:
     s.close("transport arrives in the tangent space", m.to_tangent(s.y, u), u)
     s.close("transport keeps inner products", m.inner(s.y, u, w), m.inner(s.x, s.u, s.w))
     s.close("transport carries the velocity", m.transport(s.x, s.y, s.v), -m.log(s.y, s.x))
+    carried = m.carry_momentum(s.x, s.y, s.u)
+    s.close("carry_momentum arrives in the tangent space", m.to_tangent(s.y, carried), carried)
     middle = m.geodesic(s.x, s.y, 0.5)
     s.close("transport composes", m.transport(middle, s.y, m.transport(s.x, middle, s.u)), u)
 
@@ -251,4 +338,7 @@ CHECKS: dict[str, Callable[[Manifold, _Sample], None]] = {
     "copies": _copies,
     "first_derivatives": _first_derivatives,
     "second_derivatives": _second_derivatives,
+    "accepted": _accepted,
+    "units": _units,
+    "extremes": _extremes,
 }

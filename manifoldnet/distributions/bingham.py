@@ -120,10 +120,10 @@ def draw(
 
     def propose(spreads: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         white = normal(spreads.shape, spreads, generator)
-        x, ones = white * spreads, white.new_ones(n)
-        length2 = x.square() @ ones
+        x = white * spreads
+        length2 = dot(x, x, 1)
         # (z + Σ aᵢ xᵢ²) / (n / 2) for the unit vector; the ratio of the densities peaks at 1.
-        level = (white.square() @ ones) / length2 * z * (2 / n)
+        level = dot(white, white, 1) / length2 * z * (2 / n)
         score = n / 2 * (level.log() + 1 - level)
         rejected = noise(torch.rand, z.shape, z, generator).log_() > score
         return x * length2.rsqrt().unsqueeze(-1), rejected

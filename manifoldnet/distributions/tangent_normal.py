@@ -1,15 +1,17 @@
 """A normal law of tangents, pushed onto any manifold by exp."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from manifoldnet.distributions.law import Law, fitting_sample, real_like, refuse
 from manifoldnet.distributions.volume import log_stretch
-from manifoldnet.linalg import cholesky, full_precision, gram, widen
+from manifoldnet.linalg import cholesky, full_precision, gram, matmul, widen
 from manifoldnet.linalg.factor import identity
+from manifoldnet.linalg.precision import has_room
+from manifoldnet.linalg.products import einsum
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare, size
 from manifoldnet.seeding import normal
@@ -85,6 +87,7 @@ class TangentNormal(Law):
         `rank` keeps that many principal axes and one variance for all others; 0 is isotropic.
         `shrinkage` in [0, 1] mixes in the isotropic law of the same total variance, and "auto"
         takes the oracle approximation of Chen et al. (2010). Either serves where N ≤ dim.
+        Where single precision cannot hold the variances, the law is in double precision.
         """
         if shrinkage != "auto" and (isinstance(shrinkage, str) or not 0 <= shrinkage <= 1):
             raise ValueError(f"shrinkage must be 'auto' or between 0 and 1, not {shrinkage!r}")
@@ -93,6 +96,10 @@ class TangentNormal(Law):
         with full_precision(points):
             spread = tangent_covariance(manifold, points, weights, correction=0)
             level = spread.trace() / dim
+            flat = manifold.translation_mask()
+            if flat.any() and not (points.is_mps or has_room(level.to(weights.dtype))):
+                options: dict[str, Any] = {"rank": rank, "shrinkage": shrinkage, "measure": measure}
+                return cls.fit(manifold, widen(points), weights, **options)
             steps = manifold.largest(points.diff(dim=manifold.sample_axis).abs()).sum(-1)
             refuse((steps == 0) | (level == 0), "points", "all coincide: add others")
             share = _oracle_share(spread.factor, weights) if shrinkage == "auto" else shrinkage
@@ -103,9 +110,10 @@ class TangentNormal(Law):
                 covariance = kept * spread.matrix()
                 covariance = covariance + (share * level)[..., None, None] * identity(covariance)
                 pivots = cholesky(widen(covariance))[0].diagonal(0, -2, -1).square()
-                floor = (
-                    16 * eps * covariance.diagonal(0, -2, -1) + (16 * eps) ** 2 * level[..., None]
-                )
+                sizes2 = level[..., None]
+                if flat.all():  # such coordinates round apart, so each may have its own unit
+                    sizes2 = manifold.to_coords(spread.mean, spread.mean).square()
+                floor = 16 * eps * covariance.diagonal(0, -2, -1) + (16 * eps) ** 2 * sizes2
                 refuse(~(pivots > floor).all(-1), "points", _SINGULAR)
                 return cls(manifold, spread.mean, covariance=covariance, measure=measure)
 
@@ -115,7 +123,7 @@ class TangentNormal(Law):
                 return cls(manifold, spread.mean, level.sqrt(), measure=measure)
             else:
                 variances, axes = spread.principal(rank)
-                left = spread.factor - spread.factor @ axes.mT @ axes
+                left = spread.factor - matmul(matmul(spread.factor, axes.mT), axes)
                 rest = left.square().sum((-2, -1)) / (dim - rank)
                 factor = axes.mT * (variances - rest.unsqueeze(-1)).relu().sqrt().unsqueeze(-2)
             variance = rest.lerp(level, share)
@@ -139,7 +147,8 @@ class TangentNormal(Law):
             assert self.scale is not None
             log_scales = manifold.dim * self.scale.log()
             if self.factor is None:
-                square = manifold.inner(loc, v, v) / self.scale.square()
+                square = manifold.wide_square(loc, v, v, of="inner")
+                square = (square / self.scale / self.scale).to(v.real.dtype)
             else:
                 c = manifold.to_coords(loc, v) / self.scale.unsqueeze(-1)
                 square, extra = _low_rank(c, self.factor / self.scale[..., None, None])
@@ -170,7 +179,7 @@ class TangentNormal(Law):
 
 def _times(matrix: Tensor, vector: Tensor) -> Tensor:
     """Without one copy of the matrix for each vector, which `@` would make for a batch of laws."""
-    return torch.einsum("...ij,...j->...i", matrix.to(vector.dtype), vector)
+    return einsum("...ij,...j->...i", matrix.to(vector.dtype), vector)
 
 
 def _low_rank(c: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
@@ -180,7 +189,7 @@ def _low_rank(c: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
     """
     wide = widen(factor)
     lower, inverse = cholesky(gram(wide) + identity(wide))
-    z = _times((wide @ inverse.mT @ inverse).mT, c)
+    z = _times(matmul(matmul(wide, inverse.mT), inverse).mT, c)
     square = (c - _times(factor, z)).square().sum(-1) + z.square().sum(-1)
     return square, lower.diagonal(0, -2, -1).log().sum(-1).to(c.dtype)
 

@@ -13,9 +13,11 @@ from manifoldnet.manifolds import (
     SE3,
     SO,
     SPD,
+    BoneLengths,
     Euclidean,
     Grassmann,
     Kendall,
+    LevelSet,
     LogEuclideanSPD,
     Manifold,
     Power,
@@ -42,6 +44,8 @@ def log_stretch(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
     if isinstance(manifold, Kendall) and manifold.m == 2:  # a space of complex lines
         angle2 = manifold.inner(x, v, v)
         return (manifold.dim - 2) * _log_sinc(angle2) + _log_sinc(4 * angle2)
+    if isinstance(manifold, BoneLengths):
+        return _log_sinc(manifold.turn_rates(v).square().sum(-1)).sum(-1)
     if isinstance(manifold, SPD):
         return _definite(x, v)
     if isinstance(manifold, Power):
@@ -63,9 +67,10 @@ def by_differences(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
 
     def block(x: Tensor, v: Tensor) -> Tensor:
         x, v = widen(x).unsqueeze(1), widen(v).unsqueeze(1)
-        steps, y = manifold.from_coords(x, _STEP * axes), manifold.exp(x, v)
+        unit = manifold.local_unit(x).unsqueeze(-1) if isinstance(manifold, LevelSet) else 1
+        steps, y = manifold.from_coords(x, _STEP * unit * axes), manifold.exp(x, v)
         ahead, behind = (manifold.log(y, manifold.exp(x, w)) for w in (v + steps, v - steps))
-        jacobian = manifold.to_coords(y, ahead - behind) / (2 * _STEP)
+        jacobian = manifold.to_coords(y, ahead - behind) / (2 * _STEP * unit)
         return torch.linalg.slogdet(jacobian).logabsdet
 
     batch = v.shape[: v.ndim - len(manifold.shape)]

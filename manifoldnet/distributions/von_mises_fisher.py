@@ -18,6 +18,7 @@ from manifoldnet.distributions.law import (
     validate,
 )
 from manifoldnet.linalg import widen
+from manifoldnet.linalg.products import einsum
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
@@ -155,7 +156,7 @@ def _around_by_rows(
     way = normal((*sine.shape, loc.shape[-1]), sine, generator)
     way[..., 0] = 0
     scale = sine / torch.linalg.vector_norm(way, dim=-1)
-    head, along = _reflection(loc, cosine, torch.einsum("...i,...i->...", way, loc) * scale)
+    head, along = _reflection(loc, cosine, einsum("...i,...i->...", way, loc) * scale)
     x = way.clone() if differentiating(head) else way
     x.mul_(scale.unsqueeze(-1)).addcmul_(loc, along.unsqueeze(-1))[..., 0] = head
     return x

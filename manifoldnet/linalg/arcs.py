@@ -135,7 +135,7 @@ def _unit(a: Tensor) -> Tensor:
     scale = a.abs().amax(-1, keepdim=True)
     zero = scale == 0
     a = a / (scale + zero) + zero * torch.eye(1, a.shape[-1], dtype=a.dtype, device=a.device)[0]
-    return a / torch.linalg.vector_norm(a, dim=-1, keepdim=True)
+    return a / _dot(a, a).sqrt()  # `vector_norm` adds in a row, and loses digits in long vectors
 
 
 class _Unit(Rule):

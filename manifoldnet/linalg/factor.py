@@ -116,7 +116,7 @@ def _svdvals(a: Tensor) -> Tensor:
 @primitive
 def _qr(a: Tensor) -> tuple[Tensor, Tensor]:
     # cuSOLVER's squares overflow where LAPACK's do not.
-    scale = a.abs().amax((-2, -1), keepdim=True).clamp_min(torch.finfo(a.dtype).tiny)
+    scale = a.abs().amax(-2, keepdim=True).clamp_min(torch.finfo(a.dtype).tiny)
     q, r = torch.linalg.qr(a / scale)
     return q, r * scale
 

@@ -24,6 +24,13 @@ def gram(a: Tensor) -> Tensor:
     return _Gram.apply(None, a)
 
 
+def einsum(equation: str, a: Tensor, b: Tensor) -> Tensor:
+    """`torch.einsum` without TF32. Unlike `matmul`, it never copies a matrix along a batch."""
+    if rounds_products(a):
+        return torch.einsum(equation, widen(a), widen(b)).to(a.dtype)
+    return torch.einsum(equation, a, b)
+
+
 def dot(a: Tensor, b: Tensor, axes: int) -> Tensor:
     """The real Frobenius inner product over the last `axes` axes."""
     if axes and _many(a, b) and a.shape[-axes:] == b.shape[-axes:]:
@@ -75,7 +82,7 @@ def full_product(a: Tensor, b: Tensor) -> Tensor:
 def _product(a: Tensor, b: Tensor, c: Tensor | None, d: Tensor | None) -> Tensor:
     single = a.ndim == 2 == b.ndim and a.is_cpu and c is None and not torch.compiler.is_compiling()
     if single and a.numel() * b.shape[1] <= _FEW and not torch._C._is_any_autocast_enabled():
-        return torch.mm(a, b)
+        return full_product(a, b) if rounds_products(a) else torch.mm(a, b)
     return _matmul(a, b, c, d)
 
 

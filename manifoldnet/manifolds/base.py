@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from manifoldnet.convergence import first_item
-from manifoldnet.linalg import cholesky, dot, safe_sqrt
+from manifoldnet.linalg import cholesky, dot, matmul, safe_sqrt
+from manifoldnet.linalg.precision import wide_enough
 from manifoldnet.manifolds import pairwise, tables
-from manifoldnet.manifolds.arguments import member, spread_over, with_coords
+from manifoldnet.manifolds.arguments import Method, member, spread_over, with_coords
 from manifoldnet.manifolds.opaque import TOKEN, register, registering
 from manifoldnet.seeding import device_of
 
@@ -25,9 +26,15 @@ _MEMBERS = (
     | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
     | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
     | dict.fromkeys(["dist_table", "chordal_table"], 2)
-    | dict.fromkeys(["inner", "transport"], 3)
+    | dict.fromkeys(["inner", "transport", "carry_momentum"], 3)
 )
 _DEFAULT_BASIS_LIMIT = 256
+
+
+def steady(inner: Method) -> Method:
+    """Mark a metric under which an ambient vector has about the same length at every point."""
+    vars(inner)["is_steady"] = True
+    return inner
 
 
 class Manifold(ABC):
@@ -41,6 +48,7 @@ class Manifold(ABC):
     shape: tuple[int, ...]
     dim: int
     is_complex: bool = False
+    has_units: bool = False  # whether its own `inner` and `dist2` square lengths of any size
     resolution: float = 0.0  # the relative noise of `log` beyond rounding, at which descents stop
 
     def __init__(self) -> None:
@@ -78,13 +86,14 @@ class Manifold(ABC):
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """The tangent v at x, carried to y in parallel along the geodesic that `log` takes."""
 
+    @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         """The metric: the inner product of two tangents at x."""
         return dot(spread_over(x, u), v, len(self.shape))
 
     def norm(self, x: Tensor, v: Tensor) -> Tensor:
         """The length of a tangent, with gradient 0 at 0."""
-        return safe_sqrt(self.inner(x, v, v))
+        return safe_sqrt(self.wide_square(x, v, v, of="inner")).to(x.real.dtype)
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The squared geodesic distance, which is smooth at x = y."""
@@ -93,7 +102,16 @@ class Manifold(ABC):
 
     def dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The geodesic distance, with gradient 0 at x = y."""
-        return safe_sqrt(self.dist2(x, y))
+        return safe_sqrt(self.wide_square(x, y, of="dist2")).to(x.real.dtype)
+
+    def wide_square(self, *tensors: Tensor, of: str) -> Tensor:
+        """The member `of`, such as `dist2`, in double precision where single may be too narrow."""
+        if of == "dist2" and inherits(self, of):
+            v = self.log(*tensors)
+            return self.wide_square(tensors[0], v, v, of="inner")
+        if self.has_units or inherits(self, of):
+            return wide_enough(getattr(self, of), *tensors)
+        return getattr(self, of)(*tensors)
 
     def geodesic(self, x: Tensor, y: Tensor, t: float | Tensor) -> Tensor:
         """The point at time t from x (0) to y (1). A tensor t broadcasts with the batch axes."""
@@ -102,6 +120,15 @@ class Manifold(ABC):
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """A step that agrees with `exp` to first order and sheds rounding drift."""
         return self.project(x + v)
+
+    def carry_momentum(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """The tangent v at x, brought along on an optimiser's step to y.
+
+        It is `transport`, unless the metric is so near the ambient one that projection will do.
+        """
+        if getattr(type(self).inner, "is_steady", False):
+            return self.to_tangent(y, v)
+        return self.transport(x, y, v)
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         """The `dim` real coordinates of v in an orthonormal basis of the tangent space at x."""
@@ -162,7 +189,7 @@ class Manifold(ABC):
 
     def chordal_dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The square root of `chordal_dist2`, with gradient 0 at x = y."""
-        return safe_sqrt(self.chordal_dist2(x, y))
+        return safe_sqrt(self.wide_square(x, y, of="chordal_dist2")).to(x.real.dtype)
 
     def chordal_norm2(self, x: Tensor) -> Tensor:
         """The squared length of a point in the embedding of `chordal_dist2`."""
@@ -261,7 +288,8 @@ class Manifold(ABC):
                 x.unsqueeze(axis), basis.unsqueeze(axis), basis.unsqueeze(axis - 1)
             )
             flat = basis.reshape(*products.shape[:-1], size)
-            basis = self.to_tangent(x, (cholesky(products)[1].to(x) @ flat).reshape(basis.shape))
+            flat = matmul(cholesky(products)[1].to(x), flat)
+            basis = self.to_tangent(x, flat.reshape(basis.shape))
         return basis
 
     def _arguments(self) -> list[str]:
@@ -301,6 +329,11 @@ def _wrap_members(cls: type) -> None:
 _wrap_members(Manifold)
 
 
+def inherits(manifold: Manifold, name: str, owner: type = Manifold) -> bool:
+    """Whether a member of `manifold` is still the one that `owner` defines."""
+    return getattr(type(manifold), name) is getattr(owner, name)
+
+
 def has_plain_chords(manifold: Manifold) -> bool:
     """Whether points are their own embedding, so that a chord is the difference of two."""
-    return type(manifold).chordal_dist2 is Manifold.chordal_dist2
+    return inherits(manifold, "chordal_dist2")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, steady
 from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.sphere import Sphere
@@ -29,6 +29,8 @@ class BoneLengths(Manifold):
     parent, which makes this a product of spheres with the bones as radii. `level_set()` has the
     same poses, measured by the motion of the joints themselves.
     """
+
+    has_units = True
 
     def __init__(self, parents: Sequence[int], lengths: Sequence[float]) -> None:
         self.parents, self.lengths = tuple(map(int, parents)), tuple(map(float, lengths))
@@ -65,6 +67,7 @@ class BoneLengths(Manifold):
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return self._on_spheres("transport", x, y, v)
 
+    @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return dot(self._vectors(torch.broadcast_tensors(x, u)[1]), self._vectors(v), 2)
 
@@ -93,6 +96,10 @@ class BoneLengths(Manifold):
         """Whether each joint is in place, to within `atol` times the longest bone."""
         gap = self.largest((self.project(x) - x).abs())
         return gap <= self.tolerance(x, atol) * max(self.lengths)
+
+    def turn_rates(self, v: Tensor) -> Tensor:
+        """The velocities (..., bones, 3) that a tangent gives the directions of the bones."""
+        return self._directions(v)
 
     def level_set(self, tol: float | None = None) -> LevelSet:
         """The solutions of |e_a - e_b|² = l², in the metric of the joint positions themselves.

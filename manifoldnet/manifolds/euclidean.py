@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.manifolds.arguments import size, spread_over
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, inherits
 
 
 class Euclidean(Manifold):
@@ -21,10 +21,6 @@ class Euclidean(Manifold):
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         return y - x
-
-    def dist2(self, x: Tensor, y: Tensor) -> Tensor:
-        step = y - x
-        return self.inner(x, step, step)
 
     def project(self, a: Tensor) -> Tensor:
         return a.clone()
@@ -42,14 +38,19 @@ class Euclidean(Manifold):
         return self.to_tangent(x, c.reshape((*c.shape[:-1], *self.shape)))
 
     def translation_mask(self) -> Tensor:
-        return torch.ones(self.shape, dtype=torch.bool)
+        return torch.full(self.shape, self.is_plain)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        return self.chordal_table(xs, ys)
+        return self.chordal_table(xs, ys) if self.is_plain else super().dist_table(xs, ys)
+
+    @property
+    def is_plain(self) -> bool:
+        """False for a subclass with a metric of its own."""
+        return inherits(self, "inner")
 
     @property
     def table_cost(self) -> int:
-        return 1
+        return 1 if self.is_plain else self.dim
 
     def _arguments(self) -> list[str]:
         return [str(n) for n in self.shape]

@@ -223,7 +223,7 @@ class _Similarities(Equations):
 
     def _rows(self, x: Tensor, translation: float) -> Tensor:
         x, motions = x.unflatten(-1, (-1, self.m)), x.new_tensor(_motions(self.m))
-        rows = (x @ motions).unflatten(-1, (-1, self.m)).transpose(-2, -3)
+        rows = matmul(x, motions).unflatten(-1, (-1, self.m)).transpose(-2, -3)
         if self.shifting:
             shifts = translation * identity(x).unsqueeze(1)
             rows = torch.cat([shifts.expand(*x.shape[:-2], -1, x.shape[-2], -1), rows], -3)

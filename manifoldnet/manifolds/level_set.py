@@ -121,11 +121,18 @@ class LevelSet(Manifold):
         return self.project(noise if self.near is None else noise + noise.new_tensor(self.near))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        """Whether x is regular, with a Newton step under `atol` times the larger of 1 and |x|."""
+        """Whether x is regular, with a Newton step under `atol` times |x| or `local_unit`."""
         with torch.no_grad():
             value, jacobian = self.equations.linearized(x)
-            gap = length(Normals(jacobian).lift(value)) / length(x).clamp_min(1)
-        return gap[..., 0] <= self.tolerance(x, atol)
+            gap = length(Normals(jacobian).lift(value))[..., 0]
+        return gap <= self.tolerance(x, atol) * length(x)[..., 0].maximum(self.local_unit(x))
+
+    @torch.no_grad()
+    def local_unit(self, x: Tensor) -> Tensor:
+        """About the radius of curvature at x, but no more than the larger of 1 and |x|."""
+        jacobian, change = self.equations.bending(x.detach(), generic(x).expand_as(x))
+        radius = (length(jacobian) / length(change)).amin(-2)
+        return radius.fmin(length(x).clamp_min(1))[..., 0].detach()
 
     def _tol(self, x: Tensor) -> float:
         default = 1e-11 if x.dtype == torch.float64 else 1e-5

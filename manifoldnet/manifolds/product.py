@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet.linalg.precision import widen_if_extreme
 from manifoldnet.manifolds.arguments import member, prepare, size
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, inherits
 
 
 class _Composite(Manifold):
@@ -44,6 +45,10 @@ class _Composite(Manifold):
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         return self._tensor("retract", x, v)
 
+    def carry_momentum(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        by_parts = inherits(self, "inner", _Composite)
+        return self._tensor("carry_momentum", x, y, v) if by_parts else self.transport(x, y, v)
+
     def from_noise(self, noise: Tensor) -> Tensor:
         return self._tensor("from_noise", noise)
 
@@ -64,6 +69,11 @@ class _Composite(Manifold):
 
     def chordal_norm2(self, x: Tensor) -> Tensor:
         return self._numbers("chordal_norm2", x).sum(-1)
+
+    def wide_square(self, *tensors: Tensor, of: str) -> Tensor:
+        if inherits(self, of, _Composite):
+            return self._numbers("wide_square", *tensors, of=of).sum(-1)
+        return super().wide_square(*tensors, of=of)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         return self._table("dist_table", xs, ys)
@@ -185,7 +195,9 @@ class Power(_Composite):
 
     def _table(self, name: str, xs: Tensor, ys: Tensor) -> Tensor:
         parts = getattr(self.manifold, name)(self._by_part(xs), self._by_part(ys))
-        return parts.square().sum(-3).sqrt_()
+        # The points are fewer than their distances, and tell as well how large those can be.
+        wide = widen_if_extreme(xs, ys)[0].real.dtype
+        return parts.to(wide).square().sum(-3).sqrt_().to(parts.dtype)
 
     def _by_part(self, points: Tensor) -> Tensor:
         """A sample (..., N, k, *shape) as k samples of the parts."""

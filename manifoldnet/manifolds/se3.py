@@ -6,7 +6,7 @@ from torch import Tensor
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.linalg.quaternions import matrix_to_vector, mean_turn, vector_to_matrix
 from manifoldnet.manifolds.arguments import as_vectors, member, prepare
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, steady
 from manifoldnet.manifolds.so import SO
 from manifoldnet.manifolds.tables import flat_table
 
@@ -23,6 +23,7 @@ class SE3(Manifold):
 
     shape = (4, 4)
     dim = 6
+    has_units = True
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         return _pose(_ROTATIONS.exp(_turn(x), _turn(v)), _shift(x) + _shift(v))
@@ -34,6 +35,7 @@ class SE3(Manifold):
         step = _shift(y) - _shift(x)
         return _ROTATIONS.dist2(_turn(x), _turn(y)) + dot(step, step, 1)
 
+    @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return _ROTATIONS.inner(_turn(x), _turn(u), _turn(v)) + dot(_shift(u), _shift(v), 1)
 

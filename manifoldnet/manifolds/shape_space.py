@@ -9,7 +9,7 @@ from torch import Tensor
 from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import dot, from_complement, to_complement
 from manifoldnet.manifolds.arguments import member
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, steady
 from manifoldnet.manifolds.constrained import Equations, Normals
 from manifoldnet.manifolds.constrained.flow import flow
 
@@ -38,6 +38,7 @@ class ShapeSpace(Manifold):
     def outline(self, x: Tensor) -> Tensor:
         """The centred points (..., n, 2 or 3) that draw x."""
 
+    @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return self.unit**2 * super().inner(x, u, v)
 

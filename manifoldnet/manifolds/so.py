@@ -13,7 +13,7 @@ from manifoldnet.linalg.factor import identity, orientation, svd, svdvals
 from manifoldnet.linalg.frames import frame_defect
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds.arguments import size, spread_over
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, steady
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.tables import refined_table
 
@@ -46,6 +46,7 @@ class SO(Manifold):
         """The sum of the squared angles."""
         return SquaredDistance.apply((_sum_of_squared_angles, _lowered_log, 2), x, y)
 
+    @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return 0.5 * dot(spread_over(x, u), v, 2)
 

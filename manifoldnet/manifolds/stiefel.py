@@ -10,7 +10,7 @@ from manifoldnet.linalg.factor import identity
 from manifoldnet.linalg.frames import frame_defect, minus_product
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds.arguments import member, size
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, steady
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.stiefel_inverse import InverseOfExp, geodesic_system
 from manifoldnet.manifolds.stiefel_search import shortest_tangent
@@ -66,6 +66,7 @@ class Stiefel(Manifold):
         back = matmul(start, matmul(across.mT, end), there, -matmul(start.mT, end))
         return SquaredDistance.apply((_squared_length, _lowered_log, 2), x, y, there, back)
 
+    @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return _inner(x, u, v)
 

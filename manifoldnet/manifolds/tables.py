@@ -11,7 +11,7 @@ from torch import Tensor
 from manifoldnet.blocks import in_blocks
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.chords import STRAIGHT, chord_table, suits_chords
-from manifoldnet.linalg.precision import rounds_products
+from manifoldnet.linalg.precision import rounds_products, widen_if_extreme
 from manifoldnet.linalg.rule import transformed
 
 if TYPE_CHECKING:
@@ -50,6 +50,10 @@ def refined_table(
 
 def flat_table(xs: Tensor, ys: Tensor) -> Tensor:
     """The straight distances between the vectors xs (..., N, n) and ys (..., M, n)."""
+    return _flat_table(*widen_if_extreme(xs, ys)).to(xs.dtype)
+
+
+def _flat_table(xs: Tensor, ys: Tensor) -> Tensor:
     if suits_chords(xs):
         return chord_table(xs, ys, STRAIGHT)
     a, b = widen(xs), widen(ys)

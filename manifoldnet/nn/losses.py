@@ -6,8 +6,9 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from manifoldnet.linalg import safe_sqrt
-from manifoldnet.manifolds import Manifold
+from manifoldnet.linalg import safe_sqrt, widen
+from manifoldnet.linalg.precision import free_to_read, has_room
+from manifoldnet.manifolds import Manifold, Power, Product
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.base import has_plain_chords
 from manifoldnet.manifolds.distance_rule import SquaredDistance
@@ -64,8 +65,8 @@ class ChordalLoss(GeodesicLoss):
     """The straight-line distance in the manifold's embedding: Σ sin²θ between subspaces."""
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
-        square = self.manifold.chordal_dist2(prediction, target)
-        return square if self.squared else safe_sqrt(square)
+        measure = self.manifold.chordal_dist2 if self.squared else self.manifold.chordal_dist
+        return measure(prediction, target)
 
 
 class CosineLoss(ManifoldLoss):
@@ -77,21 +78,37 @@ class CosineLoss(ManifoldLoss):
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
         manifold = self.manifold
-        if has_plain_chords(manifold) and not manifold.is_complex:
-            # Points are their own embedding, so they can be brought to one length first.
-            points = prepare(manifold, ["prediction", "target"], [prediction, target])
-            return SquaredDistance.apply(
-                (_versine, _versine_log, 1), *map(manifold.flat_entries, points)
-            )
-        a, b = (safe_sqrt(manifold.chordal_norm2(each)) for each in (prediction, target))
-        across = manifold.chordal_dist2(prediction, target) - (a - b).square()
+        points = prepare(manifold, ["prediction", "target"], [prediction, target])
+        if _is_its_own_embedding(manifold):  # so the points can be brought to one length first
+            rows = map(manifold.flat_entries, points)
+            return SquaredDistance.apply((_versine, _versine_log, 1), *rows)
+        a, b = (safe_sqrt(manifold.wide_square(each, of="chordal_norm2")) for each in points)
+        across = manifold.wide_square(*points, of="chordal_dist2") - (a - b).square()
         undefined = a * b == 0
-        return torch.where(undefined, 1, across / (2 * a * b + undefined))
+        return torch.where(undefined, 1, across / (2 * a * b + undefined)).to(points[0].real.dtype)
+
+
+def _is_its_own_embedding(manifold: Manifold) -> bool:
+    if type(manifold) is Power:
+        return _is_its_own_embedding(manifold.manifold)
+    if type(manifold) is Product:
+        return all(_is_its_own_embedding(factor) for factor in manifold.factors)
+    return has_plain_chords(manifold) and not manifold.is_complex
+
+
+def _with_lengths(a: Tensor, b: Tensor) -> list[Tensor]:
+    """a, b and their lengths, in double precision unless single is seen to have room."""
+    if free_to_read(a):
+        lengths = [torch.linalg.vector_norm(each, dim=-1, keepdim=True) for each in (a, b)]
+        if all(has_room(each.square()) for each in lengths):
+            return [a, b, *lengths]
+    a, b = widen(a), widen(b)
+    return [a, b, *[torch.linalg.vector_norm(each, dim=-1, keepdim=True) for each in (a, b)]]
 
 
 def _chord(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """To a from b at the length of a; 1 - cos θ; and 1 / |a|, or 0 if a vector is zero."""
-    first, second = (torch.linalg.vector_norm(each, dim=-1, keepdim=True) for each in (a, b))
+    a, b, first, second = _with_lengths(a, b)
     zero = first.minimum(second) == 0
     chord = torch.addcmul(a, b, first / (second + zero), value=-1)
     inverse = ~zero / (first + zero)
@@ -100,14 +117,14 @@ def _chord(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _versine(a: Tensor, b: Tensor) -> Tensor:
-    return _chord(a, b)[1].squeeze(-1)
+    return _chord(a, b)[1].squeeze(-1).to(a.dtype)
 
 
 def _versine_log(a: Tensor, b: Tensor, weight: Tensor | None) -> Tensor:
     """-1/2 of the gradient in a, as the logarithm is of a squared distance."""
     chord, versine, inverse = _chord(a, b)
     factor = inverse * (-0.5 if weight is None else -0.5 * weight) * inverse
-    return torch.addcmul(chord, a, versine, value=-1) * factor
+    return (torch.addcmul(chord, a, versine, value=-1) * factor).to(a.dtype)
 
 
 class TangentLoss(WithPole, ManifoldLoss):

@@ -51,11 +51,6 @@ class GeooptManifold(geoopt.Manifold):
         """Whether every manifold of this `name` is the same one."""
         return all(type(each) in _SET_BY_SIZES for each in _factors(self.geometry))
 
-    @functools.cached_property
-    def _metric_varies(self) -> bool:
-        """Whether one ambient vector can have very different lengths at nearby points."""
-        return any(isinstance(each, SPD | LogEuclideanSPD) for each in _factors(self.geometry))
-
     def projx(self, x: Tensor) -> Tensor:
         return self.geometry.project(x)
 
@@ -66,7 +61,7 @@ class GeooptManifold(geoopt.Manifold):
         return self.geometry.riemannian_gradient(x, u)
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
-        if not isinstance(self.geometry, Stiefel):
+        if type(self.geometry) is not Stiefel:
             return self.geometry.retract(x, u)
         # x + u has no singular value under 1, so Cholesky gives its QR, far faster than an SVD.
         moved = widen(x + u)
@@ -79,10 +74,7 @@ class GeooptManifold(geoopt.Manifold):
         return self.geometry.log(x, y)
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        """A vector transport; parallel only where projection would distort lengths."""
-        if self._metric_varies:
-            return self.geometry.transport(x, y, v)
-        return self.geometry.to_tangent(y, v)
+        return self.geometry.carry_momentum(x, y, v)
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Any:
         return self._kept(self.geometry.inner(x, u, u if v is None else v), keepdim)

@@ -15,7 +15,7 @@ def bones(x):
 
 
 def test_keeps_the_contract(device):
-    check_manifold(ARM, device=device)
+    check_manifold(ARM, device=device, extreme=True)
 
 
 def test_turning_the_whole_arm_costs_the_arc_of_each_bone():

@@ -21,13 +21,14 @@ MANIFOLDS = [
     mn.LogEuclideanSPD(3),
     mn.Product(mn.Sphere(3), mn.SPD(2), mn.Euclidean(), mn.Grassmann(3, 1, complex=True)),
     mn.Power(mn.Grassmann(4, 1), 3),
+    mn.Power(mn.Euclidean(40), 2),
 ]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
 def test_contract(manifold, dtype, device):
-    check_manifold(manifold, dtype=dtype, device=device)
+    check_manifold(manifold, dtype=dtype, device=device, extreme=True)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ SQUARE = torch.tensor([[1.0, 1], [-1, 1], [-1, -1], [1, -1]]).double()
     ids=repr,
 )
 def test_contract(manifold, radius, dtype, device):
-    check_manifold(manifold, dtype=dtype, device=device, radius=radius)
+    check_manifold(manifold, dtype=dtype, device=device, radius=radius, extreme=True)
 
 
 def test_a_square_against_a_rectangle_and_against_itself():

@@ -12,7 +12,7 @@ SE3 = mn.SE3()
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_contract(dtype, device):
-    check_manifold(SE3, dtype=dtype, device=device)
+    check_manifold(SE3, dtype=dtype, device=device, extreme=True)
 
 
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernel", "reference"])

@@ -36,7 +36,7 @@ def pairs(n, angles, count):
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernel", "reference"])
 def test_contract(n, dtype, device, kernels):
     with mn.linalg.use_kernels(kernels):
-        check_manifold(mn.SO(n), dtype=dtype, device=device)
+        check_manifold(mn.SO(n), dtype=dtype, device=device, extreme=True)
 
 
 @dtypes

@@ -29,7 +29,7 @@ def tangent(m, x, length):
 @dtypes
 @pytest.mark.parametrize("sizes", [(8, 3), (3, 2), (5, 1), (6, 4), (3, 3)], ids=str)
 def test_contract(sizes, dtype, device):
-    check_manifold(mn.Stiefel(*sizes), dtype=dtype, device=device)
+    check_manifold(mn.Stiefel(*sizes), dtype=dtype, device=device, extreme=True)
 
 
 def test_known_values():

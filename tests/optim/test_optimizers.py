@@ -1,4 +1,5 @@
 import copy
+import functools
 import io
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 import manifoldnet as mn
 from manifoldnet.optim import GeooptManifold, RiemannianAdam, RiemannianSGD, parameter, riemannian
 from manifoldnet.optim.adapter import geoopt
+from tests.orthant import PositiveOrthant
 
 MANIFOLDS = [
     mn.Euclidean(3),
@@ -263,3 +265,31 @@ def test_gradients_may_be_wider_than_their_parameters():
     w.grad = torch.tensor([0.0, -1])
     RiemannianSGD([w], 1.0).step()
     assert w.tolist() == pytest.approx([0.5**0.5] * 2, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", [RiemannianAdam, functools.partial(RiemannianSGD, momentum=0.9)])
+@pytest.mark.parametrize("wrap", [lambda m: m, mn.Product, lambda m: mn.Power(m, 1)])
+def test_momentum_is_carried_by_the_rule_of_a_users_metric(kind, wrap):
+    """In logarithms the orthant is flat, so parallel momentum takes the steps of flat space."""
+
+    class Orthant(PositiveOrthant):
+        retract = PositiveOrthant.exp
+
+    M = wrap(Orthant(1))
+    w = parameter(M, torch.ones(M.shape, dtype=torch.float64))
+    flat = torch.zeros_like(w, requires_grad=True)
+    take_steps(kind([w], lr=0.3), lambda: (w.log() + 5).square().sum(), 8)
+    take_steps(kind([flat], lr=0.3), lambda: (flat + 5).square().sum(), 8)
+    torch.testing.assert_close(w.log(), flat.detach())
+
+
+def test_a_subclass_with_its_own_metric_does_not_inherit_the_projection():
+    class Doubled(mn.SO):
+        def inner(self, x, u, v):
+            return 2 * super().inner(x, u, v)
+
+    M = mn.SO(3)
+    x, y = M.random(2)
+    v = M.to_tangent(x, torch.randn(3, 3))
+    assert torch.equal(M.carry_momentum(x, y, v), M.to_tangent(y, v))
+    assert torch.equal(Doubled(3).carry_momentum(x, y, v), M.transport(x, y, v))

@@ -83,12 +83,14 @@ def _factor(block: Any, start: int, stop: int, like: Any) -> None:
             w[(j + 1) * length - 1] = zero
             for i in range(n):
                 normals[j * padded + i] = a[i * row_step + j * column_step]
-        unit = _normalize(w, p * length, zero)
+            # Each column has its own unit, which waits on the diagonal of r.
+            r_out[j * p + j] = _normalize(advance(w, j * length), length, zero)
         for i in range(p * length):
             q[i] = zero
         for j in range(p):
             # With its finished rows moved out to r, a column's loops need no lower bound.
             column, normal = advance(normals, j * padded), advance(w, j * length)
+            unit = r_out[j * p + j]
             for i in range(j):
                 r_out[i * p + j], r_out[j * p + i], column[i] = column[i] * unit, 0, 0
             norm = math.copysign(math.sqrt(_dot(normal, normal, length, zero)), column[j])

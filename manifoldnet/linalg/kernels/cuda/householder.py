@@ -105,5 +105,8 @@ def _orthonormalize(
     row, index, column = tiles.axes(height, together, width)
     inside = (row < n) & (index < items) & (column < p)
     w, unit = tiles.normalize(tiles.load(a, inner, strides[0], (row, index, column), inside, parts))
+    # Q does not depend on the units of the columns, but the squares of a small one would vanish.
+    largest = tl.max(tl.maximum(tl.abs(w[0]), tl.abs(w[1])), 0, keep_dims=True)
+    w = scale(w, 1 / tl.where(largest > 1e-37, largest, 1))
     q, _ = orthonormal_columns(w, column, row, p, parts)
     tiles.store(out, q, unit, n, p, (row, index, column), inside, parts)
