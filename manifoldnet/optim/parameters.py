@@ -21,6 +21,10 @@ from manifoldnet.manifolds import Euclidean, Manifold
 from manifoldnet.optim.adapter import GeooptManifold, geoopt
 
 _HALVES = (torch.float16, torch.bfloat16)
+_UNSHARDABLE = (
+    "cannot be sharded, since its pieces would step off the manifold: use DistributedDataParallel "
+    "in place of FSDP or, if it is frozen, list it in the ignored_params of fully_shard"
+)
 
 
 class ManifoldParameter(geoopt.ManifoldParameter):
@@ -65,7 +69,7 @@ def project_parameters(model: nn.Module) -> None:
 def is_curved(tensor: Tensor) -> bool:
     """Whether ordinary steps would be wrong for this parameter, be it ours or geoopt's own."""
     if isinstance(tensor, ManifoldParameter):
-        return not isinstance(tensor.geometry, Euclidean)
+        return not (isinstance(tensor.geometry, Euclidean) and tensor.geometry.is_plain)
     return isinstance(tensor, geoopt.ManifoldTensor)
 
 
@@ -79,7 +83,7 @@ def is_riemannian(optimizer: Optimizer) -> bool:
 @functools.cache
 def _register_hooks() -> None:
     torch_module.register_module_parameter_registration_hook(_guard_owner)
-    torch_module.register_module_module_registration_hook(_guard_average)
+    torch_module.register_module_module_registration_hook(_guard_wrapper)
     register_optimizer_step_pre_hook(_refuse_flat_steps)
 
 
@@ -103,16 +107,30 @@ def _override(module: nn.Module, name: str, method: Callable[..., Any]) -> None:
     setattr(module, name, torch_module._WrappedHook(method, module))
 
 
-def _guard_owner(module: nn.Module, _name: str, new: nn.Parameter) -> None:
+def _guard_owner(module: nn.Module, name: str, new: nn.Parameter) -> None:
+    old = module._parameters.get(name)
+    if isinstance(old, ManifoldParameter) and is_curved(old) and hasattr(new, "device_mesh"):
+        raise TypeError(f"{type(module).__name__}.{name}, on {old.geometry}, {_UNSHARDABLE}")
     if isinstance(new, ManifoldParameter):
+        # FSDP2 writes past this hook unless it finds a `__setattr__` other than torch's own.
+        _override(module, "__setattr__", _assign)
         _override(module, "_apply", _convert)
         _override(module, "_load_from_state_dict", _load)
         _override(module, "train", _train)
 
 
-def _guard_average(parent: nn.Module, _name: str, child: nn.Module | None) -> None:
-    averaged = isinstance(parent, AveragedModel) and child is not None
-    if averaged and any(isinstance(p, ManifoldParameter) for p in child.parameters()):  # type: ignore[union-attr]
+def _assign(module: nn.Module, name: str, value: Any) -> None:
+    setattr(module, name, value)
+
+
+def _guard_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    averaged, flattened = isinstance(parent, AveragedModel), name == "_fsdp_wrapped_module"
+    if child is None or not (averaged or flattened):
+        return
+    # The first FSDP has taken the parameters away by now, but not the guards of their owners.
+    if any("_load_from_state_dict" in vars(each) for each in child.modules()):
+        if flattened:
+            raise TypeError(f"a manifold parameter of {type(child).__name__} {_UNSHARDABLE}")
         _override(parent, "update_parameters", _update_average)
 
 

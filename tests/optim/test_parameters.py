@@ -193,3 +193,22 @@ def test_half_precision_parameters_train():
         optimizer.step()
     M.validate(w)
     assert w[0, 0] > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:FSDP is switching")
+def test_sharding_is_refused():
+    from torch.distributed import fsdp
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        mesh = torch.distributed.init_device_mesh("cpu", (2,))
+        for net in (model(), copy.deepcopy(model())):
+            with pytest.raises(TypeError, match=r"ParameterDict.w, on Stiefel.*cannot be sharded"):
+                fsdp.fully_shard(net, mesh=mesh)
+        with pytest.raises(TypeError, match="cannot be sharded"):
+            fsdp.FullyShardedDataParallel(model(), device_id=torch.device("cpu"))
+        net = model()
+        assert_on_manifold(fsdp.fully_shard(net, mesh=mesh, ignored_params={net[0].w}))
+    finally:
+        torch.distributed.destroy_process_group()
