@@ -26,7 +26,8 @@ _TINY = tl.constexpr(shared.NEGLIGIBLE**0.5)
 def qr(a: Tensor) -> Plan | None:
     if not (a.ndim > 1 and 0 < a.shape[-1] <= min(64, a.shape[-2]) and shared.alike(a.real)):
         return None
-    basis = _basis(a)
+    if not (basis := _basis(a)):
+        return None
 
     def run(a: Tensor) -> tuple[Tensor, Tensor]:
         q = basis(a)
@@ -39,7 +40,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return torch.ops.manifoldnet.matmul.default(a, b, None, None)
 
 
-def _basis(a: Tensor) -> Plan:
+def _basis(a: Tensor) -> Plan | None:
     """The Q factor alone."""
     *batch, n, p = a.shape
     height = max(2, _TILE // triton.next_power_of_2(p) ** 2 // (1 + a.is_complex()))
@@ -54,6 +55,8 @@ def _basis(a: Tensor) -> Plan:
     count = triton.cdiv(n, height)
     of_slices = _basis(a.new_empty((*batch, count, height, p), device="meta"))
     of_stack = _basis(a.new_empty((*batch, count * p, p), device="meta"))
+    if not (of_slices and of_stack):
+        return None
 
     def run(a: Tensor) -> Tensor:
         # Rows of zeros at the bottom are never pivots, so they stay zero in Q.
