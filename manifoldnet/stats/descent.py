@@ -39,8 +39,8 @@ def descend(
     fall under `tol`: by default eps ** 0.75 times `unit`, or as low as rounding lets it. That
     depends on `spread_at`, the size of the terms that cancel in the pull. The caller warns.
 
-    With a `reach`, steps over 1 move no further than that and stand even if they overshoot, which
-    is what crosses a long narrow valley.
+    Steps over 1 move no further than 1. With a `reach` they move up to that, and stand even if they
+    overshoot, which is what crosses a long narrow valley.
     """
     move = move or manifold.exp
     if manifold.resolution > 0.01:  # noise that no step removes would pass for a flat valley
@@ -67,8 +67,8 @@ def descend(
         step = (step / curvature).clamp_max(longest_step)
         pull2, accepted = torch.where(accepted, new_pull2, pull2), manifold.per_point(accepted)
         x, pull = torch.where(accepted, trial, x), torch.where(accepted, new_pull, pull)
-        if reach is not None:
-            step = torch.fmin(step, (reach * pull2.rsqrt()).clamp_min(1))
+        # Steps that go half way round a sphere could hop to and fro for ever.
+        step = torch.fmin(step, ((1 if reach is None else reach) * pull2.rsqrt()).clamp_min(1))
         if tol is None:
             stalled = (stalled + 1) * (pull2 > 0.8 * lowest)
             lowest = torch.minimum(lowest, pull2)

@@ -28,11 +28,12 @@ from manifoldnet.stats.sample import (
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import across_cut_locus, better_start, far_out, start
+from manifoldnet.stats.starts import across_cut_locus, better_start, remoteness, start
 
 _AVERAGED = Sphere, SO, SPD  # the projected average is near their mean
 _RESTARTS = 8
 _COARSE = 2e-4  # a residual in single precision that is worth finishing in double
+_MANY = 0.1
 _LIGHT = 1 / 200  # far samples of less weight part minima that differ by less than sampling error
 
 
@@ -160,11 +161,10 @@ def _local_mean(
         spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
     )
     cone = isinstance(manifold, SPD | LogEuclideanSPD) and widen(x).dtype != x.dtype
-    if not (cone and tol is None and (mean.converged & (mean.residual > _COARSE)).any()):
+    if not (cone and tol is None and _short_of_digits(manifold, mean)):
         return mean
-    # Ill-conditioned matrices lose more digits in their factors than in being stored.
-    sample = widen(points), widen(weights)
-    fine = _local_mean(manifold, *sample, widen(mean.point), default_tol(x), max_iter)
+    sample, x = (widen(points), widen(weights)), torch.where(mean.point.isnan(), x, mean.point)
+    fine = _local_mean(manifold, *sample, widen(x), default_tol(x), max_iter)
     x = manifold.project(fine.point.to(x.dtype))
     residual = manifold.norm(x, manifold.mean_log(x, *sample)).to(x.dtype)
     closer = residual.isfinite()  # a sample may owe its Cholesky factor to rounding
@@ -175,6 +175,15 @@ def _local_mean(
     )
 
 
+def _short_of_digits(manifold: Manifold, mean: Estimate) -> bool:
+    """Whether SPD matrices lost more in their factors than they do in being stored."""
+    short = (mean.converged & (mean.residual > _COARSE)) | ~mean.residual.isfinite()
+    if isinstance(manifold, LogEuclideanSPD):  # its residual is blind to small channels' entries
+        least, most = mean.point.diagonal(0, -2, -1).aminmax(dim=-1)
+        short |= least < _COARSE * most
+    return bool(short.any())
+
+
 def _search(
     manifold: Manifold,
     points: Tensor,
@@ -183,13 +192,16 @@ def _search(
     descend_from: Callable[[Tensor], Estimate],
 ) -> Estimate:
     """A local mean, or a better one if there are samples so far from it that others may exist."""
-    far = far_out(manifold, mean.point.unsqueeze(manifold.sample_axis), points)
-    doubtful = ((weights * far).sum(-1) > _LIGHT) & mean.converged
+    way = remoteness(manifold, mean.point.unsqueeze(manifold.sample_axis), points)
+    # To reach another minimum, samples must be passed on their other side. That pays only if they
+    # are near the cut locus, or many.
+    far, farther = ((weights * (way > share)).sum(-1) for share in (0.5, 0.75))
+    doubtful = ((far > _MANY) | (farther > _LIGHT)) & mean.converged
     if not doubtful.any():
         return mean
     better = better_start(manifold, mean.point, points, weights, doubtful, _local_mean, 2)
     mean = mean if better is None else descend_from(better)
-    for _ in range(_RESTARTS if (far & (weights > _LIGHT)).any() else 0):
+    for _ in range(_RESTARTS if ((way > 0.5) & (weights > _LIGHT)).any() else 0):
         if (better := across_cut_locus(manifold, mean.point, points, weights)) is None:
             break
         mean = descend_from(better)

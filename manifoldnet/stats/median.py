@@ -21,7 +21,7 @@ from manifoldnet.stats.sample import (
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import better_start, far_out, start
+from manifoldnet.stats.starts import better_start, remoteness, start
 
 _OUTLYING = 0.25  # while less of the weight is far away, the rest holds the median in one basin
 
@@ -53,7 +53,7 @@ def geometric_median(
     x = start(manifold, points, weights, None) if x is None else x.to(points.dtype) - offset
     median = _local_median(manifold, points, weights, x, tol, max_iter)
     if init is None:
-        far = far_out(manifold, median.point.unsqueeze(manifold.sample_axis), points)
+        far = remoteness(manifold, median.point.unsqueeze(manifold.sample_axis), points) > 0.5
         if (doubtful := (weights * far).sum(-1) > _OUTLYING).any():
             x = better_start(manifold, median.point, points, weights, doubtful, _local_median, 1)
             if x is not None:

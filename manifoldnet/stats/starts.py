@@ -40,20 +40,20 @@ def start(manifold: Manifold, points: Tensor, weights: Tensor, init: Points | No
     return torch.broadcast_tensors(x, manifold.per_point(weights[..., 0]))[0]
 
 
-def far_out(manifold: Manifold, x: Tensor, y: Tensor) -> Tensor:
-    """Whether y is over half way to the cut locus of x. False where that is absent or unknown."""
+def remoteness(manifold: Manifold, x: Tensor, y: Tensor) -> Tensor:
+    """The share of the way from x to its cut locus at which y lies; 0 if none is known."""
     if isinstance(manifold, Power):
-        return far_out(manifold.manifold, x, y).any(-1)
+        return remoteness(manifold.manifold, x, y).amax(-1)
     if isinstance(manifold, Product):
         parts = zip(manifold.factors, manifold.split(x), manifold.split(y), strict=True)
-        return functools.reduce(torch.logical_or, [far_out(*part) for part in parts])
+        return functools.reduce(torch.maximum, [remoteness(*part) for part in parts])
     if isinstance(manifold, Grassmann):
-        return svdvals(matmul(x.mH, y))[..., -1] < math.cos(math.pi / 4)
+        return svdvals(matmul(x.mH, y))[..., -1].clamp_max(1).acos() / (math.pi / 2)
     if isinstance(manifold, SE3):
-        return far_out(SO(3), x[..., :3, :3], y[..., :3, :3])
+        return remoteness(SO(3), x[..., :3, :3], y[..., :3, :3])
     if isinstance(manifold, Sphere | SO | Kendall):
-        return manifold.dist(x, y) > math.pi / (4 if isinstance(manifold, Kendall) else 2)
-    return y.new_zeros(y.shape[: y.ndim - len(manifold.shape)], dtype=torch.bool)
+        return manifold.dist(x, y) / (math.pi / 2 if isinstance(manifold, Kendall) else math.pi)
+    return y.real.new_zeros(y.shape[: y.ndim - len(manifold.shape)])
 
 
 def better_start(

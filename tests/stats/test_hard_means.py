@@ -58,6 +58,17 @@ def test_large_matrices_take_no_more_steps_in_single_precision(count, n):
     assert M.norm(mean.point.double(), pull) < min(1e-4, 2 * mean.residual)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_mean_keeps_correlations_across_units(metric):
+    units = torch.tensor([1e-5, 1e-13, 1e-5, 1e-13], dtype=DOUBLE)
+    c = (wishart(1, 4)[0] * units * units[:, None]).float()
+    mean = stats.karcher_mean(metric(4), torch.stack([c, 4 * c]))
+    torch.testing.assert_close(mean.point, 2 * c, rtol=1e-4, atol=0)
+    c = metric(4).random()
+    mean = stats.karcher_mean(metric(4), torch.stack([1e-25 * c, 1e25 * c]))
+    assert mean.converged and metric(4).dist(mean.point, c) < 1e-4
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, DOUBLE])
 def test_analysis_of_channels_in_volts_and_tesla(dtype):
     M, points, groups = mn.SPD(4), wishart(40, 4), [0, 1] * 20
@@ -82,6 +93,11 @@ def test_the_mean_is_as_good_as_the_best_start_from_a_sample(M, near):
     assert M.dist(stats.analyze(M, points[0]).pca.mean_, mean.point[0]) < 1e-8
 
 
+def test_a_descent_does_not_hop_round_the_sphere():
+    points = mn.Sphere(3).random(1000, 4)
+    assert stats.karcher_mean(mn.Sphere(3), points[:, None], init=points).converged.all()
+
+
 def test_the_median_of_spread_points_is_as_good_as_the_best_start():
     M = mn.SO(3)
     points = M.random(6, 20, dtype=DOUBLE)
@@ -99,10 +115,10 @@ def test_each_angle_of_a_torus_gets_its_best_mean():
 
 def test_concentrated_data_get_one_descent():
     M = mn.SO(3)
-    points = cloud(M, 50)
+    points = cloud(M, 500, spread=0.9)
     with counting(M) as pulls:
         stats.karcher_mean(M, points)
-    assert pulls.call_count <= 6 and all(c.args[1].shape == M.shape for c in pulls.call_args_list)
+    assert pulls.call_count <= 8 and all(c.args[1].shape == M.shape for c in pulls.call_args_list)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, DOUBLE])
