@@ -13,6 +13,7 @@ from manifoldnet.flow.interpolation import FlowWarning
 from manifoldnet.flow.matching import Tolerance, edge_weights, match, thumbnails
 from manifoldnet.flow.solvers import Solver
 from manifoldnet.flow.warping import push
+from manifoldnet.manifolds.arguments import size
 
 _CANDIDATES = 4
 
@@ -53,10 +54,13 @@ class ParametricManifold:
         if periods is not None and len(periods) != count:
             raise ValueError(f"periods has {len(periods)} entries: give {count}, or None")
         self._periods = labels.new_tensor([period or 0 for period in periods or [0] * count])
+        if not (self._periods.isfinite() & (self._periods >= 0)).all():
+            raise ValueError(f"periods is {periods}: give a positive number or None for each")
         # Each parameter is measured in its usual spacing, so that its unit does not matter.
         self._units = torch.stack([_spacing(column, k) for k, column in enumerate(labels.T)])
         table = torch.stack([self._offsets(labels, label).norm(dim=-1) for label in labels])
-        pairs = nearest_pairs(table.numpy(force=True), n_neighbors or 3 * count)
+        nearest = 3 * count if n_neighbors is None else size("n_neighbors", n_neighbors)
+        pairs = nearest_pairs(table.numpy(force=True), nearest)
         self.graph = FlowGraph(images, solver=solver, tolerance=tolerance, candidates=pairs)
         for index, label in enumerate(labels):
             offsets = self._offsets(labels[self.graph.neighbors(index)], label)

@@ -1,5 +1,6 @@
 """Optical flow from OpenCV, torchvision or any callable."""
 
+import numbers
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,11 +15,14 @@ from torch.nn import functional
 from manifoldnet.blocks import block_length
 from manifoldnet.flow.checks import as_flow, as_images
 from manifoldnet.flow.warping import compose, sharp_warp, smooth
+from manifoldnet.manifolds.arguments import size
 
 Solver = Callable[[Tensor, Tensor], Tensor]
 """Two batches of images (B, C, H, W) in [0, 1] -> the flows (B, 2, H, W) from first to second."""
 
 _LUMA = (0.299, 0.587, 0.114)
+# OpenCV checks none of these. Its patches have 8 pixels, and it indexes a padded image in 16 bits.
+_PATCH, _MOST_SMOOTHNESS, _MOST_REFINEMENTS, _LONGEST_SIDE = 8, 1e6, 10_000, 32_000
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,28 @@ class DIS:
     """OpenCV's dense inverse search with variational refinement, down to single pixels.
 
     It runs on the CPU, on `torch.get_num_threads()` pairs at once. A smaller `stride` between
-    patches is slower and finer; `smoothness` and `refinements` are those of the variational step.
+    patches, from 1 to 8, is slower and finer; `smoothness` and `refinements` are those of the
+    variational step.
     """
 
     stride: int = 3
     smoothness: float = 20
     refinements: int = 5
 
+    def __post_init__(self) -> None:
+        size("stride", self.stride, most=_PATCH)
+        size("refinements", self.refinements, 0, _MOST_REFINEMENTS)
+        smoothness = self.smoothness
+        if not (
+            isinstance(smoothness, numbers.Real) and 0 <= float(smoothness) <= _MOST_SMOOTHNESS
+        ):
+            raise ValueError(
+                f"smoothness must be between 0 and {_MOST_SMOOTHNESS:g}, not {smoothness!r}"
+            )
+
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        a, b = _as_pairs(a, b)
+        size("the longer side of the images", max(a.shape[-2:]), most=_LONGEST_SIDE)
         if find_spec("cv2") is None:
             raise ModuleNotFoundError(
                 "optical flow needs OpenCV: pip install opencv-python-headless"
@@ -66,6 +84,17 @@ class DIS:
         return np.ascontiguousarray(flow[margin:-margin, margin:-margin].transpose(2, 0, 1))
 
 
+def _as_pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """What a solver takes, checked, as it may be called by itself."""
+    a, b = as_images(a, "a"), as_images(b, "b")
+    if a.ndim != 4 or a.shape != b.shape or not len(a):
+        raise ValueError(
+            f"a solver needs two batches (B, C, H, W) of one shape, not {tuple(a.shape)} and "
+            f"{tuple(b.shape)}: call optical_flow(a, b, solver), which takes any batch axes"
+        )
+    return a, b
+
+
 def _gray(pairs: Tensor) -> Tensor:
     """The luma of pairs (B, 2, 3, H, W) or, where colours are equally bright, the best channel."""
     luma = pairs.movedim(2, -1) @ pairs.new_tensor(_LUMA)
@@ -95,15 +124,17 @@ class RAFT(nn.Module):
 
     def __init__(self, model: nn.Module | None = None, updates: int = 12) -> None:
         super().__init__()
+        self.updates = size("updates", updates)
         if model is None:
             from torchvision.models.optical_flow import raft_large
 
             model = raft_large(weights="DEFAULT")
-        self.model, self.updates = model.eval(), updates
+        self.model = model.eval()
 
     @torch.no_grad()
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         """The flows (B, 2, H, W) from images a to b (B, C, H, W)."""
+        a, b = _as_pairs(a, b)
         height, width = a.shape[-2:]
         # The network takes colour in [-1, 1], with sides that are multiples of 8 from 128 up.
         right, below = (max(128 - side, -side % 8) for side in (width, height))
@@ -134,7 +165,13 @@ def optical_flow(
             return (compose(*log(a, sharp_warp(b, start).to(a.dtype)), start),)
         if not len(a):
             return (a.new_zeros(0, 2, *a.shape[-2:]),)
-        return (as_flow(solve(a, b), "the solver's flow", a),)
+        flows = as_flow(solve(a, b), "the solver's flow", a)
+        if flows.shape[:-3] != a.shape[:1]:
+            raise ValueError(
+                f"the solver's flow has shape {tuple(flows.shape)}: return one for each of the "
+                f"{len(a)} pairs, as (B, 2, H, W)"
+            )
+        return (flows,)
 
     return in_image_blocks(log, a, b, *([] if start is None else [as_flow(start, "start", a)]))[0]
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from manifoldnet.flow.checks import as_field, as_flow
 from manifoldnet.linalg import full_precision
+from manifoldnet.manifolds.arguments import size
 
 Mode = Literal["bilinear", "bicubic", "nearest"]
 
@@ -60,7 +61,7 @@ def invert(flow: Tensor, steps: int = 6) -> Tensor:
     determinant = (a * d - b * c).clamp_min(0.05)
     inverse = last = torch.zeros_like(flow)
     rate = torch.ones_like(flow[..., :1, :, :])
-    for done in range(steps):
+    for done in range(size("steps", steps)):
         x, y = compose(inverse, flow).unbind(-3)
         step = torch.stack([d * x - b * y, a * y - c * x], -3) / determinant[..., None]
         if done >= _FULL_STEPS:
@@ -98,8 +99,8 @@ def stays_inside(flow: Tensor) -> Tensor:
 def smooth(field: Tensor, passes: int = 1) -> Tensor:
     """A binomial blur of the last two axes, with a variance of `passes` / 2 pixels²."""
     for axis in (-1, -2) * passes:
-        size = field.shape[axis]
+        side = field.shape[axis]
         padded = torch.cat([field.narrow(axis, 0, 1), field, field.narrow(axis, -1, 1)], axis)
-        pairs = padded.narrow(axis, 0, size + 1) + padded.narrow(axis, 1, size + 1)
-        field = (pairs.narrow(axis, 0, size) + pairs.narrow(axis, 1, size)).mul_(0.25)
+        pairs = padded.narrow(axis, 0, side + 1) + padded.narrow(axis, 1, side + 1)
+        field = (pairs.narrow(axis, 0, side) + pairs.narrow(axis, 1, side)).mul_(0.25)
     return field

@@ -108,3 +108,49 @@ def test_a_batch_of_several_blocks_gives_what_each_pair_does():
         together = mn.flow.interpolate(a, b[0], [0.3], solver)
         alone = mn.flow.interpolate(a[2], b[0], 0.3, solver)
     torch.testing.assert_close(together[0, 2], alone)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("stride", [0, -1, 9, 2.5, None]),
+        ("refinements", [-1, 2**31, 1.0]),
+        ("smoothness", [-1, torch.nan, torch.inf, 1e39, "20"]),
+    ],
+)
+def test_settings_that_opencv_would_not_survive_are_named(name, values):
+    for value in values:
+        with pytest.raises((TypeError, ValueError), match=f"{name} must be"):
+            mn.flow.DIS(**{name: value})
+
+
+@pytest.mark.parametrize("settings", [(1, 0, 5), (8, 1e6, 5), (8, 20, 0)])
+def test_the_extreme_settings_follow_a_shift(settings):
+    a, b = translating_disc(torch.tensor([[-1.0, 0], [1, 1]]))
+    found = mn.flow.distance(a, b, mn.flow.DIS(*settings))
+    assert found.item() == pytest.approx(5**0.5, abs=0.3)
+
+
+def test_a_solver_checks_what_it_is_given_and_what_it_returns_is_checked():
+    solver, images = mn.flow.DIS(), torch.rand(2, 1, 16, 16)
+    for a, b in [(images[0], images[1]), (images, images[:1]), (images[:0], images[:0])]:
+        with pytest.raises(ValueError, match="two batches"):
+            solver(a, b)
+    with pytest.raises(ValueError, match="finite values"):
+        solver(images, images * torch.nan)
+    with pytest.raises(ValueError, match="longer side"):
+        mn.flow.optical_flow(*torch.rand(2, 1, 2, 40_000))
+    with pytest.raises(ValueError, match="one for each of the 2 pairs"):
+        mn.flow.optical_flow(images, images, lambda a, b: torch.zeros(2, 16, 16))
+
+
+def test_counts_and_periods_that_mean_nothing_are_named():
+    images, labels = torch.rand(3, 1, 16, 16), torch.arange(3.0)
+    with pytest.raises(ValueError, match="updates must be"):
+        mn.flow.RAFT(torch.nn.Identity(), updates=0)
+    with pytest.raises(ValueError, match="steps must be"):
+        mn.flow.invert(torch.ones(2, 4, 4), steps=0)
+    with pytest.raises(ValueError, match="n_neighbors must be"):
+        mn.flow.ParametricManifold(images, labels, n_neighbors=-1)
+    with pytest.raises(ValueError, match="positive number or None"):
+        mn.flow.ParametricManifold(images, labels, periods=[-360])
