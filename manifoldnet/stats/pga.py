@@ -25,12 +25,17 @@ class ExactPGA(TransformerMixin, BaseEstimator):
     With π(x) the nearest point of a subspace, `objective="variance"` maximises the mean of
     d²(mean, π(x)), and `"residual"` minimises that of d²(x, π(x)). Components are found one by one,
     each from `n_init` starts, of which one is that of tangent PCA. With `joint`, all are optimised
-    together, then ordered one by one within their span. `fit` works in double precision, and sets
+    together, then ordered one by one within their span. `fit` works in double precision.
+
+    A point far enough from the mean has two nearest points on some subspaces, and its variance
+    leaps between them. Such a point counts as d²(mean, x) - d²(x, π(x)), which is the same in a
+    vector space and has no leap. `fit` sets
 
     - `mean_`, and `components_` (k, *shape), orthonormal tangents there;
     - `variances_` and `residuals_` (k,): entry i is that mean for the first i + 1 components;
     - `tangent_variances_` and `tangent_residuals_`: the same for the components of tangent PCA;
-    - `angles_` (k,) to those components, in radians; and `converged_` (k,).
+    - `angles_` (k,) to those components, in radians; and `converged_` (k,);
+    - `ambiguous_` (N,): the points that the variance objective counted in that other way.
     """
 
     def __init__(
@@ -73,6 +78,8 @@ class ExactPGA(TransformerMixin, BaseEstimator):
             raise TypeError("the second argument is y, which is ignored: pass the mean as mean=")
         given = [None if a is None else detached(a, points) for a in (sample_weight, mean)]
         onto, weights, tangent = tangent_start(self.manifold, points, self.n_components, *given)
+        if self.objective == "variance":
+            onto.ambiguous = onto.beyond_convexity()
         generator = generator_from(self.random_state)
         search = Search(onto, weights, self.objective, n_init, self.tol, max_iter, generator)
         axes, slopes = search.joint(tangent) if self.joint else search.greedy(len(tangent))
@@ -92,14 +99,10 @@ class ExactPGA(TransformerMixin, BaseEstimator):
         self.angles_ = 2 * (0.5 * (self._axes - tangent).norm(dim=-1)).asin().to(variances.dtype)
         self.mean_ = self._mean.to(points.dtype)
         self.components_ = self.manifold.from_coords(self._mean, self._axes).to(points.dtype)
+        self.ambiguous_ = onto.ambiguous
         projected = torch.stack([fit.converged[0].all() for fit in fits])
         self.converged_ = (slopes <= self.tol) & projected
-        remedy = "raise max_iter or tol"
-        if self.objective == "variance":
-            remedy = (
-                f"on widely spread data the variance jumps: use objective='residual', or {remedy}"
-            )
-        warn_unconverged("ExactPGA", self.converged_, slopes, remedy)
+        warn_unconverged("ExactPGA", self.converged_, slopes, "raise max_iter or tol")
         return self
 
     def transform(self, X: Points) -> Tensor:

@@ -16,6 +16,7 @@ from manifoldnet.stats.projection import Objective, Projector
 _RACE_TOL, _RACE_STEPS = 1e-2, 10
 _LONGEST_TURN, _SHORTEST_STEP = 0.5, 1e-3
 _MEMORY = 8
+_LEAP = 20  # times as far as a turn of the axes would move the scores in a vector space
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Search:
         if len(starts) > 1:
             ascent.climb(max(self.tol, _RACE_TOL), min(self.max_iter, _RACE_STEPS))
             ascent.keep_best()
-        ascent.climb(self.tol, self.max_iter)
+        ascent.finish()
         return ascent.at.free[0], ascent.at.residual[0]
 
 
@@ -101,7 +102,8 @@ class _Place(NamedTuple):
 class _Ascent:
     """Limited-memory BFGS with backtracking, each start on its own course.
 
-    The variance jumps where a point's nearest point does, so no step may lower the gain.
+    No step may lower the gain. The variance of a point jumps where its nearest point does, and has
+    a crease where that crosses the cut locus of the mean. No step gets along either of those.
     """
 
     def __init__(self, search: Search, fixed: Tensor, span: Tensor | None, free: Tensor) -> None:
@@ -116,12 +118,27 @@ class _Ascent:
         self.at = _Place(*(t[winner] for t in self.at))
         self.step, self.memory = self.step[winner], self.memory[winner]
 
-    def climb(self, tol: float, max_iter: int) -> None:
-        rounding = 1e-10 * self.search.projector.spread**2
+    def finish(self) -> None:
+        """Climb from a single start. Where it is stuck, go on afresh without the obstacles."""
+        search, idle = self.search, 0
+        while idle < 2:  # a stall with no obstacle is rounding, which one fresh visit clears
+            trial = self.climb(search.tol, search.max_iter)
+            if self.step > _SHORTEST_STEP:
+                return
+            known = search.projector.ambiguous
+            if search.objective == "variance":
+                search.projector.ambiguous = known | self._obstacles(trial)
+            idle += torch.equal(known, search.projector.ambiguous)
+            self.at = self._visit(self.at.free, self.at.excess)
+            self.step, self.memory = torch.ones_like(self.step), 0 * self.memory
+
+    def climb(self, tol: float, max_iter: int) -> _Place:
+        """Returns the last trial."""
+        rounding, trial = 1e-10 * self.search.projector.spread**2, self.at
         for _ in range(max_iter):
             items = ((self.at.residual > tol) & (self.step > _SHORTEST_STEP)).nonzero()[:, 0]
             if not len(items):
-                return
+                break
             at, step = _Place(*(t[items] for t in self.at)), self.step[items]
             way = self._tangent(at.free, _quasi_newton(at, self.memory[items]))
             move = way * (step * (_LONGEST_TURN / way.norm(dim=(1, 2))).clamp_max(1))[:, None, None]
@@ -135,6 +152,16 @@ class _Ascent:
             self.memory[items[better & ~concave]] = 0
             for kept, new in zip(self.at, trial, strict=True):
                 kept[items[better]] = new[better]
+        return trial
+
+    def _obstacles(self, trial: _Place) -> Tensor:
+        """The points (N,) whose variance is not smooth between here and a trial close by."""
+        onto, at = self.search.projector, self.at
+        turn = (trial.free - at.free).norm()
+        leaps = (trial.excess - at.excess)[0].norm(dim=-1) > (_LEAP * turn + 1e-4) * onto.spread
+        axes = torch.cat([self.fixed, at.free[0]])
+        scores = matmul(onto.coords, axes.mT) + at.excess[0]
+        return leaps | onto.near_cut_locus(matmul(scores, axes))
 
     def _tangent(self, free: Tensor, rows: Tensor) -> Tensor:
         rows = _confined(rows, self.fixed, self.span)

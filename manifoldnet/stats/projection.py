@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from manifoldnet.blocks import block_slices
 from manifoldnet.linalg import dot, eigh, matmul, safe_sqrt, sym
@@ -20,6 +21,7 @@ Objective = Literal["variance", "residual"]
 _MAX_NEWTON_STEPS = 50
 _FLAT = 1e-3  # a curvature of g, which is 2 in a vector space
 _ASIDE = 0.8  # how far to probe, as a share of the distance to the point
+_CONVEX, _LANCZOS_STEPS = 0.1, 12
 
 
 class Fit(NamedTuple):
@@ -48,7 +50,10 @@ def projector(manifold: Manifold, mean: Tensor, points: Tensor) -> "Projector":
 
 
 class Projector:
-    """Newton's method from the linear projection, for all points and sets of axes in one batch."""
+    """Newton's method from the linear projection, for all points and sets of axes in one batch.
+
+    In `gain`, the points that the mask `ambiguous` names always count by their residual.
+    """
 
     def __init__(self, manifold: Manifold, mean: Tensor, points: Tensor) -> None:
         self.manifold, self.mean, self.points = manifold, mean, points
@@ -57,6 +62,7 @@ class Projector:
         # The unit of all tolerances. Equal points still differ by rounding.
         least = 1e-6 * min(1, float(mean.abs().max()))
         self.spread = max(least, float(dot(self.coords, self.coords, 1).nanmean().sqrt())) or 1.0
+        self.ambiguous = torch.zeros_like(self.coords[:, 0], dtype=torch.bool)
 
     def point_at(self, coords: Tensor) -> Tensor:
         return self.manifold.exp(self.mean, self.manifold.from_coords(self.mean, coords))
@@ -65,6 +71,36 @@ class Projector:
         """g and its gradient."""
         value, pull = pullback(lambda w: self.manifold.dist2(self.point_at(w), points), coords)
         return value, pull(torch.ones_like(value))
+
+    @torch.no_grad()
+    def beyond_convexity(self) -> Tensor:
+        """The points (N,) whose g is not convex at the mean.
+
+        On some geodesics the mean is then locally farthest from the point, with a nearer point on
+        either side, so the projection leaps as an axis turns. Lanczos steps find the least
+        curvature.
+        """
+        steps, spacing = min(self.manifold.dim, _LANCZOS_STEPS), 1e-5 * self.spread
+        fixed = torch.Generator().manual_seed(0)
+        noise = torch.randn(steps, self.manifold.dim, generator=fixed, device="cpu").to(self.coords)
+        least = []
+        for rows in self._blocks(noise):
+            points, bend = self.points[rows, None], 0 * self.coords[rows, None]
+            level, basis, bends = self.gap(bend, points)[1], bend[:, :0], bend[:, :0]
+            for aside in noise:
+                way = bend + 1e-6 * aside  # which goes on where the steps have closed a subspace
+                for _ in range(2):
+                    way = normalize(way - matmul(matmul(way, basis.mT), basis), dim=-1)
+                bend = (self.gap(spacing * way, points)[1] - level) / spacing
+                basis, bends = torch.cat([basis, way], 1), torch.cat([bends, bend], 1)
+            least.append(eigh(sym(matmul(bends, basis.mT))).values.amin(-1))
+        return ~(torch.cat(least) > _CONVEX)
+
+    def near_cut_locus(self, coords: Tensor) -> Tensor:
+        """Whether the geodesics to these coordinates (..., dim) are, or soon are, not shortest."""
+        further = 1.01 * coords
+        shortest = self.manifold.dist2(self.mean, self.point_at(further))
+        return shortest < dot(further, further, 1) - 1e-4 * self.spread**2
 
     def fit(self, axes: Tensor) -> Fit:
         """The projections on the subspaces of axes (S, k, dim)."""
@@ -107,13 +143,14 @@ class Projector:
         value, gradient, scores = axes.new_zeros(len(axes)), torch.zeros_like(axes), []
         for rows in self._blocks(axes):
             found, share = self._minimize(axes, rows, start[:, rows], 1e-3), weights[rows, None]
-            if objective == "residual":
-                each, slope = -found.value, -found.gradient
-            else:
-                each, slope = self.gap(matmul(found.scores, axes), self.mean)
-                multiplier = matmul(matmul(slope, axes.mT).unsqueeze(-2), found.inverse)
-                slope = slope - matmul(multiplier, found.bend).squeeze(-2)
-                gradient -= matmul((share * multiplier.squeeze(-2)).mT, found.gradient)
+            each, slope = -found.value, -found.gradient
+            if objective == "variance":
+                sure = ~self.ambiguous[rows, None]
+                variance, rise = self.gap(matmul(sure * found.scores, axes), self.mean)
+                multiplier = matmul(matmul(rise, axes.mT).unsqueeze(-2), found.inverse)
+                rise = rise - matmul(multiplier, found.bend).squeeze(-2)
+                each, slope = variance.where(sure[:, 0], each), rise.where(sure, slope)
+                gradient -= matmul((sure * share * multiplier.squeeze(-2)).mT, found.gradient)
             value += dot(each, share[:, 0], 1)
             gradient += matmul((share * found.scores).mT, slope)
             scores.append(found.scores)
@@ -226,7 +263,8 @@ class SphereProjector(Projector):
     ) -> tuple[Tensor, Tensor, Tensor]:
         def mean_gain(axes: Tensor) -> Tensor:
             fit = self.fit(axes)
-            return dot(fit.variance if objective == "variance" else -fit.residual, weights, 1)
+            sure = ~self.ambiguous & (objective == "variance")
+            return dot(fit.variance.where(sure, -fit.residual), weights, 1)
 
         value, pull = pullback(mean_gain, axes)
         return value, pull(torch.ones_like(value)), start

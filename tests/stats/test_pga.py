@@ -7,6 +7,7 @@ from sklearn.base import clone
 from torch.testing import assert_close
 
 import manifoldnet as mn
+from experiments.human_poses import read_poses
 from experiments.quadric_pga import POLE, two_lines
 from manifoldnet.stats import ExactPGA, TangentPCA, pga_indicators
 from manifoldnet.stats.projection import Projector, SphereProjector
@@ -164,3 +165,56 @@ def test_bad_input_and_early_stops_are_named():
         ExactPGA(sphere, 1).fit(points, mean)
     with pytest.warns(mn.ConvergenceWarning, match="ExactPGA did not converge"):
         assert not ExactPGA(sphere, 1, max_iter=1, tol=1e-12).fit(points).converged_.any()
+
+
+@pytest.mark.parametrize("objective", ["variance", "residual"])
+@pytest.mark.parametrize(
+    "manifold",
+    [mn.Sphere(6), mn.SPD(2), mn.Grassmann(4, 2), mn.SO(3), mn.Kendall(4)],
+    ids=repr,
+)
+def test_the_defaults_converge_on_widely_spread_samples(manifold, objective):
+    points, _ = cloud(manifold, 25, 1.3 / manifold.dim**0.5)
+    assert ExactPGA(manifold, 2, objective).fit(points).converged_.all()
+
+
+@pytest.mark.parametrize(
+    ("manifold", "radius"), [(mn.Sphere(40), math.pi / 2), (mn.Kendall(12), math.pi / 4)], ids=repr
+)
+def test_convexity_ends_at_a_quarter_turn_of_the_most_curved_plane(manifold, radius):
+    mean = manifold.random(dtype=torch.float64)
+    lengths = radius * mean.new_tensor([0, 0.3, 0.9, 1.02, 1.5, 1.9])
+    ways = torch.nn.functional.normalize(torch.randn(6, manifold.dim).double(), dim=1)
+    points = manifold.exp(mean, manifold.from_coords(mean, lengths[:, None] * ways))
+    assert torch.equal(Projector(manifold, mean, points).beyond_convexity(), lengths > radius)
+
+
+def test_a_point_beyond_the_equator_counts_by_pythagoras_and_cannot_seize_the_component():
+    sphere, mean = mn.Sphere(3), POLE.double()
+    coords = torch.randn(30, 2).double().clamp(-2, 2) * mean.new_tensor([0.4, 0.1])
+    coords[0] = mean.new_tensor([1.6, 0.6])
+    points = sphere.exp(mean, sphere.from_coords(mean, coords))
+    angles = torch.linspace(0, math.pi, 20_000, dtype=torch.float64)
+    axes = sphere.from_coords(mean, torch.stack([angles.cos(), angles.sin()], 1))
+    shares = (axes @ points.T).atan2(points @ mean).square()
+    shares[:, 0] = -(torch.linalg.cross(axes, mean[None]) @ points[0]).asin().square()
+    fit = ExactPGA(sphere).fit(points, mean=mean)
+    assert fit.converged_.all() and fit.ambiguous_.nonzero().tolist() == [[0]]
+    assert (fit.components_[0] @ axes[shares.mean(1).argmax()]).abs() > 1 - 1e-7
+    assert fit.angles_ < 0.1
+
+
+def test_leaps_on_a_flat_torus_are_found_on_the_way():
+    torus = mn.Power(mn.Sphere(2), 4)
+    points, mean = cloud(torus, 40, 1.5)
+    assert not Projector(torus, mean, points).beyond_convexity().any()
+    fit = ExactPGA(torus, 2).fit(points, mean=mean)
+    assert fit.converged_.all() and 0 < fit.ambiguous_.sum() < 20
+
+
+def test_the_dance_has_one_first_component_whatever_the_seed(data_dir):
+    skeleton, poses = read_poses([data_dir / "cmu_mocap/05_02.bvh"], 100)
+    first, second = (ExactPGA(skeleton, random_state=seed).fit(poses) for seed in (0, 1))
+    assert first.converged_.all() and second.converged_.all()
+    assert_close(first.components_, second.components_, atol=1e-3, rtol=0)
+    assert first.variances_ > 1.1 * first.tangent_variances_
