@@ -99,7 +99,7 @@ def _fit(task: Task, data: LabelledImages, kind: ClassLoss, lr: float, seed: int
 
     def features(images: Tensor) -> Tensor:
         with torch.autocast("cuda", torch.bfloat16, device == "cuda", cache_enabled=False):
-            return backbone(images / 255).float()
+            return backbone(images.float()).float()
 
     def loss(images: Tensor, targets: Tensor) -> Tensor:
         return head.loss(features(data.augment(images)), targets)

@@ -15,7 +15,6 @@ from experiments.heads_data import PROBLEMS, Problem
 from experiments.ledger import Ledger, Row
 from manifoldnet import nn
 from manifoldnet.data import Samples
-from manifoldnet.training.model import gauge_of
 from manifoldnet.training.replay import train_in_memory
 
 _SIZES = [8000, 1000, 2000]  # training, validation, test
@@ -85,7 +84,7 @@ def _fit(problem: str, method: Method, lr: float, seed: int, steps: int) -> Row:
     model, samples = torch.nn.Sequential(backbone, head), Samples.from_pairs(*train)
     train_in_memory(model, lambda x, y: loss(backbone(x), y), samples, steps, lr=lr)
     model.requires_grad_(False)
-    distance = gauge_of(head).dist
+    distance = head.metric.dist
     errors = distance(model(test[0]), test[1])
     scores = {"Mean": errors.mean(), "Median": errors.median(), "99%": errors.quantile(0.99)}
     if isinstance(head, nn.ContainingHead):

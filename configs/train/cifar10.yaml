@@ -13,6 +13,7 @@ model:
     init_args:
       channels: [64, 128, 256, 256]
       features: 256
+      standardize: true
   head:
     class_path: manifoldnet.nn.ClassHead
     init_args:

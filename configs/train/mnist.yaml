@@ -12,6 +12,7 @@ model:
     init_args:
       channels: [32, 64, 128]
       features: 256
+      standardize: true
   head:
     class_path: manifoldnet.nn.ClassHead
     init_args:

@@ -2,14 +2,11 @@
 
 import math
 import random
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from manifoldnet.data.reading import plain_label
 
 
 def split_groups(
@@ -59,11 +56,6 @@ def split_units(count: int, fold: int, folds: int, shares: Sequence[float], seed
     sides = np.repeat([*range(1, len(sizes) + 1), 0], [*sizes, count - sum(sizes)])
     # RandomState, unlike the newer generators, is promised to stay the same.
     return torch.from_numpy(np.roll(sides, start)[np.random.RandomState(seed).permutation(count)])
-
-
-def group_key(name: str) -> str:
-    """What the spellings of one group have in common."""
-    return plain_label(unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
 
 
 def _check_fold(fold: int, folds: int) -> None:

@@ -14,7 +14,7 @@ _ROOM = 1e20
 
 def full_precision(like: Tensor) -> AbstractContextManager[object]:
     """A context with autocast switched off on the device of `like`."""
-    if torch._C._is_any_autocast_enabled():
+    if torch._C._is_any_autocast_enabled() or (like.is_mps and torch.is_autocast_enabled("mps")):
         return torch.autocast(like.device.type, enabled=False)
     return nullcontext()
 

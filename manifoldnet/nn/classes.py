@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from manifoldnet.convergence import first_item
 from manifoldnet.manifolds import Manifold, Sphere
+from manifoldnet.nn.head import Head
 
 ClassLoss = Literal[
     "cosine",
@@ -25,7 +26,7 @@ _BINS = 15
 _COLDEST, _HOTTEST = 0.05, 20.0
 
 
-class ClassHead(nn.Module):
+class ClassHead(Head):
     """A linear map to √p on `Sphere(classes)`, and the loss that trains it.
 
     Args:
@@ -37,6 +38,7 @@ class ClassHead(nn.Module):
         penalty: The weight of that penalty, in `tangent_orthogonal`.
     """
 
+    classifies = True
     temperature: Tensor
 
     def __init__(
@@ -84,6 +86,10 @@ class ClassHead(nn.Module):
             return sphere.chordal_dist2(point, roots).mean() / 2
         return (sphere.dist if self.kind == "angle" else sphere.dist2)(point, roots).mean()
 
+    def details(self, features: Tensor) -> dict[str, Tensor]:
+        """The `probabilities` of the classes."""
+        return {"probabilities": self._log_probabilities(features).exp()}
+
     def roots(self, targets: Tensor, like: Tensor) -> Tensor:
         """Labels as axes of the sphere, in the shape and type of `like`. Roots stay as they are."""
         targets = self._checked(targets, like)
@@ -120,7 +126,7 @@ class ClassHead(nn.Module):
         bins = (confidence * _BINS).long().clamp(0, _BINS - 1)
         gaps = right.new_zeros(_BINS).index_add(0, bins, right - confidence)
         return {
-            "accuracy": right.double().mean().item(),
+            "accuracy": right.cpu().double().mean().item(),
             "nll": -(truth * logs).sum(1).mean().item(),
             "calibration_error": (gaps.abs().sum() / len(right)).item(),
         }

@@ -10,9 +10,9 @@ from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.distance_rule import SquaredDistance
+from manifoldnet.nn.head import StartsFromTargets
 from manifoldnet.nn.heads import ProjectionHead
 from manifoldnet.nn.losses import ManifoldLoss, Reduction
-from manifoldnet.nn.start import StartsFromTargets
 from manifoldnet.stats.flags import flag_mean
 
 
@@ -102,6 +102,14 @@ class ContainingHead(StartsFromTargets):
                 f"{len(targets)} targets span fewer than {self.rank} dimensions: lower the rank"
             )
         return flag_mean(self.larger, targets, weights).point
+
+    def constants(self, targets: Tensor) -> dict[str, Tensor]:
+        """Its spare dimensions alone would beat any frame of the targets' rank."""
+        return {"constant_of_same_rank": self.best_constant(targets)}
+
+    @property
+    def metric(self) -> Containment:
+        return self.gauge
 
     def _start(self, targets: Tensor) -> None:
         self.frames.start_at(self.best_constant(targets))

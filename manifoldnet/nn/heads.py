@@ -7,19 +7,22 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet.manifolds import SPD, LogEuclideanSPD, Manifold, Power, Product
+from manifoldnet.nn.head import Head, zero_linear
+from manifoldnet.nn.losses import ManifoldLoss, TangentLoss, require_paired
 from manifoldnet.nn.pole import WithPole, default_point
-from manifoldnet.nn.start import zero_linear
 
 Gain = float | list[float] | None
 
 
-class TangentHead(WithPole):
+class TangentHead(WithPole, Head):
     """A linear map to the tangent space at a fixed pole, followed by exp (GrassmannNet-TS).
 
     It starts at zero, so an untrained head predicts the pole. The best pole is central to the
     training targets, such as their Karcher mean. `gain` multiplies the linear map, by one number
     or by one for each column: set it to the size of the targets' tangents if that is far from 1.
     """
+
+    own_loss = False
 
     def __init__(
         self, in_features: int, manifold: Manifold, pole: Tensor | None = None, gain: Gain = None
@@ -29,6 +32,30 @@ class TangentHead(WithPole):
         _register_gain(self, gain)
         self._register_pole(pole)
         self.linear = zero_linear(in_features, ambient_width(manifold), self.pole)
+
+    @property
+    def needs_start(self) -> bool:
+        return self._lacks_pole() and not self.linear.weight.any()
+
+    def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
+        """Put the pole at `center`, or at the mean of `targets`, unless it was given one."""
+        if self._lacks_pole():
+            self.set_pole(_center(self.manifold, targets, center))
+        super().initialize(targets)
+
+    def _lacks_pole(self) -> bool:
+        return torch.allclose(self.pole, default_point(self.manifold).to(self.pole))
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean `TangentLoss` at the head's pole."""
+        require_paired(self.manifold, features, targets)
+        tangent = self.tangent(features)
+        pole = self.pole_for(tangent)
+        error = tangent - self.manifold.log(pole, targets)
+        return self.manifold.inner(pole, error, error).mean()
+
+    def default_loss(self) -> ManifoldLoss | None:
+        return None if self.own_loss else TangentLoss(self.manifold, self.pole)
 
     def tangent(self, features: Tensor) -> Tensor:
         """The tangent vector at the pole, (..., *manifold.shape)."""
@@ -41,8 +68,10 @@ class TangentHead(WithPole):
         return bounded_exp(self.manifold, self.pole_for(tangent), tangent)
 
 
-class ProjectionHead(nn.Module):
+class ProjectionHead(Head):
     """A linear map to the ambient space, times `gain`, followed by the manifold's `project`."""
+
+    largest_offset = 8  # further out, weight decay pulls its bias in faster than steps restore it
 
     def __init__(self, in_features: int, manifold: Manifold, gain: Gain = None) -> None:
         super().__init__()
@@ -52,6 +81,11 @@ class ProjectionHead(nn.Module):
         # Start around a point: near zero, the projection is undefined and its gradient is huge.
         with torch.no_grad():
             self.linear.bias.add_(_as_flat(_amplified(self, default_point(manifold), -1)))
+
+    def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
+        """`start_at` the point `center`, or the mean of `targets`."""
+        self.start_at(_center(self.manifold, targets, center))
+        super().initialize(targets)
 
     def start_at(self, point: Tensor) -> None:
         """Reset the head so that it predicts `point` for every input, as a new TangentHead does."""
@@ -82,6 +116,12 @@ def bounded_exp(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
         parts = zip(manifold.factors, manifold.split(x), manifold.split(v), strict=True)
         return manifold.join(*[bounded_exp(*part) for part in parts])
     return manifold.exp(x, v)
+
+
+def _center(manifold: Manifold, targets: Tensor, center: Tensor | None) -> Tensor:
+    from manifoldnet.stats import karcher_mean  # a head that is given its start needs no statistics
+
+    return karcher_mean(manifold, targets.detach()).point if center is None else center
 
 
 def _register_gain(head: Any, gain: Gain) -> None:

@@ -7,11 +7,9 @@ from manifoldnet.distributions import Law, MatrixFisher, TangentNormal, VonMises
 from manifoldnet.distributions.tangent_normal import Measure
 from manifoldnet.manifolds import SO, Manifold, Sphere
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.nn.head import StartsFromTargets, zero_linear
 from manifoldnet.nn.heads import ProjectionHead, TangentHead, ambient_width, as_ambient
 from manifoldnet.nn.losses import require_paired
-from manifoldnet.nn.pole import default_point
-from manifoldnet.nn.start import StartsFromTargets, zero_linear
-from manifoldnet.stats import karcher_mean
 
 _LEAST_SCALE = 1e-5  # exact targets would otherwise drive the likelihood to infinity
 
@@ -38,6 +36,16 @@ class LikelihoodHead(StartsFromTargets):
     def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
         """That loss, as `nll`."""
         return {"nll": self.loss(features, targets).item()}
+
+    def doubt(self, features: Tensor) -> Tensor:
+        """The law's width."""
+        return self._scale(
+            features, features.to(torch.promote_types(features.dtype, torch.float32))
+        )
+
+    def details(self, features: Tensor) -> dict[str, Tensor]:
+        """The law's `concentration`: one over the variance along each direction."""
+        return {"concentration": self.doubt(features) ** -2}
 
     def _scale(self, features: Tensor, like: Tensor) -> Tensor:
         logarithm = self.log_scale(features).squeeze(-1).to(like.real.dtype)
@@ -87,6 +95,11 @@ class MatrixFisherHead(_Projected):
         ambient = self.ambient(features)
         return MatrixFisher(ambient / (2 * self._scale(features, ambient)[..., None, None] ** 2))
 
+    def doubt(self, features: Tensor) -> Tensor:
+        """The law's width, to which the size of the matrix adds as much as the scale does."""
+        size = self.ambient(features).square().mean((-2, -1)) * self.manifold.shape[0]
+        return super().doubt(features) / size.clamp_min(1e-12) ** 0.25
+
 
 class TangentNormalHead(TangentHead, LikelihoodHead):
     """A `TangentHead`'s point on any manifold, and a normal law of tangents around it.
@@ -100,6 +113,10 @@ class TangentNormalHead(TangentHead, LikelihoodHead):
         measure: As in `TangentNormal`. A density against the volume grows without bound toward
             the cut locus, which training can exploit while the law is wide.
     """
+
+    own_loss = True
+    loss = LikelihoodHead.loss  # type: ignore[assignment]
+    needs_start = LikelihoodHead.needs_start
 
     def __init__(
         self,
@@ -129,6 +146,4 @@ class TangentNormalHead(TangentHead, LikelihoodHead):
         return TangentNormal(manifold, loc, scale, factor=factor, measure=self.measure)
 
     def _start(self, targets: Tensor) -> None:
-        if torch.allclose(self.pole, default_point(self.manifold).to(self.pole)):
-            self.set_pole(karcher_mean(self.manifold, targets).point)
         self._start_scale(self.pole, targets)

@@ -20,6 +20,9 @@ Reduction = Literal["mean", "sum", "none"]
 class ManifoldLoss(nn.Module):
     """A loss with one value per item, reduced over the batch. Subclasses define `per_item`."""
 
+    reads: str | None = None
+    """The method of a head whose output it takes, if not the head's points."""
+
     def __init__(self, manifold: Manifold, reduction: Reduction = "mean") -> None:
         super().__init__()
         if reduction not in get_args(Reduction):
@@ -129,6 +132,8 @@ def _versine_log(a: Tensor, b: Tensor, weight: Tensor | None) -> Tensor:
 
 class TangentLoss(WithPole, ManifoldLoss):
     """|tangent - log(pole, target)|², for `TangentHead.tangent` and a head with the same pole."""
+
+    reads = "tangent"
 
     def __init__(
         self, manifold: Manifold, pole: Tensor | None = None, reduction: Reduction = "mean"

@@ -7,10 +7,10 @@ from torch.nn.functional import linear
 from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.nn.head import StartsFromTargets, zero_linear
 from manifoldnet.nn.heads import ambient_width, as_ambient, bounded_exp
 from manifoldnet.nn.losses import require_paired
 from manifoldnet.nn.pole import WithPole
-from manifoldnet.nn.start import StartsFromTargets, zero_linear
 
 _MOST_CLUSTERED = 4096
 _WORTH_SORTING = 1 << 18  # outputs of all poles, from which a product for each pole is faster

@@ -26,6 +26,7 @@ def report_page(result: Result, folder: Path) -> str:
         "report.html.jinja",
         name=folder.resolve().name,
         splits=evaluation.data.splits,
+        summary=evaluation.data.summary(),
         parameters=sum(weight.numel() for weight in evaluation.model.parameters()),
         rows={name: each.summary() for name, each in errors.items()},
         scores=evaluation.scores,

@@ -17,8 +17,11 @@ _CENTERED_ON = 64
 
 def constant(data: ManifoldData) -> Predictor:
     """Always the Fréchet mean of the training targets."""
-    mean = data.mean
-    return lambda inputs: mean.expand(len(inputs), *mean.shape)
+    return always(data.mean)
+
+
+def always(point: Tensor) -> Predictor:
+    return lambda inputs: point.expand(len(inputs), *point.shape)
 
 
 def nearest_neighbor(data: ManifoldData) -> Predictor:
@@ -68,6 +71,8 @@ class FrobeniusLoss(nn.Module):
 
     It pairs with `ProjectionHead`, whose projection is then used for predictions only.
     """
+
+    reads = "ambient"
 
     def forward(self, ambient: Tensor, target: Tensor) -> Tensor:
         difference = (ambient - target).flatten(1)

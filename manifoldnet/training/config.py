@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
+from jsonargparse.typing import register_type
 from lightning.pytorch import Trainer
 from torch import nn
 from torch.optim import Optimizer
@@ -79,7 +81,9 @@ def plan_run(
     arguments = _as_arguments([own | suited | {"model": parts}, *given])
     config = _parse(_run_parser(), [*arguments, *overrides])
     head = find_class(config["model"]["head"]["class_path"], object)
-    if hasattr(head, "loss") and not _named(["model", "loss"], given, overrides):
+    if getattr(head, "own_loss", hasattr(head, "loss")) and not _named(
+        ["model", "loss"], given, overrides
+    ):
         config["model"]["loss"] = None
     gain = suited.get("model", {}).get("head", {}).get("init_args", {}).get("gain")
     if "head" not in parts and config["model"]["head"].get("init_args", {}).get("gain", 1) is None:
@@ -163,6 +167,7 @@ def _data_parser() -> ArgumentParser:
 
 
 def _run_parser() -> ArgumentParser:
+    register_type(torch.device, str, fail_already_registered=False)  # a default of some callbacks
     parser = _data_parser()
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_argument("--model.pole", type=str, default="frechet")

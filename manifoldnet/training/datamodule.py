@@ -124,6 +124,13 @@ class ManifoldData(LightningDataModule, ABC):
         part = train.subset(spread_over(len(train), max(64, _HELD_NUMBERS // numbers)))
         return Samples(part.inputs[:], part.points[:], part.point_index)
 
+    def some_targets(self) -> Tensor:
+        """The training targets that a head starts from: all, or a random 256 MB or so."""
+        train, numbers = self.held, math.prod(self.splits.manifold.shape)
+        return train.points[
+            train.point_index[spread_over(len(train), 256 + 2 * _HELD_NUMBERS // numbers)]
+        ]
+
     def pole(self, kind: str) -> Tensor:
         """A central point, from the training split alone; a subclass may offer more kinds."""
         if kind != "frechet":

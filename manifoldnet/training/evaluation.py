@@ -11,8 +11,8 @@ from torch import Tensor
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import spread_over
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn import ClassHead, ContainingHead
-from manifoldnet.training.baselines import BASELINES, Predictor
+from manifoldnet.nn.head import as_head
+from manifoldnet.training.baselines import BASELINES, Predictor, always
 from manifoldnet.training.calibration import COVERAGE, Calibration
 from manifoldnet.training.datamodule import EVALUATION_BATCH, ManifoldData
 from manifoldnet.training.model import ManifoldModel, head_targets
@@ -88,7 +88,8 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
             f"the model predicts points of {model.manifold} but the targets lie on {manifold}: "
             "use the sizes that it was trained with"
         )
-    classes = isinstance(model.head, ClassHead)
+    head = as_head(model.head)
+    classes = head.classifies
     errors = measure(model.eval().unchecked, test, model.gauge, classes)
     some = test.subset(spread_over(len(test), BASELINE_SAMPLES))
     numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
@@ -97,20 +98,11 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
         name: measure(make(data), some, manifold, classes, batch)
         for name, make in BASELINES.items()
     }
-    if isinstance(model.head, ContainingHead):  # its spare dimensions alone would beat the others
-        frame = model.head.best_constant(data.held[:][1])
-        baselines["constant_of_same_rank"] = measure(
-            lambda inputs: frame.expand(len(inputs), -1, -1), test, model.gauge
-        )
-    return Evaluation(model, data, errors, baselines, _head_scores(model, test))
-
-
-@torch.no_grad()
-def _head_scores(model: ManifoldModel, samples: Samples) -> dict[str, float]:
-    head: Any = model.head
-    if not hasattr(head, "scores"):
-        return {}
-    return head.scores(*head_inputs(model, samples))
+    for name, point in head.constants(data.some_targets()).items():
+        baselines[name] = measure(always(point), test, model.gauge)
+    with torch.no_grad():
+        scores = head.scores(*head_inputs(model, test))
+    return Evaluation(model, data, errors, baselines, scores)
 
 
 @torch.no_grad()

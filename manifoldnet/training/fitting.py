@@ -15,8 +15,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from manifoldnet.data.checks import TARGET_OFFSET
-from manifoldnet.nn import ClassHead, ProjectionHead, Torchvision
+from manifoldnet.nn import Head, Torchvision
+from manifoldnet.nn.head import as_head
 from manifoldnet.training import format_1
 from manifoldnet.training.callbacks import (
     Record,
@@ -35,8 +35,6 @@ from manifoldnet.training.model import PARTS, ManifoldModel, build_model, head_t
 from manifoldnet.training.regressor import ManifoldRegressor
 from manifoldnet.training.specs import build, build_nested, describe, find_class
 from manifoldnet.training.target_scaling import TargetScaling
-
-_BIAS_OFFSET = 8  # deviations, beyond which weight decay pulls a bias faster than steps restore it
 
 
 @contextmanager
@@ -63,10 +61,9 @@ class Training:
     def __init__(self, config: Config, data: ManifoldData, resume_file: Path | None = None) -> None:
         self.data, self.resume_file, self.record = data, resume_file, Record()
         splits, settings = data.splits, config["model"]
-        projects = issubclass(find_class(settings["head"]["class_path"], object), ProjectionHead)
-        target_scaling = TargetScaling.fitted(
-            splits.manifold, data.held.points[:], _BIAS_OFFSET if projects else TARGET_OFFSET
-        )
+        head = find_class(settings["head"]["class_path"], object)
+        offset = getattr(head, "largest_offset", Head.largest_offset)
+        target_scaling = TargetScaling.fitted(splits.manifold, data.held.points[:], offset)
         architecture = {
             "manifold": describe(splits.manifold),
             "input_shape": list(splits.train.inputs.shape[1:]),
@@ -93,6 +90,8 @@ class Training:
         self.model = build_model(self.header["architecture"])
         if self.model.target_scaling:
             self.model.target_scaling = target_scaling
+        if str(config["trainer"]["precision"]).startswith("64"):
+            self.model.double()  # before it takes its start from the data
         _start(self.model, data, settings["pole"])
         self.regressor = _build_regressor(settings, self.model)
         callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
@@ -121,8 +120,7 @@ class Training:
     def _validate_average(self) -> None:
         """Give the last epoch the error of the averaged weights, which Lightning leaves out."""
         model, val, history = self.model.eval(), self.data.splits.val, self.record.history
-        if isinstance(model.head, ClassHead):
-            model.head.calibrate(*head_inputs(model, val))
+        as_head(model.head).calibrate(*head_inputs(model, val))
         error = measure(model.unchecked, val, model.gauge).summary()["geodesic"]
         last = {key: value for key, value in history[-1].items() if not key.startswith("val/")}
         history[-1] = last | {"val/geodesic": error, "averaged": True}
@@ -139,9 +137,10 @@ def _start(model: ManifoldModel, data: ManifoldData, pole: str) -> None:
         black, white = data.input_range.levels()
         model.scaling.mean.fill_(black)
         model.scaling.scale.fill_(white - black)
-    start = head_targets(data.pole(pole), model.head, model.target_scaling)
-    if isinstance(model.head, ProjectionHead):
-        model.head.start_at(start)  # as a tangent head does
+    start = (data.some_targets(), data.pole(pole))
+    as_head(model.head).initialize(
+        *(head_targets(y, model.head, model.target_scaling) for y in start)
+    )
 
 
 def _build_regressor(settings: Config, model: ManifoldModel) -> ManifoldRegressor:
@@ -150,7 +149,7 @@ def _build_regressor(settings: Config, model: ManifoldModel) -> ManifoldRegresso
         # Lightning steps it after the epoch's checkpoint, so every restart would lose a step.
         raise ValueError("a run with ReduceLROnPlateau cannot be resumed exactly: use another")
     loss = settings["loss"] and build(settings["loss"], PARTS, manifold=model.manifold)
-    module = SphereClassifier if isinstance(model.head, ClassHead) else ManifoldRegressor
+    module = SphereClassifier if as_head(model.head).classifies else ManifoldRegressor
     regressor = module(
         model.backbone,
         model.head,

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from manifoldnet.data.arrays import Arrays
 from manifoldnet.data.dependence import Deal
+from manifoldnet.data.reading import group_key
 from manifoldnet.data.samples import Samples
-from manifoldnet.data.splits import group_key
 from manifoldnet.data.stream import blocks
 from manifoldnet.training.specs import Spec
 
@@ -23,7 +23,7 @@ def migrate(checkpoint: dict[str, Any], header: dict[str, Any]) -> None:
     """Make it a checkpoint of format 2, in place, that gives the same answers."""
     architecture, units = header.get("architecture"), header.pop("units", None)
     state, were_bytes = checkpoint["state_dict"], units and units["stored"] == "bytes"
-    header.update(format=2, format_1={"bytes": were_bytes})
+    header.update(format=2, format_1={"bytes": were_bytes}, white=1)
     if architecture is None:
         return
     architecture["backbone"] = _backbone_as_trained(architecture["backbone"])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from manifoldnet.data.roles import spelt
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import InputScaling
+from manifoldnet.nn.head import as_head
 from manifoldnet.training.calibration import COVERAGE, Calibration
 from manifoldnet.training.input_range import InputRange
 from manifoldnet.training.specs import Spec, build
@@ -50,7 +51,7 @@ class ManifoldModel(nn.Module):
     @property
     def gauge(self) -> Any:
         """What measures its errors, by `dist(prediction, target)`."""
-        return gauge_of(self.head)
+        return as_head(self.head).metric
 
     @property
     def scaling(self) -> InputScaling | None:
@@ -106,11 +107,6 @@ class ManifoldModel(nn.Module):
                 "trained on: rename its columns, or give an array in the order of model.columns"
             )
         return np.asarray(table[names], float).reshape(-1, *self.input_shape)
-
-
-def gauge_of(head: Any) -> Any:
-    """What measures a head's errors by `dist(prediction, target)`: its gauge, or its manifold."""
-    return getattr(head, "gauge", head.manifold)
 
 
 def weight_of(module: nn.Module) -> Tensor:

@@ -119,6 +119,7 @@ class Files(ManifoldData):
             input_shape=run.splits.train.inputs.shape[1:] if run else None,
             exact={role: exact[role] for role in exact if self.names[role] == settings.get(role)},
             patterns_by_name="format_1" in stored,
+            white=stored.get("white"),
         )
         return with_white(arrays, run.input_range) if run else arrays
 
@@ -176,7 +177,7 @@ class Files(ManifoldData):
 
     def to_store(self) -> dict[str, Any]:
         split = asdict(replace(self._dealt, sides=self._dealt.sides.to(torch.int8)))
-        return {"columns": self.arrays.names, "split": split}
+        return {"columns": self.arrays.names, "white": self.arrays.white, "split": split}
 
     def summary(self) -> list[str]:
         return [*self.arrays.summary().splitlines(), *self._notes]

@@ -72,6 +72,7 @@ def predict(
         exact={"x": model.columns} if model.columns and not x else None,
         patterns_by_name="format_1" in checkpoint[HEADER],
         keep_empty=True,
+        white=checkpoint[HEADER].get("white"),
     )
     if tell:
         tell(arrays.summary())

@@ -11,20 +11,15 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
-from manifoldnet.nn import GeodesicLoss, TangentHead, TangentLoss
-from manifoldnet.nn.pole import default_point
-from manifoldnet.nn.start import StartsFromTargets
-from manifoldnet.stats import karcher_mean
-from manifoldnet.training.baselines import FrobeniusLoss
+from manifoldnet.nn import TangentLoss
+from manifoldnet.nn.head import Head, as_head
 from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.model import as_inputs, gauge_of, head_targets
+from manifoldnet.training.model import as_inputs, head_targets
 from manifoldnet.training.replay import warmup_cosine
 from manifoldnet.training.target_scaling import TargetScaling
 
 Batch = tuple[Tensor, Tensor]
 
-# The head's method whose output each loss reads; every other loss reads points.
-_READS = {TangentLoss: "tangent", FrobeniusLoss: "ambient"}
 _LOGGED_TOGETHER = 50
 
 
@@ -56,13 +51,13 @@ class ManifoldRegressor(LightningModule):
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
     ) -> None:
         super().__init__()
-        loss = _loss_for(head, loss)
+        loss = _loss_for(as_head(head), loss)
         self.backbone, self.loss = backbone, loss
         self.head: Any = head
         self.pole, self.make_optimizer, self.make_scheduler = pole, optimizer, scheduler
         self.target_scaling: TargetScaling | None = None
         self._unlogged: tuple[Any, int] = (0.0, 0)
-        self.reads = next((name for cls, name in _READS.items() if isinstance(loss, cls)), None)
+        self.reads = getattr(loss, "reads", None)
         if self.reads and not hasattr(head, self.reads):
             raise ValueError(
                 f"{type(loss).__name__} reads a head's {self.reads} output, which "
@@ -106,30 +101,26 @@ class ManifoldRegressor(LightningModule):
         return any(hasattr(each, "manifold") for each in self.parameters())
 
     def on_train_start(self) -> None:
-        if self.pole and _lacks_pole(self.head):
-            self.head.set_pole(self._for_head(self._fit_pole(self.pole).to(self.device)))
-        if self.pole and isinstance(self.head, StartsFromTargets) and not self.head.initialized:
-            self.head.initialize(self._for_head(self._training_targets()))
-            state = {name: value.cpu() for name, value in self.head.state_dict().items()}
-            self.head.load_state_dict(self.trainer.strategy.broadcast(state))
+        head = as_head(self.head)
+        if self.pole and head.needs_start:
+            targets, center = self._start(self.pole)
+            head.initialize(
+                self._for_head(targets), center if center is None else self._for_head(center)
+            )
+            state = {name: value.cpu() for name, value in head.state_dict().items()}
+            head.load_state_dict(self.trainer.strategy.broadcast(state))
         if isinstance(self.loss, TangentLoss):
             self.loss.set_pole(self.head.pole)
 
-    def _fit_pole(self, kind: str) -> Tensor:
+    def _start(self, kind: str) -> tuple[Tensor, Tensor | None]:
+        """Training targets, and their centre of that kind if the data module offers it."""
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, ManifoldData):
-            return self.trainer.strategy.broadcast(data.pole(kind))
+            return data.some_targets(), data.pole(kind)
         if kind != "frechet":
             raise ValueError(f"the pole {kind!r} needs a ManifoldData that offers it: use frechet")
-        mean = karcher_mean(self.head.manifold, self._training_targets()).point
-        return self.trainer.strategy.broadcast(mean)
-
-    def _training_targets(self) -> Tensor:
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, ManifoldData):
-            return data.held[:][1]
         loader: Any = self.trainer.train_dataloader
-        return torch.cat([target for _, target in loader])
+        return torch.cat([target for _, target in loader]), None
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         inputs, targets = batch
@@ -166,7 +157,9 @@ class ManifoldRegressor(LightningModule):
 
     def _log_distance(self, name: str, batch: Batch) -> None:
         inputs, targets = batch
-        self._log_mean(name, gauge_of(self.head).dist(self(inputs), targets).mean(), len(targets))
+        self._log_mean(
+            name, as_head(self.head).metric.dist(self(inputs), targets).mean(), len(targets)
+        )
 
     def _log_mean(self, name: str, value: Tensor, count: int) -> None:
         self.log(
@@ -206,21 +199,11 @@ def _unchanged(data: Any) -> Any:
     return data
 
 
-def _lacks_pole(head: nn.Module) -> bool:
-    """False for a pole that was given or fitted, and for weights that were learnt at this one."""
-    return (
-        isinstance(head, TangentHead)
-        and not head.linear.weight.any()
-        and torch.allclose(head.pole, default_point(head.manifold).to(head.pole))
-    )
-
-
-def _loss_for(head: Any, loss: nn.Module | None) -> nn.Module | None:
+def _loss_for(head: Head, loss: nn.Module | None) -> nn.Module | None:
     """None stands for the head's own loss."""
-    if not hasattr(head, "loss"):
-        default = TangentLoss if hasattr(head, "tangent") else GeodesicLoss
-        return default(head.manifold) if loss is None else loss
-    if loss is not None and type(loss) is not type(getattr(head, "criterion", None)):
+    if loss is None or not head.own_loss:
+        return head.default_loss() if loss is None else loss
+    if type(loss) is not type(getattr(head, "criterion", None)):
         raise ValueError(
             f"{type(head).__name__} has its own loss, and {type(loss).__name__} would not train "
             "all of it: leave the loss out, or give --model.loss null"

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
 
 from manifoldnet.data import Samples
+from manifoldnet.linalg.kernels.guard import kernels_enabled
 from manifoldnet.seeding import device_of
 
 _WARMUP = 0.05
@@ -50,7 +52,8 @@ def train_in_memory(
         optimizer.step()
         value.copy_(result.detach())
 
-    advance = _Replay(step, device) if cuda else step
+    # The references of the factorisations wait for the device, which no graph can hold.
+    advance = _Replay(step, device) if cuda and kernels_enabled() and find_spec("triton") else step
     history, per_epoch = value.new_empty(steps), len(samples) // batch_size
     for count in range(steps):
         if count % per_epoch == 0:

@@ -13,7 +13,7 @@ import filelock
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
-from manifoldnet.data.splits import group_key
+from manifoldnet.data.reading import group_key
 from manifoldnet.training.callbacks import best_epoch
 from manifoldnet.training.checkpoint import (
     HEADER,

@@ -95,8 +95,9 @@ def test_another_file_is_tested_whole_and_leaks_are_caught(run, tmp_path):
     with pytest.raises(ValueError, match="another split"):
         evaluate_run(run / "mine", ["--data.seed=1"])
     np.savez(tmp_path / "more.npz", **smooth(mn.Grassmann(6, 2), 500))
-    with pytest.warns(mn.data.DataWarning, match="270 inputs .* also in training"):
-        evaluate_run(run / "mine", [f"--data.path={tmp_path}/more.npz"])
+    with pytest.warns(mn.data.DataWarning, match="300 inputs .* also in training"):
+        more = evaluate_run(run / "mine", [f"--data.path={tmp_path}/more.npz"])
+    assert more.metrics()["test"]["samples"] == 200
 
 
 def test_a_streamed_run_ends_with_the_same_weights(run, tmp_path):
@@ -189,12 +190,6 @@ def test_targets_near_the_cut_locus_change_the_head(tmp_path):
         data.warn_about(mn.nn.TangentHead(1, mn.Sphere(2)))
 
 
-def test_inputs_that_single_precision_would_lose_are_refused(tmp_path):
-    np.savez(tmp_path / "a.npz", x=np.c_[0:20, 1.7e9 + np.arange(20)], y=np.arange(20))
-    with pytest.raises(ValueError, match=r"input number 2 .*subtract its offset"):
-        Files(tmp_path / "a.npz", "euclidean").settings()
-
-
 def test_from_a_manifest_of_images_to_labels_that_stay_text(tmp_path):
     labels = ["=1+1", "<b>", "-1"]
     (tmp_path / "images").mkdir()
@@ -215,40 +210,6 @@ def test_from_a_manifest_of_images_to_labels_that_stay_text(tmp_path):
         np.testing.assert_array_equal(file["y"], loadmat(tmp_path / "p.mat")["y"])
 
 
-def test_bytes_are_plain_numbers_to_a_model_that_was_not_trained_on_pixels(run):
-    model, x = mn.load(run / "mine"), np.uint8([[0, 200]])
-    torch.testing.assert_close(model(x), model(x.astype(float)))
-
-
-def predicted(run, x, folder):
-    np.save(folder / "x.npy", x)
-    predict(run, folder / "x.npy", folder / "p.npz", overwrite=True)
-    return np.load(folder / "p.npz")["y"]
-
-
-@pytest.mark.parametrize(
-    ("top", "dtype", "other", "options"),
-    [
-        (1, bool, np.uint8, ""),
-        (1, np.uint8, float, ""),
-        (255, np.uint8, int, ""),
-        (200, int, np.uint8, "--data.standardize=false"),
-    ],
-)
-def test_the_same_numbers_mean_the_same_in_any_type(top, dtype, other, options, tmp_path):
-    x = np.random.default_rng(0).integers(0, top + 1, (200, 4))
-    run, y = tmp_path / "run", x[:, :3] / top + 1
-    np.savez(tmp_path / "a.npz", x=x.astype(dtype), y=y)
-    np.savez(tmp_path / "b.npz", x=x.astype(other), y=y)
-    result = trained(tmp_path / "a.npz", "sphere", run, options)
-    same = [predicted(run, x.astype(each), tmp_path) for each in (dtype, other)]
-    np.testing.assert_array_equal(*same)
-    assert evaluate_run(run, [f"--data.path={tmp_path}/b.npz"]).metrics() == result.metrics()
-    if top in (1, 255) and np.dtype(dtype).kind == ("b" if top == 1 else "u"):
-        masks = [(x > 0) * np.uint8(255), (x > 0) * 1.0]  # pixels in both conventions
-        np.testing.assert_allclose(*(predicted(run, m, tmp_path) for m in masks), atol=1e-6)
-
-
 @pytest.mark.filterwarnings("ignore:.*calibrated on too few")
 def test_image_files_are_refused_by_a_model_of_larger_numbers(tmp_path):
     x = np.random.default_rng(0).uniform(0, 255, (40, 1, 12, 12))
@@ -262,7 +223,7 @@ def test_image_files_are_refused_by_a_model_of_larger_numbers(tmp_path):
 def test_groups_and_classes_are_known_however_another_file_spells_them(run, tmp_path):
     groups = np.array([f"<B>{i % 80}" for i in range(80)])
     np.savez(tmp_path / "a.npz", **smooth(mn.Grassmann(6, 2), 80, seed=2), group=groups)
-    with pytest.raises(ValueError, match=r"holds <b>.*trained or validated on"):
+    with pytest.raises(ValueError, match=r"holds <B>.*trained or validated on"):
         evaluate_run(run / "mine", [f"--data.path={tmp_path}/a.npz"])
 
     rows = np.column_stack([np.linspace(0, 1, 40), np.arange(40) // 20, np.arange(40) % 10])

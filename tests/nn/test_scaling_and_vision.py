@@ -1,3 +1,6 @@
+import copy
+import re
+
 import pytest
 import torch
 
@@ -63,3 +66,34 @@ def test_scaling_fits_a_whole_tensor_and_refuses_what_would_broadcast():
             scaling.fit(bad)
     with pytest.raises(ValueError, match=r"must end with \(2,\)"):
         scaling(inputs[:, :1])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("mnasnet0_5", {}),
+        ("densenet121", {}),
+        ("googlenet", {"transform_input": True, "init_weights": False}),
+    ],
+)
+def test_published_weights_get_the_inputs_that_they_were_made_for(name, options, monkeypatch):
+    from torchvision import models
+
+    theirs, weights = (
+        models.get_model(name, **options).eval(),
+        models.get_model_weights(name).DEFAULT,
+    )
+    published = theirs.state_dict()
+    if name == "densenet121":  # its files have names from before torch forbade dots in them
+        published = {re.sub(r"(layer\d+\.\D+)([12])(?!.num)", r"\1.\2", k): v for k, v in published.items()}
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: copy.copy(published))
+    ours, images = mn.nn.Torchvision(name, "DEFAULT", 32).eval(), torch.rand(2, 3, 80, 80)
+    ours.load_pretrained()
+    seen = []
+    for network in (theirs, ours.network):
+        first = next(m for m in network.modules() if isinstance(m, torch.nn.Conv2d))
+        first.register_forward_hook(lambda _, inputs, output: seen.append(output.clone()))
+    with torch.no_grad():
+        theirs(weights.transforms(crop_size=32, resize_size=32)(images))
+        ours(images)
+    torch.testing.assert_close(*seen)

@@ -33,8 +33,9 @@ def test_a_loaded_model_takes_inputs_as_they_come(tiny_run):
     model, pixels = mn.load(tiny_run[0]), torch.randint(256, (2, 3, 1, 8, 8), dtype=torch.uint8)
     points = model(pixels / 255)
     assert points.shape == (2, 3, 64, 2) and not points.requires_grad
-    torch.testing.assert_close(model(pixels.numpy()), points)
-    torch.testing.assert_close(model(pixels.numpy()[::-1]), points.flip(0))
+    torch.testing.assert_close(model((pixels / 255).numpy()[::-1]), points.flip(0))
+    with pytest.warns(mn.data.DataWarning, match="far outside the training inputs"):
+        torch.testing.assert_close(model(pixels.numpy()), model(pixels.float()), rtol=0, atol=0)
     torch.testing.assert_close(model(pixels[1, 2].double() / 255), points[1, 2])
     assert model(pixels[:0]).shape == (0, 3, 64, 2)
     with pytest.raises(ValueError, match=r"shape \(1, 8, 8\).* not \(4, 1, 9, 9\)"):
@@ -95,7 +96,7 @@ def test_a_manifold_that_holds_a_function_cannot_be_described():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c["manifoldnet"].update(format=2), "format 2.*upgrade"),
+        (lambda c: c["manifoldnet"].update(format=3), "format 3.*upgrade"),
         (lambda c: c.pop("manifoldnet"), "was not written by"),
         (lambda c: c.update(extra=mn.Sphere(2)), "more than tensors and plain data"),
         (lambda c: c["state_dict"].pop("head.pole"), "does not hold the model"),

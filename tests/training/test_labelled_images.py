@@ -21,7 +21,7 @@ def test_mnist_is_read_packed_or_not_and_its_folder_is_left_alone(tmp_path, suff
             (raw / f"{part}-{name}-ubyte{suffix}").write_bytes(pack(header + array.tobytes()))
     splits = MNIST(tmp_path).splits
     images, targets = splits.test[:]
-    assert np.array_equal(images[:, 0], IMAGES) and np.array_equal(targets, np.eye(3)[LABELS])
+    assert np.allclose(255 * images[:, 0], IMAGES) and np.array_equal(targets, np.eye(3)[LABELS])
     assert (len(splits.train), len(splits.val), len(list(raw.iterdir()))) == (18, 2, 4)
     assert len(torch.cat([splits.train.inputs, splits.val.inputs]).unique(dim=0)) == 20
 
@@ -30,7 +30,7 @@ def test_cifar_gets_its_channels_first(tmp_path, monkeypatch):
     pixels = np.stack([IMAGES, IMAGES // 2, IMAGES // 3], -1)
     stand_in = SimpleNamespace(data=pixels, targets=LABELS.tolist())
     monkeypatch.setattr("torchvision.datasets.CIFAR10", lambda *_, download: stand_in)
-    assert np.array_equal(CIFAR10(tmp_path).splits.test.inputs[:, 1], IMAGES // 2)
+    assert np.allclose(255 * CIFAR10(tmp_path).splits.test.inputs[:, 1], IMAGES // 2)
 
 
 @pytest.mark.parametrize("cls", [MNIST, CIFAR10])
