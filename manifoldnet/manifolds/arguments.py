@@ -4,15 +4,13 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from manifoldnet.linalg import full_precision
-
-if TYPE_CHECKING:
-    from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.protocol import Geometry
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -28,7 +26,7 @@ def member(points: int) -> Callable[[Method], Method]:
         names = tuple(inspect.signature(method).parameters)[1 : points + 1]
 
         @functools.wraps(method)
-        def checked(self: "Manifold", *args: Any, **kwargs: Any) -> Any:
+        def checked(self: Geometry, *args: Any, **kwargs: Any) -> Any:
             if len(args) < points:
                 args += tuple(kwargs.pop(name, None) for name in names[len(args) :])
             tensors = prepare(self, names, args[:points])
@@ -46,7 +44,7 @@ def with_coords(method: Method) -> Method:
     """Decorate a method of a point and tangent coordinates, to check those and match precisions."""
 
     @functools.wraps(method)
-    def checked(self: "Manifold", x: Tensor, c: Tensor) -> Tensor:
+    def checked(self: Geometry, x: Tensor, c: Tensor) -> Tensor:
         if c.shape[-1:] != (self.dim,) or c.is_complex():
             raise ValueError(
                 f"{self} needs real coordinates (..., {self.dim}), not {c.dtype} {tuple(c.shape)}"
@@ -58,7 +56,7 @@ def with_coords(method: Method) -> Method:
 
 
 def prepare(
-    manifold: "Manifold", names: Sequence[str], tensors: Sequence[Tensor]
+    manifold: Geometry, names: Sequence[str], tensors: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     """`tensors` in their common working dtype, or an error that names the one at fault."""
     shape, axes = manifold.shape, -len(manifold.shape)

@@ -3,20 +3,20 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from manifoldnet.convergence import first_item
-from manifoldnet.linalg import cholesky, dot, matmul, safe_sqrt
+from manifoldnet.linalg import dot, safe_sqrt
 from manifoldnet.linalg.precision import wide_enough
-from manifoldnet.manifolds import pairwise, tables
+from manifoldnet.manifolds import numerical, pairwise, tables
 from manifoldnet.manifolds.arguments import Method, member, spread_over, with_coords
-from manifoldnet.manifolds.opaque import TOKEN, register, registering
+from manifoldnet.manifolds.layout import Layout
+from manifoldnet.manifolds.opaque import registering
+from manifoldnet.manifolds.targets import TargetForm, Targets, rounded_points, sized_for
 from manifoldnet.seeding import device_of
 
 # How many leading arguments of each member are points or tangents.
@@ -25,10 +25,11 @@ _MEMBERS = (
     | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
     | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
     | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
-    | dict.fromkeys(["dist_table", "chordal_table"], 2)
+    | dict.fromkeys(
+        ["dist_table", "chordal_table", "bounded_exp", "log_volume", "cut_locus_share"], 2
+    )
     | dict.fromkeys(["inner", "transport", "carry_momentum"], 3)
 )
-_DEFAULT_BASIS_LIMIT = 256
 
 
 def steady(inner: Method) -> Method:
@@ -37,7 +38,7 @@ def steady(inner: Method) -> Method:
     return inner
 
 
-class Manifold(ABC):
+class Manifold(Layout, ABC):
     """A Riemannian manifold whose points and tangents are tensors of shape (..., *shape).
 
     A subclass sets `shape` and `dim` and defines the five abstract members. The defaults of the
@@ -45,26 +46,19 @@ class Manifold(ABC):
     members get their arguments checked and promoted, and run with autocast off.
     """
 
-    shape: tuple[int, ...]
-    dim: int
-    is_complex: bool = False
     has_units: bool = False  # whether its own `inner` and `dist2` square lengths of any size
     resolution: float = 0.0  # the relative noise of `log` beyond rounding, at which descents stop
-
-    def __init__(self) -> None:
-        register(self)
+    log_iterates: bool = False  # whether `log` and `dist` are searches, too slow for every step
+    exp_iterates: bool = False  # whether `exp` and `project` are too, which no export can hold
+    injectivity_radius: float | None = None  # how far off the cut locus is, if that is known
+    average_is_central: bool = False  # whether the projected average lies near the Karcher mean
+    names: tuple[str, ...]  # on the command line; by default the class's own, and never inherited
+    stored_as: Literal["arrays", "landmarks", "outlines", "rotations", "poses"] = "arrays"
 
     def __init_subclass__(cls) -> None:
         _wrap_members(cls)
         if "__init__" in vars(cls):
             cls.__init__ = registering(vars(cls)["__init__"])  # type: ignore[method-assign]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != TOKEN}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        register(self)
 
     @abstractmethod
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
@@ -121,6 +115,10 @@ class Manifold(ABC):
         """A step that agrees with `exp` to first order and sheds rounding drift."""
         return self.project(x + v)
 
+    def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
+        """`exp` for heads, which must give a point even where a long tangent would overflow."""
+        return self.exp(x, v)
+
     def carry_momentum(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """The tangent v at x, brought along on an optimiser's step to y.
 
@@ -133,11 +131,11 @@ class Manifold(ABC):
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         """The `dim` real coordinates of v in an orthonormal basis of the tangent space at x."""
         axis = self.sample_axis
-        return self.inner(x.unsqueeze(axis), self._basis(x), v.unsqueeze(axis))
+        return self.inner(x.unsqueeze(axis), numerical.tangent_basis(self, x), v.unsqueeze(axis))
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         """The tangent at x with coordinates c (..., dim): the inverse of `to_coords`."""
-        return (self.per_point(c) * self._basis(x)).sum(self.sample_axis)
+        return (self.per_point(c) * numerical.tangent_basis(self, x)).sum(self.sample_axis)
 
     def random(
         self,
@@ -182,6 +180,14 @@ class Manifold(ABC):
     cdist = pairwise.cdist
     nearest = pairwise.nearest
 
+    def embed(self, x: Tensor) -> Tensor:
+        """Points as coordinates that can be averaged and regressed: x itself, unless it wraps."""
+        return x
+
+    def unembed(self, a: Tensor) -> Tensor:
+        """The point whose `embed` is nearest to a."""
+        return self.project(a)
+
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The squared straight-line distance between the points as embedded in a vector space."""
         chord = x - y
@@ -218,6 +224,15 @@ class Manifold(ABC):
         """
         return None
 
+    def exact_mean(self, points: Tensor, weights: Tensor) -> Tensor | None:
+        """The best of many local Karcher means, where no search is needed for it; else None."""
+        return None
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether every tensor is a point and geodesics are straight, so plain arithmetic holds."""
+        return False
+
     def translation_mask(self) -> Tensor:
         """Booleans of `shape`, true at the entries to which adding a constant is an isometry."""
         return torch.zeros(self.shape, dtype=torch.bool)
@@ -241,80 +256,47 @@ class Manifold(ABC):
         """How many numbers `dist_table` holds per pair, which sets the size of its blocks."""
         return math.prod(self.shape)
 
-    @property
-    def sample_axis(self) -> int:
-        """The axis of the N in a sample (..., N, *shape), counted from the end."""
-        return -len(self.shape) - 1
+    def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
+        """The share of the way from x to its cut locus at which y lies; 0 if it is not known."""
+        radius = self.injectivity_radius
+        if radius == math.inf or (radius is None and self.log_iterates):
+            return self.zero_for_each(x, y)
+        return self.dist(x, y) / radius if radius else numerical.cut_locus_share(self, x, y)
 
-    def flat_entries(self, a: Tensor) -> Tensor:
-        """The entries of each item along one axis."""
-        return a.flatten(-len(self.shape)) if self.shape else a.unsqueeze(-1)
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        """The volume element in normal coordinates: log |det| of the derivative of exp at v."""
+        return numerical.log_volume(self, x, v)
 
-    def per_point(self, values: Tensor) -> Tensor:
-        """One number per item, shaped to multiply points or tangents."""
-        return values.reshape((*values.shape, *[1] * len(self.shape)))
+    def split_factors(self, x: Tensor) -> list[tuple["Manifold", Tensor]]:
+        """Of a product, each factor with its part (..., copies, *shape) of x; otherwise nothing."""
+        return []
 
-    def _per_point_time(self, t: float | Tensor, like: Tensor) -> float | Tensor:
-        """The t of `geodesic`, ready to multiply tangents such as `like`."""
-        return self.per_point(t.to(like)) if isinstance(t, Tensor) else t
+    def join_factors(self, parts: Sequence[Tensor]) -> Tensor:
+        """The point with the parts that `split_factors` gives."""
+        raise NotImplementedError(f"{self} is no product")
 
-    def largest(self, a: Tensor) -> Tensor:
-        """The largest entry of each item."""
-        return a.amax(tuple(range(-len(self.shape), 0))) if self.shape else a
+    def spread(self, center: Tensor, points: Tensor) -> Tensor:
+        """The size of a tangent's entries from `center` to points (N, *shape): a head's gain.
 
-    @staticmethod
-    def tolerance(x: Tensor, atol: float | None) -> float:
-        """The tolerance of `contains`."""
-        if atol is not None:
-            return atol
-        return 1e-6 if x.dtype in (torch.float64, torch.complex128) else 1e-4
+        It is one number, or one for each column where columns have their own units.
+        """
+        measure = self.chordal_dist2 if self.log_iterates and not self.exp_iterates else self.dist2
+        return (measure(center, points).mean() / max(1, self.dim)).sqrt()
 
-    def _basis(self, x: Tensor) -> Tensor:
-        """An orthonormal basis (..., dim, *shape): fixed generic tangents, orthonormalised."""
-        if math.prod(self.shape) > _DEFAULT_BASIS_LIMIT:
-            raise ValueError(
-                f"the default tangent basis serves points of up to {_DEFAULT_BASIS_LIMIT} numbers: "
-                f"define to_coords and from_coords for {self}"
-            )
-        axis, size = self.sample_axis, math.prod(self.shape)
-        # Fixed, so that the basis is the same in every process, and smooth almost everywhere.
-        seeds = torch.randn(
-            self.dim, size, generator=torch.Generator().manual_seed(0), device="cpu"
-        )
-        x = x.unsqueeze(axis)
-        basis = self.to_tangent(x, seeds.to(x).reshape(self.dim, *self.shape))
-        for _ in range(2):  # the second pass restores what conditioning cost the first
-            products = self.inner(
-                x.unsqueeze(axis), basis.unsqueeze(axis), basis.unsqueeze(axis - 1)
-            )
-            flat = basis.reshape(*products.shape[:-1], size)
-            flat = matmul(cholesky(products)[1].to(x), flat)
-            basis = self.to_tangent(x, flat.reshape(basis.shape))
-        return basis
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """The manifold whose sizes suit raw targets, and how they become its points."""
+        return sized_for(cls, targets).read_targets(targets)
 
-    def _arguments(self) -> list[str]:
-        parameters = inspect.signature(type(self).__init__).parameters.values()
-        return [
-            repr(getattr(self, p.name))
-            if p.default is p.empty
-            else f"{p.name}={getattr(self, p.name)!r}"
-            for p in parameters
-            if hasattr(self, p.name) and getattr(self, p.name) is not p.default
-        ]
+    def read_targets(self, targets: Targets) -> TargetForm:
+        """The same once the sizes are given. By default, targets are points but for rounding."""
+        if math.prod(targets.shape) != math.prod(self.shape):
+            raise targets.refuse(f"{self} needs {self.shape}: change its sizes")
+        return rounded_points(self, f"a point of {self}")
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(self._arguments())})"
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (type(self) is type(other) and _values(self) == _values(other))
-
-    def __hash__(self) -> int:
-        return hash((type(self), self.shape))
-
-
-def _values(manifold: object) -> Any:
-    """Its attributes with arrays as lists, which compare as a whole and not entry by entry."""
-    return tree_map_only((Tensor, np.ndarray), lambda a: a.tolist(), manifold.__getstate__())
+    def other_forms(self, points: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """What `predict` writes beside points (N, *shape), by name, after training on `targets`."""
+        return {}
 
 
 def _wrap_members(cls: type) -> None:

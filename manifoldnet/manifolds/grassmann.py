@@ -1,6 +1,7 @@
 """Subspaces. Every map is a few thin products around one p x p factorisation."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,8 +25,11 @@ from manifoldnet.linalg.frames import coefficients, frame_defect, minus_product,
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.circle import mean_direction
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.tables import refined_table
+from manifoldnet.manifolds.targets import NARROW_GAP, Faults, TargetForm, Targets
+from manifoldnet.manifolds.volume import eigenvalues, log_sinc, over_pairs
 
 
 class Grassmann(Manifold):
@@ -35,6 +39,9 @@ class Grassmann(Manifold):
     H becomes HQ. The distance is the 2-norm of the principal angles. Formulas follow Edelman,
     Arias and Smith (1998), rearranged so that no tall matrix is factorised.
     """
+
+    names = ("grassmann",)
+    injectivity_radius = math.pi / 2
 
     def __init__(self, n: int, p: int, complex: bool = False) -> None:
         self.n = size("n", n)
@@ -153,6 +160,37 @@ class Grassmann(Manifold):
     def table_cost(self) -> int:
         return self.p * self.p
 
+    def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
+        """The largest principal angle, in right angles."""
+        return svdvals(matmul(x.mH, y))[..., -1].clamp_max(1).acos() / (math.pi / 2)
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        angles2 = eigenvalues(gram(v))[..., : min(self.p, self.n - self.p)]
+        real = over_pairs(angles2) + abs(self.n - 2 * self.p) * log_sinc(angles2).sum(-1)
+        return 2 * real + log_sinc(4 * angles2).sum(-1) if self.complex else real
+
+    def exact_mean(self, points: Tensor, weights: Tensor) -> Tensor | None:
+        if self.dim != 1:
+            return None
+        return mean_direction(points[..., 0], weights, axial=True).unsqueeze(-1)
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Any basis in columns; or snapshots or a covariance, with `rank`."""
+        if len(targets.shape) not in (1, 2):
+            raise targets.refuse("a subspace is given by the columns of a matrix: set --data.shape")
+        n, columns = (*targets.shape, 1)[:2]
+        rank = columns if targets.rank is None else targets.rank
+        if targets.rank is None and columns >= n:
+            raise targets.refuse(
+                "a basis has fewer columns than rows: transpose it or, for snapshots and "
+                "covariances, give --data.rank"
+            )
+        if not 0 < rank <= min(columns, n - 1):
+            raise targets.refuse(f"--data.rank is {rank}: give 1 to {min(columns, n - 1)}")
+        subspaces = cls(n, rank, targets.is_complex)
+        return TargetForm(subspaces, (n, columns), partial(_span, rank), {"rank": targets.rank})
+
     def _distances_from_cosines(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
         overlaps = self._overlaps(xs, ys).transpose(-3, -2)
         cosines = overlaps[..., 0].abs() if self.p == 1 else svdvals(overlaps)
@@ -176,6 +214,22 @@ class Grassmann(Manifold):
     def _chords(self, x: Tensor, y: Tensor) -> Tensor:
         """`align(x, y) - x`, whose singular values are 2 sin(θ / 2)."""
         return matmul(y, polar(matmul(y.mH, x)), x, -identity(x))
+
+
+def _span(rank: int, y: Tensor, eps: float) -> tuple[Tensor, Faults]:
+    """The leading left singular vectors, which of a covariance are its leading eigenvectors."""
+    is_basis = y.shape[-1] == rank
+    if is_basis:  # the lengths of a basis's columns mean nothing
+        y = y / torch.linalg.vector_norm(y, dim=-2, keepdim=True).clamp_min(1e-300)
+    u, s, vh = torch.linalg.svd(y, full_matrices=False)
+    lost = s[:, rank - 1] <= max(8 * eps, 1e-13) * s[:, 0]
+    faults = {f"has lost rank, and spans fewer than {rank} dimensions: lower --data.rank": lost}
+    if is_basis:
+        return u @ vh, faults
+    gap = 1 - s[:, rank] / s[:, rank - 1]
+    tied = ~lost & (gap < 1e-5)
+    tie = f"has no spectral gap at rank {rank}, so no one subspace leads: change --data.rank"
+    return u[..., :rank], faults | {tie: tied, NARROW_GAP: ~lost & ~tied & (gap < 0.02)}
 
 
 def _pairing(chords: Tensor) -> Tensor:

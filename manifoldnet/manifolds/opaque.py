@@ -5,7 +5,7 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -13,19 +13,16 @@ from torch import Tensor
 from manifoldnet.linalg import full_precision
 from manifoldnet.linalg.primitive import conjugation
 
-if TYPE_CHECKING:
-    from manifoldnet.manifolds.base import Manifold
-
 Routine = TypeVar("Routine", bound=Callable[..., list[Tensor]])
 
 # An op takes only tensors, numbers and text, so each manifold has a name under this attribute.
 TOKEN = "_token"
 _serial = itertools.count()
-_alive: "weakref.WeakValueDictionary[str, Manifold]" = weakref.WeakValueDictionary()
-_compiled: dict[str, "Manifold"] = {}  # a backward graph can outlive its manifold
+_alive: "weakref.WeakValueDictionary[str, object]" = weakref.WeakValueDictionary()
+_compiled: dict[str, object] = {}  # a backward graph can outlive its manifold
 
 
-def register(manifold: "Manifold") -> None:
+def register(manifold: object) -> None:
     if not torch.compiler.is_compiling():
         token = vars(manifold)[TOKEN] = f"{type(manifold).__name__}#{next(_serial)}"
         _alive[token] = manifold
@@ -35,14 +32,14 @@ def registering(init: Callable[..., None]) -> Callable[..., None]:
     """Decorate a constructor, which then need not call that of its base."""
 
     @functools.wraps(init)
-    def construct(self: "Manifold", *args: Any, **kwargs: Any) -> None:
+    def construct(self: object, *args: Any, **kwargs: Any) -> None:
         register(self)
         init(self, *args, **kwargs)
 
     return construct
 
 
-def _named(token: str) -> "Manifold":
+def _named(token: str) -> object:
     return _compiled.setdefault(token, _alive[token])
 
 
@@ -67,7 +64,7 @@ def opaque(shapes: Callable[..., list[Tensor]]) -> Callable[[Routine], Routine]:
         op.register_fake(lambda token, *args: shapes(_named(token), *args))
 
         @functools.wraps(routine)
-        def call(manifold: "Manifold", *args: Any) -> list[Tensor]:
+        def call(manifold: object, *args: Any) -> list[Tensor]:
             if not torch.compiler.is_compiling():
                 with full_precision(args[0]):
                     return routine(manifold, *args)

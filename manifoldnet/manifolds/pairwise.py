@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +14,8 @@ from manifoldnet.blocks import block_length
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.arguments import prepare, size
+from manifoldnet.manifolds.protocol import Geometry
 from manifoldnet.manifolds.tables import Metric, table, zero_at_equal
-
-if TYPE_CHECKING:
-    from manifoldnet.manifolds.base import Manifold
 
 MAX_RESULT_BYTES = 1 << 36
 _SCRATCH = 4  # a block should leave room in the cache for this many of its size
@@ -34,7 +32,7 @@ class Neighbors(NamedTuple):
 
 
 def cdist(
-    self: "Manifold",
+    self: Geometry,
     X: Tensor,
     Y: Tensor | None = None,
     *,
@@ -70,7 +68,7 @@ def cdist(
 
 
 def nearest(
-    self: "Manifold",
+    self: Geometry,
     X: Tensor,
     Y: Tensor | None = None,
     k: int = 1,
@@ -117,7 +115,7 @@ def _from_all_ranks(tensor: Tensor) -> list[Tensor]:
 
 
 def _parts(
-    manifold: "Manifold", xs: Tensor, ys: Tensor, rows: slice, columns: slice
+    manifold: Geometry, xs: Tensor, ys: Tensor, rows: slice, columns: slice
 ) -> tuple[Tensor, Tensor]:
     axis = manifold.sample_axis
     return xs.movedim(axis, 0)[rows].movedim(0, axis), ys.movedim(axis, 0)[columns].movedim(0, axis)
@@ -128,7 +126,7 @@ class _Blocks:
 
     def __init__(
         self,
-        manifold: "Manifold",
+        manifold: Geometry,
         xs: Tensor,
         ys: Tensor | None,
         metric: Metric | None,

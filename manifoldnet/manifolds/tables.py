@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,21 +12,19 @@ from manifoldnet.linalg import widen
 from manifoldnet.linalg.chords import STRAIGHT, chord_table, suits_chords
 from manifoldnet.linalg.precision import rounds_products, widen_if_extreme
 from manifoldnet.linalg.rule import transformed
-
-if TYPE_CHECKING:
-    from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.protocol import Geometry
 
 Metric = Callable[[Tensor, Tensor], Tensor]
 
 
-def table(manifold: "Manifold", metric: Metric, xs: Tensor, ys: Tensor) -> Tensor:
+def table(manifold: Geometry, metric: Metric, xs: Tensor, ys: Tensor) -> Tensor:
     """`metric` on all pairs at once, by broadcasting."""
     axis = manifold.sample_axis
     return metric(xs.unsqueeze(axis), ys.unsqueeze(axis - 1))
 
 
 def refined_table(
-    manifold: "Manifold",
+    manifold: Geometry,
     rough: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
     xs: Tensor,
     ys: Tensor,
@@ -68,7 +65,7 @@ def _flat_table(xs: Tensor, ys: Tensor) -> Tensor:
     return _repair(_straight, xs.shape[-1:], squares.sqrt_(), pairs, xs, ys)
 
 
-def zero_at_equal(manifold: "Manifold", out: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+def zero_at_equal(manifold: Geometry, out: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     """Distances between images of xs and ys, with 0 for equal points: a map may round apart."""
     near = torch.finfo(out.dtype).eps ** (1 / 3)
     if not out.numel() or out.amin() >= near:
