@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg import scalar
-from manifoldnet.linalg.primitive import fused, primitive, shortcut
+from manifoldnet.linalg.primitive import accelerated, primitive
 from manifoldnet.linalg.rule import Gradients, Rule
 
 
@@ -32,7 +32,7 @@ def arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
     return _arc_tangent(x, y, weight)
 
 
-@fused
+@accelerated("cpu", "cuda")
 def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     cosine = _dot(x, y)
     near = cosine > 0
@@ -59,7 +59,7 @@ def arc_end(x: Tensor, v: Tensor) -> Tensor:
     return _ArcEnd.apply(None, x, v)
 
 
-@shortcut
+@accelerated("cpu")
 def _arc_end(x: Tensor, v: Tensor) -> Tensor:
     angle2 = _dot(v, v)
     return torch.addcmul(x * scalar.cos_sqrt(angle2, 0), v, scalar.sinc_sqrt(angle2, 0))
@@ -71,7 +71,7 @@ def _sinc_and_slope(v: Tensor) -> tuple[Tensor, Tensor]:
     return sinc, scalar.elementwise(scalar.sinc_sqrt, angle2, order=1)
 
 
-@shortcut
+@accelerated("cpu")
 def _arc_end_gradient(x: Tensor, v: Tensor, grad: Tensor) -> Tensor:
     sinc, slope = _sinc_and_slope(v)
     return torch.addcmul(grad * sinc, v, 2 * slope * _dot(grad, v) - sinc * _dot(grad, x))
@@ -96,7 +96,7 @@ class _ArcEnd(Rule):
         return dx * cosine + dv * sinc + _dot(v, dv) * (2 * slope * v - sinc * x)
 
 
-@shortcut
+@accelerated("cpu")
 def arc_transport(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
     """The tangent v at x, carried in parallel along the arc of `arc_tangent`."""
     u = arc_tangent(x, y)
@@ -111,7 +111,7 @@ def rejection(x: Tensor, a: Tensor) -> Tensor:
     return _rejection(x, a, None)
 
 
-@shortcut
+@accelerated("cpu")
 def _rejection(x: Tensor, a: Tensor, unscaled: Tensor | None) -> Tensor:
     """With `unscaled`, a multiple of x, the result is divided by its length unless that is 0."""
     across = torch.addcmul(a, _dot(x, a), x, value=-1)

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.primitive import fused
+from manifoldnet.linalg.primitive import accelerated
 from manifoldnet.linalg.quaternions import components, matrix_of, quaternion_of
 from manifoldnet.linalg.scalar import safe_sqrt
 
 
-@fused
+@accelerated("cpu")
 def euler_to_matrix(angles: Tensor, i: int, j: int, k: int, intrinsic: bool) -> Tensor:
     """The turns about the axes i, j and k, in that order."""
     halves = components(0.5 * angles)
@@ -24,7 +24,7 @@ def euler_to_matrix(angles: Tensor, i: int, j: int, k: int, intrinsic: bool) -> 
     return matrix_of([w, *v])
 
 
-@fused
+@accelerated("cpu")
 def matrix_to_euler(rotation: Tensor, i: int, j: int, k: int, intrinsic: bool) -> Tensor:
     """Half the sum of the outer angles is arg(a + ib), and half their difference arg(c + id).
 

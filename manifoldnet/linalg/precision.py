@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from manifoldnet._core.torch_private import FakeTensor, constant_when_compiled, is_autocasting
 from manifoldnet.linalg.rule import transformed
 
 # Single precision holds squares within this factor of 1, with room for ratios and for rounding.
@@ -14,7 +15,7 @@ _ROOM = 1e20
 
 def full_precision(like: Tensor) -> AbstractContextManager[object]:
     """A context with autocast switched off on the device of `like`."""
-    if torch._C._is_any_autocast_enabled() or (like.is_mps and torch.is_autocast_enabled("mps")):
+    if is_autocasting() or (like.is_mps and torch.is_autocast_enabled("mps")):
         return torch.autocast(like.device.type, enabled=False)
     return nullcontext()
 
@@ -50,7 +51,7 @@ def free_to_read(like: Tensor) -> bool:
     """Whether a branch on the values of such a tensor neither waits nor breaks a trace."""
     if torch.compiler.is_compiling() or transformed():
         return False
-    return like.is_cpu and not isinstance(like, torch._subclasses.FakeTensor)
+    return like.is_cpu and not isinstance(like, FakeTensor)
 
 
 def rounds_products(like: Tensor) -> bool:
@@ -59,10 +60,7 @@ def rounds_products(like: Tensor) -> bool:
     return single and _is_coarse(like.is_cuda)
 
 
+@constant_when_compiled  # Dynamo cannot trace the setting
 def _is_coarse(on_cuda: bool) -> bool:
     backend = torch.backends.cuda if on_cuda else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("tf32", "bf16")
-
-
-# Dynamo cannot trace the setting. This is `assume_constant_result`, without its slow import.
-vars(_is_coarse)["_dynamo_marked_constant"] = True

@@ -1,15 +1,18 @@
-"""Turns a plain torch function into a `torch.library` op that may have a kernel per device."""
+"""The two ways to declare an op, which differ in where its derivatives come from.
+
+A `primitive` has none until a `Rule` states them. An `accelerated` formula has autograd's.
+"""
 
 import functools
 import importlib
 import importlib.util
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
+from manifoldnet._core.torch_private import conjugation
 from manifoldnet.linalg.kernels.guard import guarded
 from manifoldnet.linalg.precision import full_precision
 from manifoldnet.linalg.rule import differentiating
@@ -19,11 +22,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _library = torch.library.Library("manifoldnet", "FRAGMENT")
 _MOST_PLANS = 4096
 _UNPLANNED: Any = object()
-
-
-def conjugation() -> AbstractContextManager[object]:
-    """A context for the body of an op, where torch.compile has torch ignore `conj()` and `mH`."""
-    return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, False)
 
 
 def primitive(reference: Function) -> Function:
@@ -77,29 +75,27 @@ def primitive(reference: Function) -> Function:
     return cast(Function, call)
 
 
-def fused(formula: Function) -> Function:
-    """Make `formula` a primitive, which gives way to the formula where derivatives are taken."""
-    op = primitive(formula)
+def accelerated(*devices: str) -> Callable[[Function], Function]:
+    """Decorate a formula that has a kernel on the "cpu", and perhaps on "cuda".
 
-    @functools.wraps(formula)
-    def call(*args: Any) -> Tensor:
-        if differentiating(*[a for a in args if isinstance(a, Tensor)]):
+    It runs as a primitive there. On other devices, and wherever derivatives are taken, the formula
+    itself runs, so autograd differentiates it and a compiler can fuse it.
+    """
+    on_cuda = "cuda" in devices
+
+    def decorate(formula: Function) -> Function:
+        op = primitive(formula)
+
+        @functools.wraps(formula)
+        def call(*args: Any) -> Tensor:
+            has_kernel = args[0].is_cpu or (on_cuda and args[0].is_cuda)
+            if has_kernel and not differentiating(*[a for a in args if isinstance(a, Tensor)]):
+                return op(*args)
             return formula(*args)
-        return op(*args)
 
-    return cast(Function, call)
+        return cast(Function, call)
 
-
-def shortcut(formula: Function) -> Function:
-    """`fused` for elementwise steps on a CPU. A compiler sees the formula, which it can fuse."""
-    op = fused(formula)
-
-    @functools.wraps(formula)
-    def call(*args: Any) -> Tensor:
-        eager = args[0].is_cpu and not torch.compiler.is_compiling()
-        return op(*args) if eager else formula(*args)
-
-    return cast(Function, call)
+    return decorate
 
 
 def define_op(

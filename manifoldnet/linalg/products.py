@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._core.torch_private import is_autocasting
 from manifoldnet.linalg.precision import rounds_products, widen
-from manifoldnet.linalg.primitive import primitive, shortcut
+from manifoldnet.linalg.primitive import accelerated, primitive
 from manifoldnet.linalg.rule import Gradients, Rule
 
 _FEW = 2048  # numbers, or multiplications, that torch is done with before a kernel is reached
@@ -56,12 +57,12 @@ def _many(a: Tensor, b: Tensor) -> bool:
     return a.numel() > _FEW or b.numel() > _FEW
 
 
-@shortcut
+@accelerated("cpu")
 def _dots(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1)
 
 
-@shortcut
+@accelerated("cpu")
 def _with_transpose(a: Tensor, sign: int) -> Tensor:
     return torch.add(a, a.mT, alpha=sign) * 0.5
 
@@ -81,7 +82,7 @@ def full_product(a: Tensor, b: Tensor) -> Tensor:
 
 def _product(a: Tensor, b: Tensor, c: Tensor | None, d: Tensor | None) -> Tensor:
     single = a.ndim == 2 == b.ndim and a.is_cpu and c is None and not torch.compiler.is_compiling()
-    if single and a.numel() * b.shape[1] <= _FEW and not torch._C._is_any_autocast_enabled():
+    if single and a.numel() * b.shape[1] <= _FEW and not is_autocasting():
         return full_product(a, b) if rounds_products(a) else torch.mm(a, b)
     return _matmul(a, b, c, d)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg.frames import frame_defect
-from manifoldnet.linalg.primitive import fused, primitive, shortcut
+from manifoldnet.linalg.primitive import accelerated, primitive
 from manifoldnet.linalg.products import dot, matmul
 from manifoldnet.linalg.rule import Gradients, Rule
 from manifoldnet.linalg.scalar import angle_over_sine, cos_sqrt, elementwise, sinc_sqrt
@@ -58,7 +58,7 @@ def quaternion_to_matrix(q: Tensor, real_last: bool) -> Tensor:
     return _FromQuaternion.apply(real_last, q)
 
 
-@fused
+@accelerated("cpu", "cuda")
 def matrix_to_quaternion(rotation: Tensor, real_last: bool) -> Tensor:
     q = quaternion_of(rotation)
     return (q.roll(-1, 0) if real_last else q).movedim(0, -1).contiguous()
@@ -69,7 +69,7 @@ def vector_to_matrix(vector: Tensor) -> Tensor:
     return _FromVector.apply(None, vector)
 
 
-@fused
+@accelerated("cpu", "cuda")
 def matrix_to_vector(rotation: Tensor) -> Tensor:
     """The rotation vector, of length at most π."""
     q = quaternion_of(rotation)
@@ -84,7 +84,7 @@ def squared_turn(x: Tensor, y: Tensor) -> Tensor:
     return torch.atan2(sine, 1 - 0.25 * step.square().sum((-2, -1))).square() + 0 * sine
 
 
-@shortcut
+@accelerated("cpu")
 def rotation_defect(x: Tensor) -> Tensor:
     """The largest entry of |xᵀx - I|, or infinity unless the determinant is positive."""
     first, second, third = x.unbind(-2)
@@ -92,20 +92,20 @@ def rotation_defect(x: Tensor) -> Tensor:
     return torch.where(proper, frame_defect(x), torch.inf)
 
 
-@fused
+@accelerated("cpu", "cuda")
 def turn_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     """The tangent at x of the shortest turn to y, times `weight` (..., 1, 1)."""
     vector = matrix_to_vector(matmul(x.mT, y))
     return matmul(x, hat(vector if weight is None else vector * weight[..., 0], 3))
 
 
-@fused
+@accelerated("cpu", "cuda")
 def turned(x: Tensor, v: Tensor) -> Tensor:
     """Where x arrives when it turns with the velocity v."""
     return matmul(x, vector_to_matrix(vee(matmul(x.mT, v))))
 
 
-@fused
+@accelerated("cpu")
 def mean_turn(vector: Tensor, a: Tensor, inverse: bool) -> Tensor:
     """J a or J⁻¹ a, where J is the mean of exp(t vector) over t in [0, 1]: the left Jacobian."""
     vector, a = (components(t) for t in torch.broadcast_tensors(vector, a))
@@ -150,7 +150,7 @@ def _rates(q: Tensor, real_last: bool) -> Tensor:
     return rates.roll(-1, -1) if real_last else rates
 
 
-@fused
+@accelerated("cpu")
 def quaternion_gradient(row: Tensor, grad: Tensor, real_last: bool) -> Tensor:
     """The gradient in a quaternion, from that in its matrix. Quaternions are rows (..., 1, 4)."""
     q = row.squeeze(-2)

@@ -5,14 +5,20 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from manifoldnet._core.torch_private import (
+    forward_mode_enabled,
+    in_forward_mode,
+    in_func_transform,
+    without_tangent,
+)
 
 Gradients = Sequence[Tensor | None]
 
 
 def transformed() -> bool:
     """Whether forward mode or a `torch.func` transform is active."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return in_forward_mode() or in_func_transform()
 
 
 def differentiating(*tensors: Tensor) -> bool:
@@ -22,17 +28,6 @@ def differentiating(*tensors: Tensor) -> bool:
             if tensor.requires_grad:
                 return True
     return transformed()
-
-
-def _without_tangent(t: Tensor) -> Tensor:
-    """`t` without its innermost forward-mode tangent, which vmap alone cannot remove."""
-    functorch = torch._C._functorch
-    if not functorch.is_batchedtensor(t):
-        return forward_ad.unpack_dual(t).primal
-    inside = _without_tangent(functorch.get_unwrapped(t))
-    return functorch._add_batch_dim(
-        inside, functorch.maybe_get_bdim(t), functorch.maybe_get_level(t)
-    )
 
 
 class Rule:
@@ -105,8 +100,8 @@ class Rule:
             @staticmethod
             def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
                 # torch switches forward mode off here, which makes a jvp of a jvp silently zero.
-                with forward_ad._set_fwd_grad_enabled(True):
-                    saved = [_without_tangent(t) for t in ctx.saved_tensors]
+                with forward_mode_enabled(True):
+                    saved = [without_tangent(t) for t in ctx.saved_tensors]
                     return jvp(ctx.constant, tangents[1:], *saved)
 
         class Eager(torch.autograd.Function):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.primitive import fused, primitive
+from manifoldnet.linalg.primitive import accelerated, primitive
 from manifoldnet.linalg.products import matmul
 from manifoldnet.linalg.quaternions import components, cross
 from manifoldnet.linalg.rule import Gradients, Rule
@@ -46,7 +46,7 @@ def _triangle(pair: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return length.masked_fill(length == 0, 1), along, across.masked_fill(flat, 1)
 
 
-@fused
+@accelerated("cpu", "cuda")
 def triad_gradient(pair: Tensor, rotation: Tensor, grad: Tensor) -> Tensor:
     length, along, across = _triangle(pair, rotation)
     _, xy, xz, yx, _, yz, zx, zy, _ = matmul(rotation.mT, grad).flatten(-2).unbind(-1)

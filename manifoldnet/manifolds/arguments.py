@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from manifoldnet._core.torch_private import is_autocasting
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds.protocol import Geometry
 
@@ -30,7 +31,7 @@ def member(points: int) -> Callable[[Method], Method]:
             if len(args) < points:
                 args += tuple(kwargs.pop(name, None) for name in names[len(args) :])
             tensors = prepare(self, names, args[:points])
-            if not torch._C._is_any_autocast_enabled():
+            if not is_autocasting():
                 return method(self, *tensors, *args[points:], **kwargs)
             with full_precision(tensors[0]):
                 return method(self, *tensors, *args[points:], **kwargs)

@@ -12,7 +12,7 @@ from torch import Tensor
 from manifoldnet.linalg import elementwise, gram, matmul, nearest_rotation, polar, sylvester, widen
 from manifoldnet.linalg.arcs import arc_tangent, squared_arc, squared_planar_arc, unit
 from manifoldnet.linalg.factor import Eigen, eigh, identity, qr, svd
-from manifoldnet.linalg.primitive import shortcut
+from manifoldnet.linalg.primitive import accelerated
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds.arguments import size
@@ -172,7 +172,7 @@ def _thickness2(inertia: Eigen) -> Tensor:
     return inertia.values[..., -2:].sum(-1)
 
 
-@shortcut
+@accelerated("cpu")
 def preshape(a: Tensor) -> Tensor:
     """Landmarks (..., k, m), centred and of norm 1; if all coincide, the identity's pre-shape."""
     offsets = a - a[..., :1, :]  # exact where landmarks are close but far from the origin
@@ -181,7 +181,7 @@ def preshape(a: Tensor) -> Tensor:
     return unit(_centered(offsets).flatten(-2)).unflatten(-1, a.shape[-2:])
 
 
-@shortcut
+@accelerated("cpu")
 def turned_onto(x: Tensor, y: Tensor) -> Tensor:
     """y turned nearest to x; each row holds x and y of planar points."""
     x, y = x.unflatten(-1, (-1, 2)), y.unflatten(-1, (-1, 2))

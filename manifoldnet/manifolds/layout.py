@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from manifoldnet._core.torch_private import tree_map_only
 from manifoldnet.manifolds.opaque import TOKEN, register
 
 

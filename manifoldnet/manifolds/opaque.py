@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from manifoldnet._core.torch_private import conjugation
 from manifoldnet.linalg import full_precision
-from manifoldnet.linalg.primitive import conjugation
 
 Routine = TypeVar("Routine", bound=Callable[..., list[Tensor]])
 

@@ -10,6 +10,7 @@ import torch.distributed
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from manifoldnet._core.torch_private import in_func_transform
 from manifoldnet.blocks import block_length
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
@@ -226,6 +227,6 @@ class _Blocks:
             return self.table(xs, ys)
         arguments = (self.manifold, self.metric, xs, ys)
         # Recomputed in the backward pass, so that only one block is ever held.
-        if self.with_gradients and not torch._C._are_functorch_transforms_active():
+        if self.with_gradients and not in_func_transform():
             return checkpoint(table, *arguments, use_reentrant=False)
         return table(*arguments)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet._core.torch_private import assert_metadata_op
 from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.nn.scaling import needs_double
 from manifoldnet.training.files import replacing, require_new
@@ -87,7 +88,7 @@ def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable
     program = torch.export.export(model, (inputs,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # it holds the paths of this computer
-        if node.target is torch.ops.aten._assert_tensor_metadata.default:
+        if node.target is assert_metadata_op:
             program.graph.erase_node(node)  # it would refuse inputs of another dtype
     program.graph_module.recompile()
     buffer = io.BytesIO()  # Python's own write reports a full disk as an OSError

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
+from manifoldnet._core.torch_private import unscale_before_step
 from manifoldnet.nn import TangentLoss
 from manifoldnet.nn.head import Head, as_head
 from manifoldnet.training.datamodule import ManifoldData
@@ -180,7 +181,7 @@ class ManifoldRegressor(LightningModule):
             optimizer = riemannian(optimizer)
         if self.trainer.gradient_clip_val:
             # A fused optimizer would unscale the gradients itself, too late for their clipping.
-            optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+            unscale_before_step(optimizer)
         if self.make_scheduler:
             scheduler = self.make_scheduler(optimizer)
             return {"optimizer": optimizer, "lr_scheduler": scheduler, "monitor": "val/geodesic"}

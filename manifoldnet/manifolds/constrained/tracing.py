@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from manifoldnet._core.torch_private import EagerDispatchMode
 from manifoldnet.manifolds.constrained.formula import (
     ADD,
     Formula,
@@ -103,16 +103,12 @@ def geodesic_programs(f: Callable[[Tensor], Tensor], state: Tensor) -> Programs 
         return None
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(EagerDispatchMode):
     """Keeps an array of terms beside each tensor that depends on x."""
 
     def __init__(self, formula: Formula, x: Tensor, terms: np.ndarray) -> None:
         super().__init__()
         self.formula, self.known = formula, {id(x): (x, terms)}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch would spend seconds on importing it
 
     def terms(self, a: Any) -> Any:
         if not isinstance(a, Tensor):

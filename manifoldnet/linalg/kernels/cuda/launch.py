@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from manifoldnet._core.torch_private import cuda_device, cuda_stream
 from manifoldnet.linalg.kernels.layout import Layout, Plan
 
 Value: TypeAlias = (
@@ -54,14 +55,14 @@ def plan(
     def run(*operands: Tensor) -> Any:
         nonlocal launch
         device = operands[0].get_device()
-        if device >= 0 and device != torch._C._cuda_getDevice():
+        if device >= 0 and device != cuda_device():
             with torch.cuda.device(device):
                 return run(*operands)
         tensors = prepare(operands) if prepare else operands
         out = [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in shapes]
         every = (*tensors, *[tensors[0]] * (slots - len(tensors) - len(out)), *out)
         if launch:
-            stream = torch._C._cuda_getCurrentRawStream(device)
+            stream = cuda_stream(device)
             launch(stream, *[t.data_ptr() for t in every])
         elif layout.items:
             pointers = [torch.view_as_real(t) if t.is_complex() else t for t in every]

@@ -1,0 +1,75 @@
+"""The private names of torch that the package needs: look here first when an upgrade breaks it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only as tree_map_only
+
+FakeTensor = torch._subclasses.FakeTensor
+assert_metadata_op = torch.ops.aten._assert_tensor_metadata.default
+copy_each_ = torch._foreach_copy_
+forward_mode_enabled = forward_ad._set_fwd_grad_enabled
+in_func_transform = torch._C._are_functorch_transforms_active
+is_autocasting = torch._C._is_any_autocast_enabled
+make_subclass = Tensor._make_subclass
+never_compiled = torch._disable_dynamo  # `torch.compiler.disable`, without its slow import
+
+# The methods of a module behind `to` and `load_state_dict`, and the child that FSDP wraps.
+CONVERT_METHOD, LOAD_METHOD, FSDP_CHILD = "_apply", "_load_from_state_dict", "_fsdp_wrapped_module"
+
+
+class EagerDispatchMode(TorchDispatchMode):
+    """A dispatch mode that does not make torch spend seconds on importing its compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def without_tangent(t: Tensor) -> Tensor:
+    """`t` without its innermost forward-mode tangent, which vmap alone cannot remove."""
+    functorch = torch._C._functorch
+    if not functorch.is_batchedtensor(t):
+        return forward_ad.unpack_dual(t).primal
+    inside = without_tangent(functorch.get_unwrapped(t))
+    return functorch._add_batch_dim(
+        inside, functorch.maybe_get_bdim(t), functorch.maybe_get_level(t)
+    )
+
+
+def conjugation() -> AbstractContextManager[object]:
+    """A context for the body of an op, where torch.compile has torch ignore `conj()` and `mH`."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, False)
+
+
+def constant_when_compiled(function: Callable[..., bool]) -> Callable[..., bool]:
+    """`torch.compiler.assume_constant_result`, without its slow import."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def cuda_device() -> int:
+    return torch._C._cuda_getDevice()
+
+
+def cuda_stream(device: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
+def unscale_before_step(optimizer: Any) -> None:
+    """Have a `GradScaler` unscale the gradients, which a fused optimizer would do by itself."""
+    optimizer._step_supports_amp_scaling = False
+
+
+def override_method(module: nn.Module, name: str, method: Callable[..., Any]) -> None:
+    """Give one module a method that holds it weakly, and follows it through copies and pickles."""
+    setattr(module, name, nn.modules.module._WrappedHook(method, module))
