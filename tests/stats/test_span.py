@@ -38,7 +38,7 @@ def test_noise_is_left_out_and_the_miss_is_that_of_new_samples():
     span = find_span(Grassmann(600, 2), frames[:40])
     assert span.size == 6
     left = frames[40:] - span.lift(span.reduce(frames[40:]))
-    assert span.missed[-1] == pytest.approx(torch.linalg.matrix_norm(left).mean(), rel=0.15)
+    torch.testing.assert_close(span.missed[-1], left.norm(dim=(1, 2)).mean(), rtol=0.15, atol=0)
 
 
 def test_one_sample_spans_itself():
