@@ -35,6 +35,7 @@ from .manifolds import (
     Product,
     Sphere,
     Stiefel,
+    Torus,
 )
 from .training.checkpoint import load
 
@@ -58,6 +59,7 @@ __all__ = [
     "Product",
     "Sphere",
     "Stiefel",
+    "Torus",
     "curvature",
     "data",
     "distributions",

@@ -7,7 +7,7 @@ import dataclasses
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from manifoldnet.cli.console import add_device, refuse_unknown
+from manifoldnet.cli.console import add_device, manifold_names, refuse_unknown
 
 EXAMPLES = [
     "manifoldnet analyze skulls.tps --manifold kendall --out runs/skulls",
@@ -23,8 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--manifold",
         required=True,
-        help="kendall (landmarks), angle or elastic (outlines), or sphere, grassmann, stiefel, so, "
-        "se3, spd, log_euclidean_spd, euclidean, or flow (a folder of views)",
+        help=f"where the points lie: {manifold_names()}, or flow for a folder of views; kendall "
+        "reads landmarks, and the curves read outlines",
     )
     add("--out", type=Path, required=True, help="a new or empty folder")
     add("--groups", type=Path, help="a table with a column of names and one of groups")
@@ -56,6 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data.shape", dest="shape", type=_sizes, metavar="N,P", help="the shape of one point")
     add("--data.rank", dest="rank", type=int, help="the dimension of subspaces")
     add("--data.quaternion", dest="quaternion", choices=["wxyz", "xyzw"], help="their order")
+    add("--data.angles", dest="angles", choices=["degrees", "radians"], help="their unit")
     add("--data.sample_axis", dest="sample_axis", choices=["first", "last"], help="of an array")
 
 

@@ -35,6 +35,13 @@ def _complaint(error: BaseException) -> str | None:
     return None
 
 
+def manifold_names() -> str:
+    """The `names` that the manifolds declare, read from their source, as importing it is slow."""
+    sources = (Path(__file__).parents[1] / "manifolds").rglob("*.py")
+    text = "".join(source.read_text("utf-8") for source in sources)
+    return ", ".join(sorted(re.findall(r'\n    names = \("(\w+)"', text)))
+
+
 def refuse_unknown(command: str, words: list[str]) -> None:
     if words:
         raise ValueError(f"{command} has no option {words[0]}: manifoldnet {command} -h lists them")

@@ -13,12 +13,8 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from manifoldnet.cli.console import add_trust, print_errors, quiet_lightning
+from manifoldnet.cli.console import add_trust, manifold_names, print_errors, quiet_lightning
 
-MANIFOLDS = (
-    "grassmann, sphere, so, se3, spd, log_euclidean_spd, stiefel, kendall, angle_curves, "
-    "elastic_curves, euclidean"
-)
 EXAMPLES = [
     "manifoldnet fit --data.path mine.npz --manifold grassmann --out runs/mine",
     "manifoldnet fit --data.path poses.csv --manifold so --data.quaternion xyzw --out runs/poses",
@@ -38,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--manifold",
         metavar="NAME",
-        help=f"where the targets lie: {MANIFOLDS}, or classes for labels",
+        help=f"where the targets lie: {manifold_names()}, or classes for labels",
     )
     parser.add_argument("--out", type=Path, help="the run's folder, new or empty")
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")

@@ -13,17 +13,18 @@ from manifoldnet.data.arrays import Arrays
 from manifoldnet.data.reading import distinct_labels, plain_label, spellings, warn_of_data
 from manifoldnet.data.samples import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
-from manifoldnet.data.targets import (
+from manifoldnet.data.targets import target_form
+from manifoldnet.manifolds import Manifold, Sphere
+from manifoldnet.manifolds.targets import (
     NARROW_GAP,
     NOT_FINITE,
     Faults,
     TargetForm,
     Targets,
+    largest_finite,
     narrowed,
     non_finite,
-    target_form,
 )
-from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.nn.scaling import needs_double
 
 MOST_CLASSES = 10_000
@@ -45,6 +46,7 @@ class Checked:
     rows: Tensor
     classes: list[str] | None
     checksum: int
+    form: TargetForm | None = None
 
 
 def check_samples(
@@ -58,6 +60,7 @@ def check_samples(
     """Samples on `manifold`, or with class labels for None. Arrays over `memory` bytes stream."""
     scan = _Scan(arrays, memory)
     inputs = scan.through("x", partial(_inputs, _input_dtype(_probe(arrays, "x"))))
+    form = None
     if manifold is None:
         labels = scan.labels("y")
         classes = list(classes or _classes(labels[labels != ""]))
@@ -68,7 +71,7 @@ def check_samples(
         scan.faults["y", "is a class that the model does not know: remove it"] = unknown
     else:
         probe = _probe(arrays, "y")
-        form = target_form(manifold, targets.like(probe))
+        form = target_form(manifold, targets.like(probe, partial(_largest, arrays, "y")))
         space, point_index = form.manifold, torch.arange(len(arrays))
         points = scan.through("y", partial(form.points, dtype=_point_dtype(form, probe)))
     samples = Samples(inputs, points, point_index)
@@ -77,7 +80,7 @@ def check_samples(
         samples = replace(samples, groups=names.tolist(), group_index=torch.from_numpy(index))
     rows = scan.sound_rows(skip_bad)
     samples = samples if len(rows) == len(samples) else samples.subset(rows)
-    return Checked(space, samples, rows, list(classes) if classes else None, scan.checksum)
+    return Checked(space, samples, rows, list(classes) if classes else None, scan.checksum, form)
 
 
 def read_inputs(arrays: Arrays, rows: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -170,6 +173,11 @@ def read_numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biufc":
         raise ValueError(f"{arrays.path}: {role} holds {values.dtype}: save it as plain numbers")
     return values
+
+
+def _largest(arrays: Arrays, role: str) -> float:
+    rows = (np.arange(block.start, block.stop) for block in blocks(arrays.found[role].shape))
+    return max(largest_finite(read_numbers(arrays, role, each)) for each in rows)
 
 
 def _probe(arrays: Arrays, role: str) -> np.ndarray:

@@ -14,7 +14,7 @@ GROUPS, NAMES = ["group", "groups"], ["id", "name", "specimen"]
 class PointRoles(Roles):
     """The groups here are compared, so a column of subjects is not taken for them."""
 
-    manifold: str = ""
+    stored_as: str = "arrays"
     titles = TITLES
 
     def headings(self) -> str:
@@ -45,8 +45,8 @@ class PointRoles(Roles):
             return [[name] for name in spelt(names, usual) if name][:1]
         if names and list(names) == [f"column{place + 1}" for place in range(len(names))]:
             return [[n for n in names if not cell or (cell(n) and not is_word(str(cell(n))))]]
-        rotation = [spelt(names, QUATERNION)] if self.manifold in ("so", "se3") else []
-        if self.manifold == "se3":
+        rotation = [spelt(names, QUATERNION)] if self.stored_as in ("rotations", "poses") else []
+        if self.stored_as == "poses":
             rotation = [spelt(names, [*t, *QUATERNION]) for t in (["tx", "ty", "tz"], "xyz")]
         if rotation := list(filter(all, rotation)):
             return rotation

@@ -6,7 +6,7 @@ import os
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -33,13 +33,14 @@ from manifoldnet.data.sample_axes import SampleAxis
 from manifoldnet.data.sources import OPENERS
 from manifoldnet.data.specimens import GROUP_COLUMNS, NAME_COLUMNS
 from manifoldnet.data.tables import Table
-from manifoldnet.data.targets import NARROW_GAP, Targets, manifold_name, target_form
+from manifoldnet.data.targets import target_form
 from manifoldnet.data.trajectories import is_trajectory, read_trajectory
-from manifoldnet.manifolds import SE3, SO, AngleCurves, ElasticCurves, Kendall, Manifold
+from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.names import manifold_class, manifold_name
+from manifoldnet.manifolds.targets import NARROW_GAP, Targets
 from manifoldnet.rotations import Order
 
 _MOST_POINTS = 10**6  # far more than an analysis takes, which it says itself
-_CURVES = {"angle_curves": AngleCurves, "elastic_curves": ElasticCurves}
 _GROUP_COLUMNS = list(dict.fromkeys([*GROUP_COLUMNS, "genus"]))
 _KEY_COLUMNS = [*NAME_COLUMNS, "subject", "subjectid", "participant", "participantid", "patient"]
 
@@ -71,6 +72,7 @@ class Reading:
     rank: int | None = None
     quaternion: Order | None = None
     sample_axis: SampleAxis = None
+    angles: Literal["degrees", "radians"] | None = None
 
 
 def read_points(
@@ -81,24 +83,24 @@ def read_points(
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
     name = manifold_name(manifold, also=())
-    if name == "kendall":
-        return _landmarks(path, options)
-    if name in _CURVES:
-        curves = _CURVES[name](options.samples, options.mirror)
-        found = read_outlines(
+    cls: Any = manifold_class(name)  # its arguments go with how it is stored
+    if cls.stored_as == "landmarks":
+        found = _landmarks(name, path, options)
+        return found._replace(manifold=cls(*found.manifold.shape, options.mirror))
+    if cls.stored_as == "outlines":
+        curves = cls(options.samples, options.mirror)
+        read = read_outlines(
             path,
             foreground=options.foreground,
             skip_bad=options.skip_bad,
             group=options.group or None,
         )
-        groups = None if options.group == "" else found.groups
-        return PointSet(
-            curves, curves.from_outline(found.points), found.names, groups, found.skipped
-        )
+        groups = None if options.group == "" else read.groups
+        return PointSet(curves, curves.from_outline(read.points), read.names, groups, read.skipped)
     if options.mirror:
         raise ValueError(f"--mirror is for shapes, not for {name}: leave it out")
-    if name in ("se3", "so") and _is_plain_trajectory(path, name, options):
-        return _poses(name, path, options)
+    if cls.stored_as != "arrays" and _is_plain_trajectory(path, cls.stored_as, options):
+        return _poses(cls, path, options)
     return _from_arrays(name, path, options)
 
 
@@ -137,7 +139,7 @@ def read_groups(
     return [min(each) for each in found]
 
 
-def _landmarks(path: Path, options: Reading) -> PointSet:
+def _landmarks(manifold: str, path: Path, options: Reading) -> PointSet:
     if not _holds_arrays(path) and not options.x:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*landmarks are missing")  # named below
@@ -145,41 +147,38 @@ def _landmarks(path: Path, options: Reading) -> PointSet:
                 path, curves=options.curves, shape=options.shape, group=options.group or None
             )
         groups = None if options.group == "" else groups
-        found = _converted("kendall", raw.numpy(), names, groups, options)
-    else:
-        found = _from_arrays("kendall", path, options)
-    k, m = found.manifold.shape
-    return found._replace(manifold=Kendall(k, m, options.mirror))
+        return _converted(manifold, raw.numpy(), names, groups, options)
+    return _from_arrays(manifold, path, options)
 
 
 def _holds_arrays(path: Path) -> bool:
     return bool(files_under(path, OPENERS)) if path.is_dir() else path.suffix.lower() in OPENERS
 
 
-def _is_plain_trajectory(path: Path, manifold: str, options: Reading) -> bool:
+def _is_plain_trajectory(path: Path, stored_as: str, options: Reading) -> bool:
     """Its reader knows no groups, names or skipping, which a table of tx, ty, ... may want."""
     if options.x or options.group or options.shape or not is_trajectory(path):
         return False
     with contextlib.suppress(ValueError):
         if bare := bare_header(path):
-            return manifold == "se3" or len(bare.names) != 9  # the entries of a rotation matrix
+            return stored_as == "poses" or len(bare.names) != 9  # the entries of a rotation matrix
         names = find_header(path, lambda names: all(spelt(names, QUATERNION)), "").names
         return not (options.skip_bad or any(spelt(names, [*GROUPS, *NAMES])))
     return True
 
 
-def _poses(manifold: str, path: Path, options: Reading) -> PointSet:
+def _poses(cls: type[Manifold], path: Path, options: Reading) -> PointSet:
     times, poses = read_trajectory(path, quaternion=options.quaternion)
     names = [plain_label(repr(time)) for time in times.tolist()]
     summary = f"Read {len(poses):,} poses from the trajectory {path.name}, named by their times"
-    if manifold == "so":
-        return PointSet(SO(3), poses[:, :3, :3].contiguous(), names, None, [], summary)
-    return PointSet(SE3(), poses, names, None, [], summary)
+    points = poses if cls.stored_as == "poses" else poses[:, :3, :3].contiguous()
+    manifold = cls.from_targets(Targets(tuple(points.shape[1:]))).manifold
+    return PointSet(manifold, points, names, None, [], summary)
 
 
 def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
     wanted = {"x": options.x, "group": options.group, "id": None}
-    roles = PointRoles(wanted, ("group", "id"), manifold=manifold)
+    roles = PointRoles(wanted, ("group", "id"), stored_as=manifold_class(manifold).stored_as)
     arrays = read_roles(path, roles, options.sample_axis)
     if arrays.holds_images and manifold != "euclidean":
         raise ValueError(f"{path} holds images, not points: use --manifold flow, angle or elastic")
@@ -202,7 +201,7 @@ def _from_arrays(manifold: str, path: Path, options: Reading) -> PointSet:
     except ValueError as error:
         taken = abridged(arrays.names["x"])
         raise ValueError(f"{error} (the points were read from {taken}: see --data.x)") from error
-    return found._replace(summary=arrays.summary(TITLES))
+    return found._replace(summary=f"{arrays.summary(TITLES)}\n{found.summary}".strip())
 
 
 def _converted(
@@ -212,7 +211,9 @@ def _converted(
     groups: list[str] | None,
     options: Reading,
 ) -> PointSet:
-    targets = Targets(options.shape or (), rank=options.rank, quaternion=options.quaternion)
+    targets = Targets(
+        options.shape or (), False, options.rank, options.quaternion, angles=options.angles
+    )
     form = target_form(manifold, targets.like(raw))
     points, faults = form.points(raw)
     faults.pop(NARROW_GAP, None)
@@ -224,4 +225,5 @@ def _converted(
     leave_out(skipped, options.skip_bad, len(kept))
     groups = groups and [groups[row] for row in kept]
     points = form.manifold.project(points[kept])
-    return PointSet(form.manifold, points, [names[row] for row in kept], groups, skipped)
+    names = [names[row] for row in kept]
+    return PointSet(form.manifold, points, names, groups, skipped, form.note)

@@ -1,7 +1,6 @@
 """What all laws share: shapes, checks and seeding."""
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -12,11 +11,9 @@ from torch.distributions import Distribution, constraints
 from manifoldnet.convergence import first_item
 from manifoldnet.linalg import full_precision
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.manifolds import Manifold, Sphere
+from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized
-
-_FEW = 64  # so many numbers are quicker in Python than in one call of torch
 
 
 class Law(Distribution):
@@ -55,7 +52,7 @@ class Law(Distribution):
         value = as_tensor(value, self._like)
         (points,) = prepare(self.manifold, ["value"], [value])
         if self._checks(points):
-            validate(self.manifold, value, "value")
+            self.manifold.validate(value, "value", allow_nan=True)
         with full_precision(points):
             return self._log_prob(points)
 
@@ -145,18 +142,6 @@ def real_like(value: Points, like: Tensor) -> Tensor:
     if isinstance(value, (int, float)):  # torch 2.9 cannot compile a union here
         return like.real.new_full((), value)
     return as_tensor(value).to(like.device, like.real.dtype)
-
-
-def validate(manifold: Manifold, x: Tensor, name: str) -> None:
-    """`manifold.validate`, which for directions would take longer than their density."""
-    if isinstance(manifold, Sphere) and x.is_floating_point() and x.numel():
-        if x.numel() == manifold.n <= _FEW:
-            shortest = longest = math.hypot(*x.flatten().tolist())
-        else:
-            shortest, longest = map(float, torch.linalg.vector_norm(x.detach(), dim=-1).aminmax())
-        if shortest > 1 - 1e-4 and longest < 1 + 1e-4:
-            return
-    manifold.validate(x, name, allow_nan=True)
 
 
 def refuse(bad: Tensor, name: str, reason: str) -> None:

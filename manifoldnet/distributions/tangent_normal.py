@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from manifoldnet.distributions.law import Law, fitting_sample, real_like, refuse
-from manifoldnet.distributions.volume import log_stretch
 from manifoldnet.linalg import cholesky, full_precision, gram, matmul, widen
 from manifoldnet.linalg.factor import identity
 from manifoldnet.linalg.precision import has_room
@@ -154,7 +153,7 @@ class TangentNormal(Law):
                 square, extra = _low_rank(c, self.factor / self.scale[..., None, None])
                 log_scales = log_scales + extra
         log_prob = -0.5 * square - (log_scales + manifold.dim / 2 * math.log(2 * math.pi))
-        return log_prob - log_stretch(manifold, loc, v) if self.measure == "volume" else log_prob
+        return log_prob - manifold.log_volume(loc, v) if self.measure == "volume" else log_prob
 
     def _draw(self, batch: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
         c = normal((*batch, self.manifold.dim), self.loc, generator)

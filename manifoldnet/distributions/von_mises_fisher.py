@@ -15,7 +15,6 @@ from manifoldnet.distributions.law import (
     real_like,
     refuse,
     until_accepted,
-    validate,
 )
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.products import einsum
@@ -103,7 +102,7 @@ class VonMisesFisher(Law):
         return around(self.loc, 1 - versine, sine, generator)
 
     def _check_parameters(self) -> None:
-        validate(self.manifold, self.loc, "loc")
+        self.manifold.validate(self.loc, "loc", allow_nan=True)
         kappa = self.concentration
         if kappa.ndim or kappa.item() < 0:
             refuse(kappa < 0, "concentration", "is negative: pass it through softplus")

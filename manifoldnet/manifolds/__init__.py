@@ -15,6 +15,9 @@ from manifoldnet.manifolds.so import SO
 from manifoldnet.manifolds.spd import SPD, LogEuclideanSPD
 from manifoldnet.manifolds.sphere import Sphere
 from manifoldnet.manifolds.stiefel import Stiefel
+from manifoldnet.manifolds.targets import TargetForm, Targets
+from manifoldnet.manifolds.torus import Torus
+from manifoldnet.manifolds.weighted_grassmann import WeightedGrassmann
 
 __all__ = [
     "SE3",
@@ -34,4 +37,8 @@ __all__ = [
     "Product",
     "Sphere",
     "Stiefel",
+    "TargetForm",
+    "Targets",
+    "Torus",
+    "WeightedGrassmann",
 ]

@@ -33,6 +33,7 @@ class AngleCurves(CurveSpace):
     moves by Fourier interpolation, which keeps the curve closed up to sampling.
     """
 
+    names = ("angle_curves", "angle")
     resolution = 1e-4
 
     def __init__(self, m: int, mirror: bool = False) -> None:

@@ -180,8 +180,13 @@ class Manifold(Layout, ABC):
     cdist = pairwise.cdist
     nearest = pairwise.nearest
 
+    @property
+    def embedding_shape(self) -> tuple[int, ...]:
+        """The shape of what `embed` makes of a point."""
+        return self.shape
+
     def embed(self, x: Tensor) -> Tensor:
-        """Points as coordinates that can be averaged and regressed: x itself, unless it wraps."""
+        """Points as numbers that can be averaged and regressed: x itself, unless it wraps."""
         return x
 
     def unembed(self, a: Tensor) -> Tensor:
@@ -190,8 +195,13 @@ class Manifold(Layout, ABC):
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The squared straight-line distance between the points as embedded in a vector space."""
-        chord = x - y
-        return dot(chord, chord, len(self.shape))
+        chord = self.embed(x) - self.embed(y)
+        return dot(chord, chord, len(self.embedding_shape))
+
+    @property
+    def has_plain_chords(self) -> bool:
+        """Whether points are their own embedding, so that a chord is the difference of two."""
+        return inherits(self, "chordal_dist2") and inherits(self, "embed")
 
     def chordal_dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The square root of `chordal_dist2`, with gradient 0 at x = y."""
@@ -199,7 +209,8 @@ class Manifold(Layout, ABC):
 
     def chordal_norm2(self, x: Tensor) -> Tensor:
         """The squared length of a point in the embedding of `chordal_dist2`."""
-        return dot(x, x, len(self.shape))
+        x = self.embed(x)
+        return dot(x, x, len(self.embedding_shape))
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         """A linear map onto the tangent space that takes numbers of size 1 to lengths of size 1.
@@ -228,6 +239,10 @@ class Manifold(Layout, ABC):
         """The best of many local Karcher means, where no search is needed for it; else None."""
         return None
 
+    def needs_double(self, x: Tensor, residual: Tensor) -> bool:
+        """Whether a search that ended at x in single precision would gain from double."""
+        return False
+
     @property
     def is_euclidean(self) -> bool:
         """Whether every tensor is a point and geodesics are straight, so plain arithmetic holds."""
@@ -243,7 +258,7 @@ class Manifold(Layout, ABC):
 
     def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         """`dist_table` for `chordal_dist`."""
-        if has_plain_chords(self) and not self.is_complex:
+        if self.has_plain_chords and not self.is_complex:
             return tables.flat_table(self.flat_entries(xs), self.flat_entries(ys))
         return tables.table(self, self.chordal_dist, xs, ys)
 
@@ -309,6 +324,7 @@ def _wrap_members(cls: type) -> None:
 
 
 _wrap_members(Manifold)
+Manifold.bounded_exp = inspect.unwrap(Manifold.bounded_exp)  # type: ignore[method-assign]  # exp checks
 
 
 def inherits(manifold: Manifold, name: str, owner: type = Manifold) -> bool:
@@ -316,6 +332,6 @@ def inherits(manifold: Manifold, name: str, owner: type = Manifold) -> bool:
     return getattr(type(manifold), name) is getattr(owner, name)
 
 
-def has_plain_chords(manifold: Manifold) -> bool:
-    """Whether points are their own embedding, so that a chord is the difference of two."""
-    return inherits(manifold, "chordal_dist2")
+def keeps_geometry(manifold: Manifold, owner: type) -> bool:
+    """Whether `manifold` has the geodesics and metric of `owner`, and so its closed forms."""
+    return all(inherits(manifold, name, owner) for name in ("inner", "exp", "log", "project"))

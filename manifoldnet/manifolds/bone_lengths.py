@@ -30,6 +30,7 @@ class BoneLengths(Manifold):
     same poses, measured by the motion of the joints themselves.
     """
 
+    names = ()
     has_units = True
 
     def __init__(self, parents: Sequence[int], lengths: Sequence[float]) -> None:
@@ -96,6 +97,12 @@ class BoneLengths(Manifold):
         """Whether each joint is in place, to within `atol` times the longest bone."""
         gap = self.largest((self.project(x) - x).abs())
         return gap <= self.tolerance(x, atol) * max(self.lengths)
+
+    def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
+        return _SPHERE.cut_locus_share(self._directions(x), self._directions(y)).amax(-1)
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return _SPHERE.log_volume(self._directions(x), self._directions(v)).sum(-1)
 
     def turn_rates(self, v: Tensor) -> Tensor:
         """The velocities (..., bones, 3) that a tangent gives the directions of the bones."""

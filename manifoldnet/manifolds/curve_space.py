@@ -14,11 +14,17 @@ from manifoldnet.manifolds.constrained import straighten
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.polygons import Outline
 from manifoldnet.manifolds.shape_space import ShapeSpace
+from manifoldnet.manifolds.targets import (
+    Faults,
+    TargetForm,
+    Targets,
+)
 
 Paths = tuple[Tensor, Tensor, Tensor]
 """The velocities of geodesics, up to a normal; their squared lengths; whether each converged."""
 
 _CANDIDATES = 16
+_FEWEST_SAMPLES, _MOST_SAMPLES = 24, 100  # of curves whose sizes come from raw outlines
 
 
 class CurveSpace(ShapeSpace):
@@ -26,7 +32,12 @@ class CurveSpace(ShapeSpace):
 
     m: int
     preshapes: LevelSet
+    log_iterates = exp_iterates = True
+    stored_as = "outlines"
     _transport_tol = 1e-7
+
+    @abstractmethod
+    def __init__(self, m: int, mirror: bool = False) -> None: ...
 
     @abstractmethod
     def from_outline(self, points: Outline) -> Tensor:
@@ -72,6 +83,28 @@ class CurveSpace(ShapeSpace):
         drawn = points.take_along_dim(self.per_point(drawn), axis)
         medoid = self.dist_table(drawn, drawn).square().sum(-1).argmin(-1, keepdim=True)
         return drawn.take_along_dim(self.per_point(medoid), axis).squeeze(axis)
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Raw polygons, with a corner in each row."""
+        if len(targets.shape) != 2 or targets.shape[1] != 2 or targets.shape[0] < 3:
+            raise targets.refuse("an outline has a row (x, y) for each corner: set --data.shape")
+        curves = cls(min(max(targets.shape[0], _FEWEST_SAMPLES), _MOST_SAMPLES))
+
+        def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
+            corners = y - y[:, :1]
+            edges = corners.roll(-1, 1) - corners
+            area = (corners[..., 0] * edges[..., 1] - corners[..., 1] * edges[..., 0]).sum(1) / 2
+            flat = area.abs() <= 1e-8 * edges.norm(dim=-1).sum(1).square()
+            triangle = torch.eye(*y.shape[1:], dtype=y.dtype)
+            points = curves.from_outline(torch.where(flat[:, None, None], triangle, y))
+            fault = "is no outline, as it encloses no area: list its corners in order"
+            return points, {fault: flat}
+
+        return TargetForm(curves, targets.shape, convert)
+
+    def other_forms(self, points: Tensor, targets: Targets) -> dict[str, Tensor]:
+        return {"outline": self.outline(points)}
 
     @abstractmethod
     def _circle(self, like: Tensor) -> Tensor: ...

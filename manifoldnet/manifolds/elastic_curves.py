@@ -32,11 +32,13 @@ class ElasticCurves(CurveSpace):
 
     A point (m, 2) is the square-root velocity e / √|e| of the m edges of a polygon of length 1
     (Srivastava, Klassen, Joshi and Jermyn 2011). With `mirror`, a reflection is the same shape.
+    A re-parametrisation moves the vertices along the cubic spline through them.
 
     A tangent keeps the directions in which vertices slide along the curve, although they hardly
     change its shape, and the laws of a manifold hold up to sampling.
     """
 
+    names = ("elastic_curves", "elastic")
     resolution = 0.04
 
     def __init__(self, m: int, mirror: bool = False) -> None:

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from manifoldnet.manifolds.arguments import size, spread_over
-from manifoldnet.manifolds.base import Manifold, inherits
+from manifoldnet.manifolds.base import Manifold, keeps_geometry
 
 
 class Euclidean(Manifold):
     """All real tensors of one shape; `Euclidean()` is the line."""
+
+    names = ("euclidean",)
 
     def __init__(self, *shape: int) -> None:
         self.shape = tuple(size("each size", n) for n in shape)
@@ -38,19 +40,28 @@ class Euclidean(Manifold):
         return self.to_tangent(x, c.reshape((*c.shape[:-1], *self.shape)))
 
     def translation_mask(self) -> Tensor:
-        return torch.full(self.shape, self.is_plain)
+        return torch.full(self.shape, self.is_euclidean)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        return self.chordal_table(xs, ys) if self.is_plain else super().dist_table(xs, ys)
+        return self.chordal_table(xs, ys) if self.is_euclidean else super().dist_table(xs, ys)
 
     @property
-    def is_plain(self) -> bool:
-        """False for a subclass with a metric of its own."""
-        return inherits(self, "inner")
+    def is_euclidean(self) -> bool:
+        return keeps_geometry(self, Euclidean)
 
     @property
     def table_cost(self) -> int:
-        return 1 if self.is_plain else self.dim
+        return 1 if self.is_euclidean else self.dim
+
+    def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.zero_for_each(x, y) if self.is_euclidean else super().cut_locus_share(x, y)
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.zero_for_each(x, v) if self.is_euclidean else super().log_volume(x, v)
+
+    def spread(self, center: Tensor, points: Tensor) -> Tensor:
+        squares = (points - center).double().square()
+        return squares.reshape(-1, *self.shape[-1:]).mean(0).sqrt()
 
     def _arguments(self) -> list[str]:
         return [str(n) for n in self.shape]

@@ -21,6 +21,12 @@ from manifoldnet.manifolds.constrained.equations import generic
 from manifoldnet.manifolds.shape_space import ShapeSpace, Undo, carried, exact_if_same
 from manifoldnet.manifolds.sphere import Sphere
 from manifoldnet.manifolds.tables import angles_from_cosines, refined_table
+from manifoldnet.manifolds.targets import (
+    Faults,
+    TargetForm,
+    Targets,
+)
+from manifoldnet.manifolds.volume import log_sinc
 
 _THIN = 1e-5  # landmarks this near to a line count as on it
 
@@ -31,6 +37,10 @@ class Kendall(ShapeSpace):
     A point is a centred configuration of norm 1, as `project` makes of raw landmarks. With
     `mirror`, a reflection is the same shape too. The distance is Kendall's angle ρ, at most π / 2.
     """
+
+    names = ("kendall",)
+    stored_as = "landmarks"
+    injectivity_radius = math.pi / 2
 
     def __init__(self, k: int, m: int = 2, mirror: bool = False) -> None:
         self.m = size("m, the number of coordinates,", m, least=2)
@@ -92,6 +102,27 @@ class Kendall(ShapeSpace):
     @property
     def table_cost(self) -> int:
         return 4 if self.m == 2 else 3 * self.m**2
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        if self.m > 2:
+            return super().log_volume(x, v)
+        angle2 = self.inner(x, v, v)  # in the plane, shapes are complex lines
+        return (self.dim - 2) * log_sinc(angle2) + log_sinc(4 * angle2)
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Raw landmarks, one in each row."""
+        if len(targets.shape) != 2 or targets.shape[0] <= targets.shape[1]:
+            raise targets.refuse(
+                "a shape has a row for each landmark: transpose it, or set --data.shape"
+            )
+        shapes = cls(targets.shape[0], targets.shape[1])
+
+        def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
+            coincide = (y == y[:, :1]).flatten(1).all(1)
+            return shapes.project(y), {"has all its landmarks in one place: repair it": coincide}
+
+        return TargetForm(shapes, shapes.shape, convert)
 
     def _angles_from_products(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
         xs, ys = (t / torch.linalg.matrix_norm(t, keepdim=True) for t in (xs, ys))

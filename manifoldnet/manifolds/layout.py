@@ -36,7 +36,7 @@ class Layout:
 
     def _per_point_time(self, t: float | Tensor, like: Tensor) -> float | Tensor:
         """The t of `geodesic`, ready to multiply tangents such as `like`."""
-        return self.per_point(t.to(like)) if isinstance(t, Tensor) else t
+        return self.per_point(t.to(like.real)) if isinstance(t, Tensor) else t
 
     def largest(self, a: Tensor) -> Tensor:
         """The largest entry of each item."""

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.implicit import inverse_jacobian, root_with_derivatives
 from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import dot, from_complement, to_complement
-from manifoldnet.linalg.implicit import inverse_jacobian, root_with_derivatives
 from manifoldnet.linalg.rule import Gradients, Rule, differentiating
+from manifoldnet.manifolds import numerical
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.constrained.equations import (
@@ -50,6 +51,9 @@ class LevelSet(Manifold):
 
     An item on which a map fails is NaN, and a `ConvergenceWarning` names it.
     """
+
+    names = ()
+    log_iterates = exp_iterates = True
 
     def __init__(
         self,
@@ -128,6 +132,9 @@ class LevelSet(Manifold):
         return gap <= self.tolerance(x, atol) * length(x)[..., 0].maximum(self.local_unit(x))
 
     @torch.no_grad()
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return numerical.log_volume(self, x, v, self.local_unit(x))
+
     def local_unit(self, x: Tensor) -> Tensor:
         """About the radius of curvature at x, but no more than the larger of 1 and |x|."""
         jacobian, change = self.equations.bending(x.detach(), generic(x).expand_as(x))

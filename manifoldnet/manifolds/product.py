@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from manifoldnet.linalg.precision import widen_if_extreme
 from manifoldnet.manifolds.arguments import member, prepare, size
-from manifoldnet.manifolds.base import Manifold, inherits
+from manifoldnet.manifolds.base import Manifold, inherits, keeps_geometry
 
 
 class _Composite(Manifold):
@@ -29,6 +30,10 @@ class _Composite(Manifold):
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         return self._tensor("exp", x, v)
+
+    def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
+        by_parts = inherits(self, "exp", _Composite)
+        return self._tensor("bounded_exp", x, v) if by_parts else self.exp(x, v)
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         return self._tensor("log", x, y)
@@ -84,12 +89,25 @@ class _Composite(Manifold):
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         return self._numbers("contains", x, atol=atol).all(-1)
 
+    def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._numbers("cut_locus_share", x, y).amax(-1)
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return self._numbers("log_volume", x, v).sum(-1)
+
+    def _take_costs_of(self, *parts: Manifold) -> None:
+        self.resolution = max(part.resolution for part in parts)
+        self.log_iterates = any(part.log_iterates for part in parts)
+        self.exp_iterates = any(part.exp_iterates for part in parts)
+
 
 class Product(_Composite):
     """One point of each factor, flattened and concatenated into a real vector.
 
     `join` builds such a vector and `split` takes it apart; both serve tangents too.
     """
+
+    names = ()
 
     def __init__(self, *factors: Manifold) -> None:
         if not factors or not all(isinstance(factor, Manifold) for factor in factors):
@@ -100,7 +118,8 @@ class Product(_Composite):
         self._sizes = [math.prod(f.shape) * (2 if f.is_complex else 1) for f in factors]
         self.shape = (sum(self._sizes),)
         self.dim = sum(factor.dim for factor in factors)
-        self.resolution = max(factor.resolution for factor in factors)
+        self._embedded = [math.prod(f.embedding_shape) * (1 + f.is_complex) for f in factors]
+        self._take_costs_of(*factors)
 
     @property
     def table_cost(self) -> int:
@@ -109,11 +128,8 @@ class Product(_Composite):
     @member(1)
     def split(self, x: Tensor) -> tuple[Tensor, ...]:
         """The part of x in each factor, in that factor's shape."""
-        parts = []
-        for factor, flat in zip(self.factors, x.split(self._sizes, -1), strict=True):
-            part = torch.complex(*flat.chunk(2, -1)) if factor.is_complex else flat
-            parts.append(part.reshape((*x.shape[:-1], *factor.shape)))
-        return tuple(parts)
+        pairs = zip(self.factors, x.split(self._sizes, -1), strict=True)
+        return tuple([_shaped(flat, factor.shape, factor.is_complex) for factor, flat in pairs])
 
     def join(self, *parts: Tensor) -> Tensor:
         """The vector made of one part for each factor. Batch axes broadcast."""
@@ -140,6 +156,39 @@ class Product(_Composite):
         masks = [f.translation_mask().flatten().repeat(1 + f.is_complex) for f in self.factors]
         return torch.cat(masks)
 
+    @property
+    def embedding_shape(self) -> tuple[int, ...]:
+        return (sum(self._embedded),)
+
+    @property
+    def has_plain_chords(self) -> bool:
+        return type(self) is Product and all(factor.has_plain_chords for factor in self.factors)
+
+    def embed(self, x: Tensor) -> Tensor:
+        flats = []
+        for factor, part in zip(self.factors, self._each("embed", x), strict=True):
+            flat = part.reshape((*x.shape[:-1], math.prod(factor.embedding_shape)))
+            flats += [flat.real, flat.imag] if factor.is_complex else [flat]
+        return torch.cat(flats, -1)
+
+    def unembed(self, a: Tensor) -> Tensor:
+        if self.embedding_shape == self.shape:
+            return self.project(a)
+        pairs = zip(self.factors, a.split(self._embedded, -1), strict=True)
+        return self.join(
+            *[f.unembed(_shaped(b, f.embedding_shape, f.is_complex)) for f, b in pairs]
+        )
+
+    def split_factors(self, x: Tensor) -> list[tuple[Manifold, Tensor]]:
+        if not keeps_geometry(self, Product):
+            return []
+        pairs = zip(self.factors, self.split(x), strict=True)
+        return [(factor, part.unsqueeze(factor.sample_axis)) for factor, part in pairs]
+
+    def join_factors(self, parts: Sequence[Tensor]) -> Tensor:
+        pairs = zip(self.factors, parts, strict=True)
+        return self.join(*[part.squeeze(factor.sample_axis) for factor, part in pairs])
+
     def _each(self, name: str, *tensors: Tensor, **options: Any) -> list[Tensor]:
         parts = [self.split(tensor) for tensor in tensors]
         return [
@@ -163,13 +212,16 @@ class Product(_Composite):
 class Power(_Composite):
     """k points of one manifold, shape (k, *manifold.shape), computed as one batch."""
 
+    names = ()
+
     def __init__(self, manifold: Manifold, k: int) -> None:
         if not isinstance(manifold, Manifold):
             raise TypeError(f"Power needs a manifold, as in Power(Sphere(3), 5), not {manifold!r}")
         self.manifold, self.k = manifold, size("k", k)
         self.shape = (self.k, *manifold.shape)
         self.dim = self.k * manifold.dim
-        self.is_complex, self.resolution = manifold.is_complex, manifold.resolution
+        self.is_complex = manifold.is_complex
+        self._take_costs_of(manifold)
 
     @property
     def table_cost(self) -> int:
@@ -187,6 +239,26 @@ class Power(_Composite):
     def translation_mask(self) -> Tensor:
         return self.manifold.translation_mask().expand(self.shape).clone()
 
+    @property
+    def embedding_shape(self) -> tuple[int, ...]:
+        return (self.k, *self.manifold.embedding_shape)
+
+    @property
+    def has_plain_chords(self) -> bool:
+        return type(self) is Power and self.manifold.has_plain_chords
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.manifold.embed(x)
+
+    def unembed(self, a: Tensor) -> Tensor:
+        return self.project(a) if self.embedding_shape == self.shape else self.manifold.unembed(a)
+
+    def split_factors(self, x: Tensor) -> list[tuple[Manifold, Tensor]]:
+        return [(self.manifold, x)] if keeps_geometry(self, Power) else []
+
+    def join_factors(self, parts: Sequence[Tensor]) -> Tensor:
+        return parts[0]
+
     def _tensor(self, name: str, *tensors: Tensor) -> Tensor:
         return getattr(self.manifold, name)(*tensors)
 
@@ -202,3 +274,8 @@ class Power(_Composite):
     def _by_part(self, points: Tensor) -> Tensor:
         """A sample (..., N, k, *shape) as k samples of the parts."""
         return points.transpose(self.sample_axis, self.sample_axis + 1)
+
+
+def _shaped(flat: Tensor, shape: tuple[int, ...], is_complex: bool) -> Tensor:
+    part = torch.complex(*flat.chunk(2, -1)) if is_complex else flat
+    return part.reshape((*flat.shape[:-1], *shape))

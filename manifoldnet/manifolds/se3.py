@@ -1,16 +1,26 @@
 """Poses of rigid bodies."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.linalg.quaternions import matrix_to_vector, mean_turn, vector_to_matrix
 from manifoldnet.manifolds.arguments import as_vectors, member, prepare
-from manifoldnet.manifolds.base import Manifold, steady
+from manifoldnet.manifolds.base import Manifold, keeps_geometry, steady
+from manifoldnet.manifolds.euclidean import Euclidean
 from manifoldnet.manifolds.so import SO
 from manifoldnet.manifolds.tables import flat_table
+from manifoldnet.manifolds.targets import (
+    ROUNDING,
+    Faults,
+    TargetForm,
+    Targets,
+    rounded_points,
+)
 
-_ROTATIONS = SO(3)
+_ROTATIONS, _TRANSLATIONS = SO(3), Euclidean(3)
 
 
 class SE3(Manifold):
@@ -24,6 +34,8 @@ class SE3(Manifold):
     shape = (4, 4)
     dim = 6
     has_units = True
+    names = ("se3",)
+    stored_as = "poses"
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         return _pose(_ROTATIONS.exp(_turn(x), _turn(v)), _shift(x) + _shift(v))
@@ -83,6 +95,50 @@ class SE3(Manifold):
     @property
     def table_cost(self) -> int:
         return 4
+
+    def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
+        return _ROTATIONS.cut_locus_share(_turn(x), _turn(y))
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return _ROTATIONS.log_volume(_turn(x), _turn(v))
+
+    def split_factors(self, x: Tensor) -> list[tuple[Manifold, Tensor]]:
+        if not keeps_geometry(self, SE3):
+            return []
+        return [(_TRANSLATIONS, _shift(x).unsqueeze(-2)), (_ROTATIONS, _turn(x).unsqueeze(-3))]
+
+    def join_factors(self, parts: Sequence[Tensor]) -> Tensor:
+        return self.join(parts[1].squeeze(-3), parts[0].squeeze(-2))
+
+    def spread(self, center: Tensor, points: Tensor) -> Tensor:
+        squares = (points - center).double().square().mean((0, 1))
+        return torch.cat([squares[:3].mean().expand(3), squares[3:]]).sqrt()
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Matrices with or without their last row, or a translation and then a quaternion."""
+        poses = cls()
+        whole = rounded_points(poses, "a pose [[R, t], [0, 1]] with a rotation R")
+
+        def from_seven(y: Tensor, _: float) -> tuple[Tensor, Faults]:
+            off = (y[:, 3:].norm(dim=-1) - 1).abs() > ROUNDING
+            points = poses.join(as_matrices(y[:, 3:]), y[:, :3])
+            return points, {"does not end in a unit quaternion: put the translation first": off}
+
+        def from_three_rows(y: Tensor, eps: float) -> tuple[Tensor, Faults]:
+            return whole.convert(_pose(_turn(y), _shift(y)), eps)
+
+        if targets.shape == (7,):
+            as_matrices = targets.quaternion_reader()
+            return TargetForm(poses, (7,), from_seven)
+        if targets.shape in [(3, 4), (12,)]:
+            return TargetForm(poses, (3, 4), from_three_rows)
+        if targets.shape in [(4, 4), (16,)]:
+            return whole
+        raise targets.refuse("a pose is 4 x 4, 3 x 4, or a translation followed by a quaternion")
+
+    def other_forms(self, points: Tensor, targets: Targets) -> dict[str, Tensor]:
+        return targets.as_quaternions(_turn(points))
 
     def group_exp(self, xi: Tensor) -> Tensor:
         """The pose after the screw motion with the twist xi = (linear, angular), shape (..., 6)."""

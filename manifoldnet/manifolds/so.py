@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import dot, matmul, nearest_rotation, quaternions, skew
+from manifoldnet.linalg import dot, gram, matmul, nearest_rotation, quaternions, skew
 from manifoldnet.linalg.arcs import squared_arc
 from manifoldnet.linalg.chords import ARCS, LINES, chord_table, suits_chords
 from manifoldnet.linalg.exponential import expm, logm
@@ -14,8 +14,16 @@ from manifoldnet.linalg.frames import frame_defect
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold, steady
+from manifoldnet.manifolds.circle import mean_direction
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.tables import refined_table
+from manifoldnet.manifolds.targets import (
+    Faults,
+    TargetForm,
+    Targets,
+    rounded_points,
+)
+from manifoldnet.manifolds.volume import eigenvalues, log_sinc, over_pairs
 
 _KERNEL_SIZE = 48  # beyond it the SVD has no kernel, and elimination is far cheaper
 
@@ -26,6 +34,11 @@ class SO(Manifold):
     A tangent at X is XΩ with Ω skew. The metric is tr(UᵀV) / 2, so the distance is the 2-norm of
     the angles by which XᵀY turns its planes: for n = 2 and 3, the angle of rotation.
     """
+
+    names = ("so", "so3", "rotation", "rotations")
+    stored_as = "rotations"
+    injectivity_radius = math.pi
+    average_is_central = True
 
     def __init__(self, n: int) -> None:
         self.n = size("n", n, least=2)
@@ -109,6 +122,34 @@ class SO(Manifold):
     @property
     def table_cost(self) -> int:
         return 2 if self.n == 3 else 2 * self.n * self.n
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        n = self.n
+        if n <= 3:
+            return 2 * (n - 2) * log_sinc(self.inner(x, v, v) / 4)
+        squares = eigenvalues(gram(spread_over(x, v)))[..., : n - n % 2]
+        halves2 = squares.unflatten(-1, (n // 2, 2)).sum(-1) / 8
+        return 2 * (over_pairs(halves2) + n % 2 * log_sinc(halves2).sum(-1))
+
+    def exact_mean(self, points: Tensor, weights: Tensor) -> Tensor | None:
+        return planar(*mean_direction(points[..., 0], weights).unbind(-1)) if self.n == 2 else None
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Square matrices, or quaternions of any length but zero."""
+        if targets.shape != (4,):
+            rotations = cls(targets.square_side("a rotation is a square matrix or a quaternion"))
+            what = "a rotation, with orthonormal columns and determinant +1"
+            return rounded_points(rotations, what)
+        as_matrices = targets.quaternion_reader()
+
+        def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
+            return as_matrices(y), {"is a zero quaternion: repair it": ~y.any(-1)}
+
+        return TargetForm(cls(3), (4,), convert)
+
+    def other_forms(self, points: Tensor, targets: Targets) -> dict[str, Tensor]:
+        return targets.as_quaternions(points) if self.n == 3 else {}
 
 
 def planar(cosine: Tensor, sine: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Symmetric positive definite matrices, under two metrics."""
+"""Symmetric or Hermitian positive definite matrices, under two metrics."""
 
 import functools
 import math
@@ -23,12 +23,20 @@ from manifoldnet.linalg.factor import eigh, identity, right_singular, svdvals
 from manifoldnet.linalg.precision import free_to_read
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.spectral import matrix_differential
-from manifoldnet.manifolds.arguments import member, size, spread_over
+from manifoldnet.manifolds.arguments import size, spread_over
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean
 from manifoldnet.manifolds.tables import flat_table, zero_at_equal
+from manifoldnet.manifolds.targets import (
+    Faults,
+    TargetForm,
+    Targets,
+    narrowed,
+)
+from manifoldnet.manifolds.volume import eigenvalues
 
 _SLACK = 0.05  # how far past its bound a geodesic creeps, so that its length keeps a gradient
+_COARSE = 2e-4  # a residual in single precision that is worth finishing in double
 
 
 class _Cone(Manifold):
@@ -37,10 +45,13 @@ class _Cone(Manifold):
     Each metric is the Frobenius product after a linear map that depends on the point.
     """
 
-    def __init__(self, n: int) -> None:
+    injectivity_radius = math.inf
+
+    def __init__(self, n: int, complex: bool = False) -> None:
         self.n = size("n", n)
+        self.complex = self.is_complex = bool(complex)
         self.shape = (self.n, self.n)
-        self.dim = self.n * (self.n + 1) // 2
+        self.dim = self.n * self.n if complex else self.n * (self.n + 1) // 2
 
     def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
         """The map from a tangent at x to a symmetric matrix whose Frobenius norm is its length."""
@@ -87,10 +98,17 @@ class _Cone(Manifold):
         return self.exp(x, v)
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
+        """The upper triangle of the whitened v; if complex, its imaginary part fills the lower."""
+        flat = self._whitening(x)(v) * self._off_diagonal(x, math.sqrt(2))
+        if self.is_complex:
+            return (flat.real.triu() + flat.imag.tril(-1)).flatten(-2)
         rows, columns = torch.triu_indices(self.n, self.n, device=x.device)
-        return (self._whitening(x)(v) * self._off_diagonal(x, math.sqrt(2)))[..., rows, columns]
+        return flat[..., rows, columns]
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
+        if self.is_complex:
+            c = c.unflatten(-1, self.shape) * self._off_diagonal(c, math.sqrt(2))
+            return self.isotropic_tangent(x, sym(torch.complex(c.triu(), c.tril(-1))))
         index = torch.arange(self.n, device=x.device)
         row, column = torch.minimum(index, index[:, None]), torch.maximum(index, index[:, None])
         flat = c[..., row * (2 * self.n - row - 1) // 2 + column]
@@ -98,13 +116,40 @@ class _Cone(Manifold):
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         """Whether x has a Cholesky factor, and its correlations are symmetric to within `atol`."""
-        units = x.diagonal(dim1=-2, dim2=-1).sqrt()
-        skew = (x - x.mT).abs() / units.unsqueeze(-1) / units.unsqueeze(-2)
+        units = x.diagonal(dim1=-2, dim2=-1).real.sqrt()
+        skew = (x - x.mH).abs() / units.unsqueeze(-1) / units.unsqueeze(-2)
         return (self.largest(skew) <= self.tolerance(x, atol)) & _definite(x)[..., 0, 0]
 
     def from_noise(self, noise: Tensor) -> Tensor:
         """Log-eigenvalues spread over about ±1, whatever n."""
         return _expm(sym(noise) / math.sqrt(2 * self.n))
+
+    def needs_double(self, x: Tensor, residual: Tensor) -> bool:
+        """Matrices may lose more in their factors than they do in being stored."""
+        return not bool((residual <= _COARSE).all())
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Whole matrices, which are Hermitian if they are complex."""
+        n = targets.square_side("an SPD matrix is square: give both of its triangles")
+        cone, mirrored = (
+            cls(n, targets.is_complex),
+            "Hermitian" if targets.is_complex else "symmetric",
+        )
+
+        def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
+            # As correlations, so that the units of the channels do not count.
+            roots = y.diagonal(0, 1, 2).abs().sqrt().clamp_min(1e-150)
+            unit = y / roots[:, None] / roots[..., None]
+            skewed = (unit - unit.mH).abs().amax((1, 2)) > 1e-3 * unit.abs().amax((1, 2))
+            indefinite = ~skewed & ~cone.contains(sym(unit).to(narrowed(y.dtype)))
+            return sym(y), {
+                f"is not SPD, as it is not {mirrored}: repair it": skewed,
+                "is not SPD, as it is not positive definite in single precision: add a small "
+                "multiple of the identity": indefinite,
+            }
+
+        return TargetForm(cone, cone.shape, convert)
 
     @staticmethod
     def _off_diagonal(like: Tensor, weight: float) -> Tensor:
@@ -116,20 +161,23 @@ class SPD(_Cone):
 
     ⟨U, V⟩ = tr(X⁻¹ U X⁻¹ V). With X = LLᵀ and Y = KKᵀ, all maps go through the singular values of
     L⁻¹K, whose condition number is the square root of that of X⁻¹Y. A matrix that is not positive
-    definite gives NaN; `validate` names it.
+    definite gives NaN; `validate` names it. With `complex`, the matrices are Hermitian, as
+    cross-spectra are.
     """
+
+    names = ("spd",)
+    average_is_central = True
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """L exp(L⁻¹ V L⁻ᵀ) Lᵀ."""
         lower, inverse = cholesky(x)
         half = matrix_function(scalar.exp, 0.5 * _congruence(inverse, v))
-        return gram(matmul(half, lower.mT))
+        return gram(matmul(half, lower.mH))
 
-    @member(2)
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
         lower, inverse = cholesky(x)
-        half = _bounded_root(_congruence(inverse, v), x, x.new_zeros(1))
-        return _past_rounding(gram(matmul(half, lower.mT)))
+        half = _bounded_root(_congruence(inverse, v), x, x.real.new_zeros(1))
+        return _past_rounding(gram(matmul(half, lower.mH)))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """L log(L⁻¹ Y L⁻ᵀ) Lᵀ."""
@@ -152,7 +200,7 @@ class SPD(_Cone):
         half = 0.5 * self._per_point_time(t, x)
         eigen = Eigen((half * values.unsqueeze(-2)).squeeze(-2).detach(), vectors)
         root = matrix_function(scalar.exp, half * logarithm, eigen)
-        return gram(matmul(root, lower.mT))
+        return gram(matmul(root, lower.mH))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """E V Eᵀ, with E = (Y X⁻¹)^½."""
@@ -171,6 +219,15 @@ class SPD(_Cone):
         logs = matrix_function(scalar.log, *_spectrum(_relative(inverse.unsqueeze(-3), points)))
         return _congruence(lower, (self.per_point(weights) * logs).sum(-3))
 
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        """Σ log(sinh h / h) over half the gaps h of the eigenvalues of X⁻¹V; twice if complex."""
+        values = eigenvalues(self._whitening(x)(v))
+        gaps = (values.unsqueeze(-1) - values.unsqueeze(-2)).abs()
+        far = gaps.clamp_min(0.05)
+        series = gaps**2 / 24 - gaps**4 / 2880 + gaps**6 / 181440
+        terms = torch.where(gaps < 0.05, series, far / 2 + (-torch.expm1(-far) / far).log())
+        return terms.sum((-2, -1)) / (1 if self.is_complex else 2)
+
     def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
         return functools.partial(_congruence, cholesky(x)[1])
 
@@ -179,14 +236,16 @@ class LogEuclideanSPD(_Cone):
     """Symmetric positive definite matrices (n, n) with the flat metric of their logarithms.
 
     d(X, Y) = |log X - log Y|, and the mean is exp of the mean logarithm (Arsigny et al. 2007).
+    With `complex`, the matrices are Hermitian.
     """
+
+    names = ("log_euclidean_spd",)
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """exp(log X + Dlog_X V)."""
         point = _eigen(x)
         return _expm(matrix_function(scalar.log, *point) + _log_differential(point, sym(v)))
 
-    @member(2)
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
         point = _eigen(x)
         start, (values, _) = _log_point(*point)
@@ -223,15 +282,23 @@ class LogEuclideanSPD(_Cone):
         return _exp_differential(point, (self.per_point(weights) * differences).sum(-3))
 
     def isometric(self, points: Tensor) -> tuple[Manifold, Tensor]:
-        return Euclidean(self.n, self.n), _logm(points)
+        logs = _real_logm(points)
+        return Euclidean(logs.shape[-1]), logs
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        out = flat_table(self.flat_entries(_logm(xs)), self.flat_entries(_logm(ys)))
+        out = flat_table(_real_logm(xs), _real_logm(ys))
         return zero_at_equal(self, out, xs, ys)
 
     @property
     def table_cost(self) -> int:
         return 1
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.zero_for_each(x, v)
+
+    def needs_double(self, x: Tensor, residual: Tensor) -> bool:
+        least, most = x.diagonal(0, -2, -1).real.aminmax(dim=-1)  # residuals miss small channels
+        return super().needs_double(x, residual) or bool((least < _COARSE * most).any())
 
     def _whitening(self, x: Tensor) -> Callable[[Tensor], Tensor]:
         point = _eigen(x)
@@ -244,12 +311,12 @@ def _zero_at_equal(square: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _congruence(m: Tensor, a: Tensor) -> Tensor:
-    return sym(matmul(matmul(m, a), m.mT))
+    return sym(matmul(matmul(m, a), m.mH))
 
 
 def _relative(inverse: Tensor, y: Tensor) -> Tensor:
     """A matrix R with RᵀR = L⁻¹ Y L⁻ᵀ."""
-    return matmul(inverse, cholesky(y)[0]).mT
+    return matmul(inverse, cholesky(y)[0]).mH
 
 
 def _spectrum(root: Tensor) -> tuple[Tensor, Eigen]:
@@ -260,7 +327,7 @@ def _spectrum(root: Tensor) -> tuple[Tensor, Eigen]:
 
 
 def _eigen(x: Tensor) -> tuple[Tensor, Eigen]:
-    eigen = _spectrum(cholesky(x.detach())[0].mT)[1]
+    eigen = _spectrum(cholesky(x.detach())[0].mH)[1]
     return sym(x) if differentiating(x) else x, eigen
 
 
@@ -283,6 +350,12 @@ def _exp_differential(point: tuple[Tensor, Eigen], a: Tensor) -> Tensor:
 
 def _logm(x: Tensor) -> Tensor:
     return matrix_function(scalar.log, *_eigen(x))
+
+
+def _real_logm(x: Tensor) -> Tensor:
+    """As a real vector. The symmetric real part and the skew imaginary one are orthogonal."""
+    logs = _logm(x)
+    return (logs.real + logs.imag if logs.is_complex() else logs).flatten(-2)
 
 
 def _expm(a: Tensor) -> Tensor:
@@ -316,9 +389,9 @@ def _bounded_root(a: Tensor, x: Tensor, start: Tensor) -> Tensor:
 
     ends = torch.cat([vectors[..., :1], vectors[..., -1:]], -1)
     # Rayleigh quotients, which carry the derivatives of the two outer eigenvalues.
-    outer = (ends * matmul(a, ends)).sum(-2, keepdim=True)
+    outer = (ends.conj() * matmul(a, ends)).real.sum(-2, keepdim=True)
     rise, fall = outer[..., :1] - highest, lowest - outer[..., 1:]
-    span, sizes = math.log(info.max), (x.detach() * identity(x)).sum(-2, keepdim=True).log()
+    span, sizes = math.log(info.max), (x.detach() * identity(x)).real.sum(-2, keepdim=True).log()
     # Squares of the result must fit the dtype too, and so must gradients, which hold its inverse.
     above = (0.85 * span - sizes.amax(-1, keepdim=True)).clamp(free, 0.4 * span)
     below = (0.85 * span + sizes.amin(-1, keepdim=True)).clamp(free, 0.4 * span)

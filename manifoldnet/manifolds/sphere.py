@@ -1,5 +1,8 @@
 """Directions."""
 
+import math
+
+import torch
 from torch import Tensor
 
 from manifoldnet.linalg import dot, from_complement, to_complement
@@ -13,13 +16,26 @@ from manifoldnet.linalg.arcs import (
 )
 from manifoldnet.linalg.chords import ARCS, chord_table, suits_chords
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.base import Manifold, inherits
+from manifoldnet.manifolds.circle import mean_direction
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.tables import angles_from_cosines, refined_table
+from manifoldnet.manifolds.targets import (
+    Faults,
+    TargetForm,
+    Targets,
+)
+from manifoldnet.manifolds.volume import log_sinc
+
+_FEW = 64  # so many numbers are quicker in Python than in one call of torch
 
 
 class Sphere(Manifold):
     """The unit vectors of Rⁿ, shape (n,). `Sphere(2)` is the circle."""
+
+    names = ("sphere", "circle")
+    injectivity_radius = math.pi
+    average_is_central = True
 
     def __init__(self, n: int) -> None:
         self.n = size("n", n, least=2)
@@ -58,6 +74,19 @@ class Sphere(Manifold):
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
         return (dot(x, x, 1).sqrt() - 1).abs() <= self.tolerance(x, atol)
 
+    def validate(self, x: Tensor, name: str = "x", *, allow_nan: bool = False) -> None:
+        """With a quick first look, as the full check would take longer than a density."""
+        if isinstance(x, Tensor) and x.shape[-1:] == self.shape and x.is_floating_point():
+            shortest = longest = 0.0
+            if x.numel() == self.n <= _FEW:
+                shortest = longest = math.hypot(*x.flatten().tolist())
+            elif x.numel():
+                lengths = torch.linalg.vector_norm(x.detach(), dim=-1)
+                shortest, longest = map(float, lengths.aminmax())
+            if shortest > 1 - 1e-4 and longest < 1 + 1e-4 and inherits(self, "contains", Sphere):
+                return
+        super().validate(x, name, allow_nan=allow_nan)
+
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         if suits_chords(xs):
             return chord_table(xs, ys, ARCS)
@@ -66,6 +95,28 @@ class Sphere(Manifold):
     @property
     def table_cost(self) -> int:
         return 2
+
+    def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
+        return (self.n - 2) * log_sinc(self.inner(x, v, v))
+
+    def exact_mean(self, points: Tensor, weights: Tensor) -> Tensor | None:
+        return mean_direction(points, weights) if self.n == 2 else None
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        """Vectors of any length but zero."""
+        n = math.prod(targets.shape)
+        if n < 2 or n not in targets.shape:
+            raise targets.refuse(
+                "a direction is a vector: give angles with --manifold torus, and labels with "
+                "--manifold classes"
+            )
+        sphere = cls(n)
+
+        def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
+            return sphere.project(y), {"is zero, which has no direction: repair it": ~y.any(-1)}
+
+        return TargetForm(sphere, (n,), convert)
 
 
 def _angles_from_products(xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:

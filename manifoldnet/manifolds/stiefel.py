@@ -14,6 +14,11 @@ from manifoldnet.manifolds.base import Manifold, steady
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.stiefel_inverse import InverseOfExp, geodesic_system
 from manifoldnet.manifolds.stiefel_search import shortest_tangent
+from manifoldnet.manifolds.targets import (
+    TargetForm,
+    Targets,
+    rounded_points,
+)
 
 _MAX_ITER = 500
 
@@ -28,6 +33,9 @@ class Stiefel(Manifold):
 
     `log` is found by iteration, and so are `dist`, `geodesic` and `transport`, which rest on it.
     """
+
+    names = ("stiefel",)
+    log_iterates = True
 
     def __init__(self, n: int, p: int) -> None:
         self.n = size("n", n)
@@ -110,6 +118,14 @@ class Stiefel(Manifold):
     @property
     def table_cost(self) -> int:
         return 2 * self.n * self.p + 16 * self.p * self.p
+
+    @classmethod
+    def from_targets(cls, targets: Targets) -> TargetForm:
+        if len(targets.shape) != 2 or targets.shape[1] > targets.shape[0]:
+            raise targets.refuse("a frame is a tall matrix: transpose it, or set --data.shape")
+        frames = cls(targets.shape[0], targets.shape[1])
+        what = "an orthonormal frame (if only its span matters, use --manifold grassmann)"
+        return rounded_points(frames, what)
 
 
 def _inner(x: Tensor, u: Tensor, v: Tensor) -> Tensor:

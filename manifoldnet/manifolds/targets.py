@@ -74,12 +74,13 @@ class Targets:
     angles: Literal["degrees", "radians"] | None = None
     largest: Callable[[], float] = lambda: 0.0
 
-    def like(self, values: np.ndarray) -> "Targets":
-        """With what `values` (N, ...) show of themselves."""
+    def like(self, values: np.ndarray, largest: Callable[[], float] | None = None) -> "Targets":
+        """With what `values` (N, ...) show of themselves; give `largest` if they are not all."""
         shape = self.shape or values.shape[1:]
         if math.prod(shape) != values[0].size:
             raise ValueError(f"each y has {values[0].size} numbers, unlike --data.shape {shape}")
-        return replace(self, shape=shape, is_complex=np.iscomplexobj(values))
+        largest = largest or (lambda: largest_finite(values))
+        return replace(self, shape=shape, is_complex=np.iscomplexobj(values), largest=largest)
 
     def refuse(self, need: str) -> ValueError:
         return ValueError(f"each y has shape {self.shape}, but {need}")
@@ -132,6 +133,10 @@ def sized_for(cls: type, targets: Targets) -> Any:
         f"no {cls.__name__} of those sizes has such points: give it with its arguments in a "
         "config, or define its from_targets"
     )
+
+
+def largest_finite(values: np.ndarray) -> float:
+    return float(np.abs(values * 1.0).max(initial=0, where=np.isfinite(values)))
 
 
 def non_finite(values: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from manifoldnet.manifolds import SPD, LogEuclideanSPD, Manifold, Power, Product
+from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.head import Head, zero_linear
 from manifoldnet.nn.losses import ManifoldLoss, TangentLoss, require_paired
 from manifoldnet.nn.pole import WithPole, default_point
@@ -65,7 +65,7 @@ class TangentHead(WithPole, Head):
     def forward(self, features: Tensor) -> Tensor:
         """Features (..., in_features) to points (..., *manifold.shape)."""
         tangent = self.tangent(features)
-        return bounded_exp(self.manifold, self.pole_for(tangent), tangent)
+        return self.manifold.bounded_exp(self.pole_for(tangent), tangent)
 
 
 class ProjectionHead(Head):
@@ -77,10 +77,10 @@ class ProjectionHead(Head):
         super().__init__()
         self.manifold = manifold
         _register_gain(self, gain)
-        self.linear = nn.Linear(in_features, ambient_width(manifold))
+        self.linear = nn.Linear(in_features, ambient_width(manifold, manifold.embedding_shape))
         # Start around a point: near zero, the projection is undefined and its gradient is huge.
         with torch.no_grad():
-            self.linear.bias.add_(_as_flat(_amplified(self, default_point(manifold), -1)))
+            self.linear.bias.add_(self._bias_for(default_point(manifold)))
 
     def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
         """`start_at` the point `center`, or the mean of `targets`."""
@@ -92,30 +92,22 @@ class ProjectionHead(Head):
         self.manifold.validate(point, "point")
         with torch.no_grad():
             self.linear.weight.zero_()
-            self.linear.bias.copy_(_as_flat(_amplified(self, point, -1)))
+            self.linear.bias.copy_(self._bias_for(point))
+
+    def _bias_for(self, point: Tensor) -> Tensor:
+        return _as_flat(_amplified(self, self.manifold.embed(point), -1))
 
     def ambient(self, features: Tensor) -> Tensor:
-        """The output before projection, (..., *manifold.shape)."""
-        return _amplified(self, as_ambient(self.manifold, self.linear(features)))
+        """The output before projection, (..., *manifold.embedding_shape)."""
+        shape = self.manifold.embedding_shape
+        return _amplified(self, as_ambient(self.manifold, self.linear(features), shape))
 
     def forward(self, features: Tensor) -> Tensor:
         """Features (..., in_features) to points (..., *manifold.shape)."""
-        return self.manifold.project(self.ambient(features))
+        return self.manifold.unembed(self.ambient(features))
 
     def extra_repr(self) -> str:
         return repr(self.manifold)
-
-
-def bounded_exp(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
-    """`exp` that gives a point for any tangent: that of SPD matrices soon leaves the dtype."""
-    if isinstance(manifold, SPD | LogEuclideanSPD):
-        return manifold.bounded_exp(x, v)
-    if type(manifold) is Power:
-        return bounded_exp(manifold.manifold, x, v)
-    if type(manifold) is Product:
-        parts = zip(manifold.factors, manifold.split(x), manifold.split(v), strict=True)
-        return manifold.join(*[bounded_exp(*part) for part in parts])
-    return manifold.exp(x, v)
 
 
 def _center(manifold: Manifold, targets: Tensor, center: Tensor | None) -> Tensor:
@@ -138,18 +130,18 @@ def _amplified(head: Any, ambient: Tensor, power: int = 1) -> Tensor:
     return ambient * head.gain if power == 1 else ambient / head.gain.to(ambient.device)
 
 
-def ambient_width(manifold: Manifold) -> int:
-    """How many real numbers a point holds."""
-    return math.prod(manifold.shape) * (2 if manifold.is_complex else 1)
+def ambient_width(manifold: Manifold, shape: tuple[int, ...] = ()) -> int:
+    """How many real numbers a point holds, or a tensor like it of another `shape`."""
+    return math.prod(shape or manifold.shape) * (2 if manifold.is_complex else 1)
 
 
 def _as_flat(point: Tensor) -> Tensor:
     return (torch.view_as_real(point) if point.is_complex() else point).flatten()
 
 
-def as_ambient(manifold: Manifold, flat: Tensor) -> Tensor:
-    """Real numbers (..., ambient_width) in the shape and the type of a point."""
+def as_ambient(manifold: Manifold, flat: Tensor, shape: tuple[int, ...] = ()) -> Tensor:
+    """Real numbers (..., ambient_width) in the type of a point, and in its shape or in `shape`."""
     flat = flat.to(torch.promote_types(flat.dtype, torch.float32))
     if manifold.is_complex:
         flat = torch.complex(flat[..., 0::2], flat[..., 1::2])
-    return flat.reshape((*flat.shape[:-1], *manifold.shape))
+    return flat.reshape((*flat.shape[:-1], *(shape or manifold.shape)))

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from manifoldnet.linalg import safe_sqrt, widen
 from manifoldnet.linalg.precision import free_to_read, has_room
-from manifoldnet.manifolds import Manifold, Power, Product
+from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.manifolds.base import has_plain_chords
 from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.nn.pole import WithPole
 
@@ -82,21 +81,14 @@ class CosineLoss(ManifoldLoss):
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
         manifold = self.manifold
         points = prepare(manifold, ["prediction", "target"], [prediction, target])
-        if _is_its_own_embedding(manifold):  # so the points can be brought to one length first
+        if manifold.has_plain_chords and not manifold.is_complex:
+            # The points can then be brought to one length first.
             rows = map(manifold.flat_entries, points)
             return SquaredDistance.apply((_versine, _versine_log, 1), *rows)
         a, b = (safe_sqrt(manifold.wide_square(each, of="chordal_norm2")) for each in points)
         across = manifold.wide_square(*points, of="chordal_dist2") - (a - b).square()
         undefined = a * b == 0
         return torch.where(undefined, 1, across / (2 * a * b + undefined)).to(points[0].real.dtype)
-
-
-def _is_its_own_embedding(manifold: Manifold) -> bool:
-    if type(manifold) is Power:
-        return _is_its_own_embedding(manifold.manifold)
-    if type(manifold) is Product:
-        return all(_is_its_own_embedding(factor) for factor in manifold.factors)
-    return has_plain_chords(manifold) and not manifold.is_complex
 
 
 def _with_lengths(a: Tensor, b: Tensor) -> list[Tensor]:

@@ -8,7 +8,7 @@ from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.nn.head import StartsFromTargets, zero_linear
-from manifoldnet.nn.heads import ambient_width, as_ambient, bounded_exp
+from manifoldnet.nn.heads import ambient_width, as_ambient
 from manifoldnet.nn.losses import require_paired
 from manifoldnet.nn.pole import WithPole
 
@@ -50,12 +50,12 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         chosen = self.gate(features).argmax(-1)
         ambient = as_ambient(self.manifold, self._chosen_outputs(features, chosen))
         pole = self.pole_for(ambient)[chosen.unsqueeze(-1)].squeeze(chosen.ndim)
-        return bounded_exp(self.manifold, pole, self.manifold.isotropic_tangent(pole, ambient))
+        return self.manifold.bounded_exp(pole, self.manifold.isotropic_tangent(pole, ambient))
 
     def candidates(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Every pole's answer (..., poles, *shape), and the gate's probabilities (..., poles)."""
         poles, tangents = self._tangents(features)
-        points = bounded_exp(self.manifold, poles, tangents)
+        points = self.manifold.bounded_exp(poles, tangents)
         return points, self._log_chances(features, tangents).exp()
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:

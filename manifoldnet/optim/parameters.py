@@ -6,7 +6,7 @@ the first manifold parameter is made, and do nothing to models that have none.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,8 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.optim.swa_utils import AveragedModel
 
-from manifoldnet.manifolds import Euclidean, Manifold
+from manifoldnet._core import torch_private as private
+from manifoldnet.manifolds import Manifold
 from manifoldnet.optim.adapter import GeooptManifold, geoopt
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -32,7 +33,7 @@ class ManifoldParameter(geoopt.ManifoldParameter):
 
     def __new__(cls, data: Tensor, manifold: GeooptManifold, requires_grad: bool = True) -> Any:
         _register_hooks()
-        instance: Any = Tensor._make_subclass(cls, data.detach(), requires_grad)
+        instance: Any = private.make_subclass(cls, data.detach(), requires_grad)
         instance.manifold = manifold
         return instance
 
@@ -69,7 +70,7 @@ def project_parameters(model: nn.Module) -> None:
 def is_curved(tensor: Tensor) -> bool:
     """Whether ordinary steps would be wrong for this parameter, be it ours or geoopt's own."""
     if isinstance(tensor, ManifoldParameter):
-        return not (isinstance(tensor.geometry, Euclidean) and tensor.geometry.is_plain)
+        return not tensor.geometry.is_euclidean
     return isinstance(tensor, geoopt.ManifoldTensor)
 
 
@@ -87,7 +88,7 @@ def _register_hooks() -> None:
     register_optimizer_step_pre_hook(_refuse_flat_steps)
 
 
-@torch._disable_dynamo  # which would see only plain parameters
+@private.never_compiled  # Dynamo would see only plain parameters
 def _refuse_flat_steps(optimizer: Optimizer, *_: Any) -> None:
     if is_riemannian(optimizer):
         return
@@ -102,21 +103,16 @@ def _refuse_flat_steps(optimizer: Optimizer, *_: Any) -> None:
                 )
 
 
-def _override(module: nn.Module, name: str, method: Callable[..., Any]) -> None:
-    # torch's wrapper holds the module weakly, and follows it through copies and pickles.
-    setattr(module, name, torch_module._WrappedHook(method, module))
-
-
 def _guard_owner(module: nn.Module, name: str, new: nn.Parameter) -> None:
-    old = module._parameters.get(name)
+    old = private.parameters_of(module).get(name)
     if isinstance(old, ManifoldParameter) and is_curved(old) and hasattr(new, "device_mesh"):
         raise TypeError(f"{type(module).__name__}.{name}, on {old.geometry}, {_UNSHARDABLE}")
     if isinstance(new, ManifoldParameter):
         # FSDP2 writes past this hook unless it finds a `__setattr__` other than torch's own.
-        _override(module, "__setattr__", _assign)
-        _override(module, "_apply", _convert)
-        _override(module, "_load_from_state_dict", _load)
-        _override(module, "train", _train)
+        private.override_method(module, "__setattr__", _assign)
+        private.override_method(module, private.CONVERT_METHOD, _convert)
+        private.override_method(module, private.LOAD_METHOD, _load)
+        private.override_method(module, "train", _train)
 
 
 def _assign(module: nn.Module, name: str, value: Any) -> None:
@@ -124,14 +120,14 @@ def _assign(module: nn.Module, name: str, value: Any) -> None:
 
 
 def _guard_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    averaged, flattened = isinstance(parent, AveragedModel), name == "_fsdp_wrapped_module"
+    averaged, flattened = isinstance(parent, AveragedModel), name == private.FSDP_CHILD
     if child is None or not (averaged or flattened):
         return
     # The first FSDP has taken the parameters away by now, but not the guards of their owners.
-    if any("_load_from_state_dict" in vars(each) for each in child.modules()):
+    if any(private.LOAD_METHOD in vars(each) for each in child.modules()):
         if flattened:
             raise TypeError(f"a manifold parameter of {type(child).__name__} {_UNSHARDABLE}")
-        _override(parent, "update_parameters", _update_average)
+        private.override_method(parent, "update_parameters", _update_average)
 
 
 def _update_average(averaged: AveragedModel, model: nn.Module) -> None:
@@ -140,7 +136,8 @@ def _update_average(averaged: AveragedModel, model: nn.Module) -> None:
 
 
 def _own(module: nn.Module) -> dict[str, ManifoldParameter]:
-    return {n: p for n, p in module._parameters.items() if isinstance(p, ManifoldParameter)}
+    held = private.parameters_of(module).items()
+    return {n: p for n, p in held if isinstance(p, ManifoldParameter)}
 
 
 @contextmanager
@@ -151,7 +148,7 @@ def _keeping_manifolds(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         for name, manifold in manifolds.items():
-            new: Any = module._parameters[name]
+            new: Any = private.parameters_of(module)[name]
             new.__class__, new.manifold = ManifoldParameter, manifold
 
 
@@ -159,7 +156,7 @@ def _convert(module: nn.Module, *args: Any, **options: Any) -> nn.Module:
     """Behind `to`, `double`, `to_empty` and the like."""
     before = {name: (each.is_meta, each.dtype) for name, each in _own(module).items()}
     with _keeping_manifolds(module):
-        type(module)._apply(module, *args, **options)
+        getattr(type(module), private.CONVERT_METHOD)(module, *args, **options)
     for name, each in _own(module).items():
         was_empty, dtype = before[name]
         if not each.is_meta and (was_empty or (dtype in _HALVES and each.dtype != dtype)):
@@ -177,7 +174,7 @@ def _load(module: nn.Module, state: dict[str, Any], prefix: str, *args: Any) -> 
             coarse = value.dtype in _HALVES and each.dtype != value.dtype
             state[prefix + name] = (each.geometry.project(value) if coarse else value).detach()
     with _keeping_manifolds(module):
-        type(module)._load_from_state_dict(module, state, prefix, *args)
+        getattr(type(module), private.LOAD_METHOD)(module, state, prefix, *args)
 
 
 def _train(module: nn.Module, mode: bool = True) -> nn.Module:

@@ -13,8 +13,7 @@ from manifoldnet.data import Samples
 from manifoldnet.data.checks import TARGET_OFFSET
 from manifoldnet.data.stream import spread_over
 from manifoldnet.linalg import widen
-from manifoldnet.manifolds import SE3, Euclidean, Manifold, Stiefel
-from manifoldnet.manifolds.curve_space import CurveSpace
+from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.scaling import needs_double
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.specs import Spec
@@ -64,8 +63,8 @@ def near_cut_locus(manifold: Manifold, pole: Tensor, samples: Samples) -> tuple[
 
     There, the geodesic from the pole stops being the shortest if it goes a quarter further.
     """
-    most = 256 if isinstance(manifold, Stiefel) else 256 + _NUMBERS // math.prod(manifold.shape)
-    if isinstance(manifold, CurveSpace):  # its distances are too rough to tell
+    most = 256 if manifold.log_iterates else 256 + _NUMBERS // math.prod(manifold.shape)
+    if manifold.resolution:  # its distances are too rough to tell
         return torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.bool)
     inspected = spread_over(len(samples), most)
     points = samples.points[samples.point_index[inspected]]
@@ -83,12 +82,12 @@ def _for_classes() -> dict[str, Spec]:
 
 def _for_points(data: ManifoldData, wide: bool) -> dict[str, Spec]:
     manifold = data.splits.manifold
-    if isinstance(manifold, CurveSpace):  # exp is an integration, which this loss does not need
+    if manifold.exp_iterates and not wide:  # this loss needs no exp
         head = _spec("TangentHead", gain=_gain(data))
         return {"head": head, "loss": _spec("TangentLoss")}
     head = _spec("ProjectionHead" if wide else "TangentHead", gain=_gain(data))
-    # Stiefel's geodesic distance is found by iteration, which would take most of a step.
-    loss = "ChordalLoss" if isinstance(manifold, Stiefel) else "GeodesicLoss"
+    # A geodesic distance that is found by iteration would take most of a step.
+    loss = "ChordalLoss" if manifold.log_iterates else "GeodesicLoss"
     return {"head": head, "loss": _spec(loss, squared=False)}
 
 
@@ -96,15 +95,9 @@ def _gain(data: ManifoldData) -> float | list[float]:
     """The size of a tangent's entries, for each column where the columns have their own units."""
     manifold, mean, train_points = data.splits.manifold, data.mean, data.held.points[:]
     points = data.held[spread_over(len(data.held), _INSPECTED)][1]
-    if isinstance(manifold, Euclidean | SE3):
-        scaling = TargetScaling.fitted(manifold, train_points, math.inf)
-        squares = ((points - mean).double() / (scaling.scale if scaling else 1)).square()
-        squares = squares.reshape(-1, points.shape[-1]).mean(0)
-        if isinstance(manifold, SE3):
-            squares[:3] = squares[:3].mean()
-        return [_rounded(math.sqrt(square)) for square in squares]
-    measure = manifold.chordal_dist2 if isinstance(manifold, Stiefel) else manifold.dist2
-    return _rounded(math.sqrt(measure(mean, points).mean() / max(1, manifold.dim)))
+    scaling = TargetScaling.fitted(manifold, train_points, math.inf)
+    spread = manifold.spread(mean, points) / (scaling.scale if scaling else 1)
+    return [_rounded(each) for each in spread.tolist()] if spread.ndim else _rounded(float(spread))
 
 
 def _rounded(value: float) -> float:

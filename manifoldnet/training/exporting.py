@@ -16,7 +16,6 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.torch_private import assert_metadata_op
-from manifoldnet.manifolds.curve_space import CurveSpace
 from manifoldnet.nn.scaling import needs_double
 from manifoldnet.training.files import replacing, require_new
 from manifoldnet.training.model import ManifoldModel, weight_of
@@ -65,7 +64,7 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
 def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"{path} names no format: end it in .onnx, or .pt2 for torch.export")
-    if isinstance(model.manifold, CurveSpace):
+    if model.manifold.exp_iterates:
         raise ValueError(
             f"the maps of {model.manifold} iterate, which no export can hold: use manifoldnet "
             "predict, or manifoldnet.load"

@@ -60,6 +60,7 @@ class Files(ManifoldData):
         batch_size: Samples in a training step, on each device.
         split: Without groups, `auto` keeps repeated inputs together, and splits rows that resemble
             their neighbours in blocks. `random` deals the samples one by one.
+        angles: The unit of targets that are angles; by default degrees if any is beyond 2π.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Files(ManifoldData):
         memory: float = 2.0,
         batch_size: int = 64,
         split: Literal["auto", "random"] = "auto",
+        angles: Literal["degrees", "radians"] | None = None,
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
@@ -94,6 +96,7 @@ class Files(ManifoldData):
         )
         self.names = {"x": x, "y": y, "group": group}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
+        self.angles = angles
         self.size = None if size is None else height_and_width(size)
         self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
         self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
@@ -129,10 +132,14 @@ class Files(ManifoldData):
         numbered = self.manifold == "sphere" and y.size == 1 and y.dtype.kind in "iub"
         if numbered:
             warn_of_data(f"{self.path}: each y is one whole number, which is read as a class label")
+        # A few angles that are scored later need not show that they are in degrees.
+        in_degrees = (self.stored or {}).get("targets", {}).get("angles") == "degrees"
+        angles = self.angles or ("degrees" if in_degrees else None)
+        quaternion = self.arrays.quaternion or self.quaternion
         checked = check_samples(
             self.arrays,
             None if numbered or self.manifold == "classes" else self.manifold,
-            Targets(self.shape, False, self.rank, self.arrays.quaternion or self.quaternion),
+            Targets(self.shape, False, self.rank, quaternion, angles=angles),
             self.memory * 2**30,
             self.skip_bad,
             (self.stored or {}).get("classes"),
@@ -177,10 +184,14 @@ class Files(ManifoldData):
 
     def to_store(self) -> dict[str, Any]:
         split = asdict(replace(self._dealt, sides=self._dealt.sides.to(torch.int8)))
-        return {"columns": self.arrays.names, "white": self.arrays.white, "split": split}
+        options = self.checked.form.options if self.checked.form else {}
+        targets = {name: value for name, value in options.items() if isinstance(value, str)}
+        arrays = self.arrays
+        return {"columns": arrays.names, "white": arrays.white, "split": split, "targets": targets}
 
     def summary(self) -> list[str]:
-        return [*self.arrays.summary().splitlines(), *self._notes]
+        note = self.checked.form.note if self.checked.form else ""
+        return [*self.arrays.summary().splitlines(), *note.splitlines(), *self._notes]
 
     @cached_property
     def _notes(self) -> tuple[str, ...]:

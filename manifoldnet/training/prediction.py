@@ -16,10 +16,8 @@ from manifoldnet.data.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.checks import read_inputs
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.stream import blocks
-from manifoldnet.manifolds import SE3, SO
-from manifoldnet.manifolds.curve_space import CurveSpace
+from manifoldnet.manifolds import Targets
 from manifoldnet.nn import ClassHead
-from manifoldnet.rotations import to_quaternion
 from manifoldnet.training.calibration import COVERAGE
 from manifoldnet.training.checkpoint import HEADER, read_trusted, restore_model
 from manifoldnet.training.files import csv_header, csv_rows, replacing, require_new
@@ -79,12 +77,15 @@ def predict(
     arrays = with_white(arrays, model.input_range)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
-        answers = _answers(model, arrays, radius, settings.get("quaternion"))
+        options = {"quaternion": settings.get("quaternion")} | checkpoint[HEADER].get("targets", {})
+        answers = _answers(model, arrays, radius, Targets(model.manifold.shape, **options))
         _WRITERS[out.suffix.lower()](answers, partial)
     return len(arrays)
 
 
-def _answers(model: ManifoldModel, arrays: Arrays, radius: float, order: Any) -> Iterator[Columns]:
+def _answers(
+    model: ManifoldModel, arrays: Arrays, radius: float, targets: Targets
+) -> Iterator[Columns]:
     names = arrays.labels("id") if "id" in arrays.found else None
     numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
     watch, blanks = model.input_range and Watch(model.input_range), []
@@ -94,7 +95,7 @@ def _answers(model: ManifoldModel, arrays: Arrays, radius: float, order: Any) ->
         if watch:
             watch.see(inputs)
         points = model.unchecked(inputs.nan_to_num() if blank.any() else inputs)
-        columns = {"y": points, **_other_forms(model, points, order)}
+        columns = {"y": points, **_other_forms(model, points, targets)}
         found = {name: values.numpy(force=True) for name, values in columns.items()}
         found["radius"] = np.full(len(points), radius, found["y"].real.dtype)
         if model.classes:
@@ -124,14 +125,10 @@ def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
     return inputs.reshape(-1, *needed)
 
 
-def _other_forms(model: ManifoldModel, points: Tensor, order: Any) -> dict[str, Tensor]:
+def _other_forms(model: ManifoldModel, points: Tensor, targets: Targets) -> dict[str, Tensor]:
     if isinstance(model.head, ClassHead):
         return {"probabilities": points.square()}
-    if isinstance(model.manifold, CurveSpace):
-        return {"outline": model.manifold.outline(points)}
-    if order and model.manifold in (SO(3), SE3()):
-        return {"quaternion": to_quaternion(points[:, :3, :3], order=order)}
-    return {}
+    return model.manifold.other_forms(points, targets)
 
 
 def _whole(write: Callable[[Columns, Path], None]) -> Callable[[Iterator[Columns], Path], None]:

@@ -15,9 +15,7 @@ from PIL import Image
 from scipy.io import loadmat
 
 import manifoldnet as mn
-from manifoldnet.cli import fit as fit_command
 from manifoldnet.cli import main
-from manifoldnet.data.targets import FORMS
 from manifoldnet.training import Files, evaluate_run, exporting, fit, predict
 from manifoldnet.training.config import plan_run
 from manifoldnet.training.specs import describe
@@ -128,10 +126,6 @@ def test_every_manifold_is_learnt_in_any_units(name, tmp_path):
     metrics = result.metrics()
     assert result.evaluation.model.manifold == MANIFOLDS[name]
     assert metrics["test"]["geodesic"] < 0.2 * metrics["baselines"]["constant"]["geodesic"]
-
-
-def test_the_help_lists_every_manifold():
-    assert fit_command.MANIFOLDS.split(", ") == list(FORMS)
 
 
 @pytest.mark.parametrize("name", ["angle_curves", "elastic_curves"])

@@ -98,8 +98,8 @@ GAPPED = [np.diag([3.0, 2, 1])] * 12
         (BASES.swapaxes(1, 2), "grassmann", {}, "transpose it"),
         (np.array(GAPPED), "grassmann", {"rank": 3}, "give 1 to 2"),
         (TURNS.as_quat(), "so", {}, "--data.quaternion xyzw"),
-        (np.array(EYES) * 1j, "spd", {}, "y is complex"),
-        (BASES, "grasman", {}, "use one of grassmann, sphere"),
+        (np.array(EYES) * 1j, "euclidean", {}, "y is complex"),
+        (BASES, "grasman", {}, "use one of .*grassmann, .*sphere"),
         (np.arange(12), None, {}, "12 different labels"),
     ],
 )

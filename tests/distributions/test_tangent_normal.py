@@ -6,7 +6,7 @@ from torch.distributions import MultivariateNormal
 
 import manifoldnet as mn
 from manifoldnet.distributions import TangentNormal
-from manifoldnet.distributions.volume import by_differences, log_stretch
+from manifoldnet.manifolds import numerical
 
 CLOSED = [
     *[mn.Sphere(n) for n in (2, 5)],
@@ -30,7 +30,7 @@ def test_closed_volume_factors_match_differences_of_exp(manifold):
     c[1] = 0
     c[2] = 0.5 * (torch.arange(manifold.dim) == 0)  # tied angles
     results = []
-    for stretch in (log_stretch, by_differences):
+    for stretch in (type(manifold).log_volume, numerical.log_volume):
         leaf = c.clone().requires_grad_()
         value = stretch(manifold, x, manifold.from_coords(x, leaf)) + 0 * leaf.sum(-1)
         results.append((value, torch.autograd.grad(value.sum(), leaf)[0]))
