@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.kernels.layout import (
-    CUT_PRICE,
+from manifoldnet.linalg.kernels.layout import WARP_REACH, WARP_STEPS
+from manifoldnet.linalg.kernels.warp_settings import (
+    DETAIL_PRICE,
     FIRST_DAMPING,
     LEAST_GAIN,
     LEAST_GAP,
-    WARP_REACH,
-    WARP_STEPS,
+    ROUGH,
+    VELOCITY_WEIGHTS,
 )
 from manifoldnet.linalg.precision import widen
 from manifoldnet.linalg.primitive import primitive
@@ -69,65 +70,107 @@ def best_warp(p: Tensor, q: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
 def refine_warp(p: Tensor, q: Tensor, places: Tensor, steps: int) -> Tensor:
     """Move the places (..., 1, m) of a warp by any part of a sample, to (..., m).
 
-    The places make a polygon on q. Damped Gauss-Newton steps in all of them and in the rotation
-    raise its score: its cosine with p, less CUT_PRICE / 2 times Σ (arc - chord)² / arc.
+    The places make a polygon on the `Spline` of q. Damped Gauss-Newton steps in all of them and in
+    the rotation lower its cost: 1 less its cosine with p, times a factor that grows where one chord
+    spans more detail of q than it can hold. As a factor, it leaves a copy of p at no cost.
     """
     p, q = (torch.complex(*widen(t).unbind(-1)) for t in (p, q))
-    p, edges, given = torch.broadcast_tensors(p, q * q.abs(), places.squeeze(-2))
-    places, m = widen(given), p.shape[-1]
-    first = best = _inscribed(p, edges, places).score
-    damping = torch.full_like(first, FIRST_DAMPING)
+    p, q, given = torch.broadcast_tensors(p, q, places.squeeze(-2))
+    places, m, way = widen(given), p.shape[-1], q.sgn()
+    roughness = (way.roll(1, -1) - 2 * way + way.roll(-1, -1)).abs()
+    curve, needs = Spline.through(q * q.abs()), (roughness / ROUGH).clamp_max(1) ** (1 / 3)
+    best = _inscribed(p, curve, needs, places)
+    first, damping = best.cost, torch.full_like(best.cost, FIRST_DAMPING)
     for _ in range(steps):
-        trial = places + _gauss_newton(p, edges, places, damping)
-        gaps = spans(trial).clamp_min(LEAST_GAP)
+        places = best.places + _gauss_newton(p, curve, needs, best, damping)
+        gaps = spans(places).clamp_min(LEAST_GAP)
         rising = (gaps.cumsum(-1) - gaps) * (m / gaps.sum(-1, keepdim=True))
-        trial = rising + (trial - rising).mean(-1, keepdim=True)
-        score = _inscribed(p, edges, trial).score
-        better = score > best
-        places, best = trial.where(better, places), score.where(better, best)
+        trial = _inscribed(p, curve, needs, rising + (places - rising).mean(-1, keepdim=True))
+        better = trial.cost < best.cost
+        best = _Polygon(*(new.where(better, old) for new, old in zip(trial, best, strict=True)))
         damping = damping * torch.where(better, 0.5, 4)
-    return places.to(given.dtype).where(best > first + LEAST_GAIN / m**2, given)
+    return best.places.to(given.dtype).where(best.cost < first - LEAST_GAIN / m**2, given)
+
+
+class Spline(NamedTuple):
+    """The cubic through the vertices of a closed polygon, which passes vertex j at place j.
+
+    A polygon resampled on its straight edges would lose every corner a little, each time.
+    `leaving` and `arriving` are the velocities at the two ends of each edge, less that edge.
+    """
+
+    edges: Tensor
+    leaving: Tensor
+    arriving: Tensor
+
+    @staticmethod
+    def through(edges: Tensor) -> "Spline":
+        """From complex edges (..., m). The first vertex is at 0."""
+        first, second, third = (
+            weight * (edges.roll(-k, -1) + edges.roll(k + 1, -1))
+            for k, weight in enumerate(VELOCITY_WEIGHTS)
+        )
+        velocities = first + second + third
+        return Spline(edges, velocities - edges, velocities.roll(-1, -1) - edges)
+
+    def point(self, places: Tensor) -> Tensor:
+        s, _, leaving, arriving = self._pieces(places)
+        return integral(self.edges, places) + s * (1 - s) * ((1 - s) * leaving - s * arriving)
+
+    def velocity(self, places: Tensor) -> Tensor:
+        s, edge, leaving, arriving = self._pieces(places)
+        return edge + (1 - s) * (1 - 3 * s) * leaving - s * (2 - 3 * s) * arriving
+
+    def _pieces(self, places: Tensor) -> tuple[Tensor, ...]:
+        whole = places.floor()
+        index = whole.long() % self.edges.shape[-1]
+        return places - whole, *(part.gather(-1, index) for part in self)
 
 
 class _Polygon(NamedTuple):
-    """`roots` is its square-root velocity, `total` their product with p, `cuts` 1 - chord / arc."""
+    """`roots` is its square-root velocity, and `total` their product with p.
 
-    score: Tensor
+    `lacks` are the samples that each chord is short of, and `factor` is the price of them all.
+    """
+
+    places: Tensor
+    cost: Tensor
+    factor: Tensor
     total: Tensor
     chords: Tensor
     roots: Tensor
-    cuts: Tensor
+    lacks: Tensor
 
 
-def _inscribed(p: Tensor, edges: Tensor, places: Tensor) -> _Polygon:
+def _inscribed(p: Tensor, curve: Spline, needs: Tensor, places: Tensor) -> _Polygon:
     lap = torch.cat([places, places[..., :1] + p.shape[-1]], -1)
-    chords, arcs = integral(edges, lap).diff(), integral(edges.abs(), lap).diff().clamp_min(1e-12)
+    chords, lacks = curve.point(lap).diff(), (integral(needs, lap).diff() - 1).relu()
     lengths = chords.abs().clamp_min(1e-12)
-    roots, cuts = chords * (lengths * lengths.sum(-1, keepdim=True)).rsqrt(), 1 - lengths / arcs
+    roots = chords * (lengths * lengths.sum(-1, keepdim=True)).rsqrt()
     total = (p.conj() * roots).sum(-1, keepdim=True)
-    score = total.abs() - CUT_PRICE / 2 * (arcs * cuts.square()).sum(-1, keepdim=True)
-    return _Polygon(score, total, chords, roots, cuts)
+    factor = 1 + DETAIL_PRICE * lacks.square().mean(-1, keepdim=True)
+    cost = (1 - total.abs()).relu() * factor
+    return _Polygon(places, cost, factor, total, chords, roots, lacks)
 
 
-def _gauss_newton(p: Tensor, edges: Tensor, places: Tensor, damping: Tensor) -> Tensor:
+def _gauss_newton(p: Tensor, curve: Spline, needs: Tensor, at: _Polygon, damping: Tensor) -> Tensor:
     """The step of the places. Each root depends on two of them, so its system is tridiagonal."""
-    _, total, chords, roots, cuts = _inscribed(p, edges, places)
+    places, cost, factor, total, chords, roots, lacks = at
     weights, miss = roots.abs().square(), p * total.sgn() / roots - total.abs()
-    tangents = edges.gather(-1, places.floor().long() % p.shape[-1])
+    tangents, need = curve.velocity(places), needs.gather(-1, places.floor().long() % p.shape[-1])
     # How the logarithm of a root changes with the place behind it, and with that ahead.
     behind, ahead = (t - t.real / 2 for t in (-tangents / chords, tangents.roll(-1, -1) / chords))
     spring = (-miss.real).relu() / (2 * spans(places).square())  # so that a gap does not close
+    price = (lacks > 0) * (2 * DETAIL_PRICE / p.shape[-1] * cost / factor.square())
 
     def by_place(term: Callable[[Tensor], Tensor]) -> Tensor:
         return weights * term(behind) + (weights * term(ahead)).roll(1, -1)
 
-    def cut_slope(tangent: Tensor) -> Tensor:
-        return CUT_PRICE * cuts * ((1 - cuts / 2) * tangent.abs() - (tangent / chords.sgn()).real)
-
-    diagonal = by_place(lambda rate: rate.abs().square() + spring) * (1 + damping)
-    upper = weights * ((behind.conj() * ahead).real - spring)
+    diagonal = by_place(lambda rate: rate.abs().square() + spring)
+    diagonal = (diagonal + (price + price.roll(1, -1)) * need.square()) * (1 + damping)
+    upper = weights * ((behind.conj() * ahead).real - spring) - price * need * need.roll(-1, -1)
     forces, turns = by_place(lambda rate: (rate.conj() * miss).real), by_place(torch.imag)
-    forces = forces + cut_slope(tangents) - cut_slope(tangents.roll(-1, -1)).roll(1, -1)
+    forces = forces + need * (price * lacks - (price * lacks).roll(1, -1))
     moves, per_turn = _solve_cyclic(diagonal, upper, torch.stack([forces, turns]))
     turn = (turns * moves).sum(-1, keepdim=True) / (1 - (turns * per_turn).sum(-1, keepdim=True))
     return moves + turn * per_turn

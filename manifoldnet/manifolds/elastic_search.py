@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.blocks import in_blocks
-from manifoldnet.linalg.warping import best_warp, integral, refine_warp, spans
+from manifoldnet.linalg.warping import Spline, best_warp, refine_warp, spans
 
 _STARTS = 20  # evenly spaced, and each given one warp
 _KEPT = 4  # the best of those, which are then refined
@@ -46,8 +46,8 @@ def mirrored(q: Tensor) -> Tensor:
 
 
 def resampled(q: Tensor, places: Tensor) -> Tensor:
-    """The curve of length 1 whose vertices lie at `places` on q."""
-    vertices = integral(q * q.abs(), places)
+    """The curve of length 1 whose vertices lie at `places` on the spline of q."""
+    vertices = Spline.through(q * q.abs()).point(places)
     return velocity_root(vertices.roll(-1, -1) - vertices)
 
 

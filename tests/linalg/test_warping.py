@@ -5,7 +5,7 @@ import torch
 
 from manifoldnet.linalg import use_kernels
 from manifoldnet.linalg.kernels.layout import WARP_STEPS
-from manifoldnet.linalg.warping import best_warp, integral, refine_warp, spans
+from manifoldnet.linalg.warping import Spline, best_warp, integral, refine_warp, spans
 
 
 def problem(count, m, device):
@@ -72,3 +72,13 @@ def test_the_integral_of_a_step_function_runs_over_laps():
     places = torch.tensor([-0.5, 0, 1.5, 3, 4.25])
     assert integral(values, places).tolist() == [-2, 0, 2, 7, 8.5]
     assert list(itertools.accumulate([1, 2, 4])) == integral(values, torch.arange(1.0, 4)).tolist()
+
+
+def test_the_spline_of_a_regular_polygon_is_its_circle():
+    rate = 2j * torch.pi / 40
+    places = 120 * torch.rand(200).double() - 40
+    curve = Spline.through((rate * torch.arange(41).double()).exp().diff())
+    torch.testing.assert_close(curve.point(places), (rate * places).exp() - 1, atol=2e-6, rtol=0)
+    torch.testing.assert_close(
+        curve.velocity(places), rate * (rate * places).exp(), atol=1e-5, rtol=0
+    )

@@ -242,3 +242,28 @@ def test_the_elastic_distance_is_the_length_of_the_geodesics_among_closed_curves
 @pytest.mark.parametrize("M", [mn.AngleCurves(16), mn.ElasticCurves(16)], ids=repr)
 def test_no_random_curves(M):
     assert M.random(0).shape == (0, *M.shape)
+
+
+def test_exp_of_log_keeps_limbs_that_the_start_has_no_room_for():
+    space, t = mn.ElasticCurves(100), torch.arange(1000).double() * math.pi / 500
+    places, heights = 2 * math.pi * torch.rand(2, 12, 3, 1), 0.5 + torch.rand(2, 12, 3, 1)
+    radii = 1 + (heights * (((t - places).cos() - 1) / 0.01).exp()).sum(-2)
+    x, y = space.from_outline(torch.view_as_real(torch.polar(radii, t.expand_as(radii))))
+    end = space.exp(x, space.log(x, y))
+    assert (space.dist(end, y) / space.dist(x, y)).median() < 0.05
+
+    def reach(shape):  # which owes nothing to `dist`
+        vertices = space.outline(shape)
+        return torch.cdist(vertices, vertices).amax((1, 2))
+
+    torch.testing.assert_close(reach(end), reach(y), rtol=0.02, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:only the largest part")
+def test_exp_of_log_ends_at_real_silhouettes(data_dir, tmp_path):
+    for file in sorted((data_dir / "mpeg7").rglob("*.png"))[3::35]:
+        (tmp_path / file.name).symlink_to(file)
+    space = mn.ElasticCurves(100)
+    shapes = space.from_outline(mn.data.read_outlines(tmp_path).points)
+    x, y = shapes[::2], shapes[1::2]
+    assert (space.dist(space.exp(x, space.log(x, y)), y) / space.dist(x, y)).median() < 0.05

@@ -1,7 +1,8 @@
 """The Gauss-Newton steps of `refine_warp`, with their cyclic system solved by elimination.
 
-A curve is its corners and the length reached at each. A polygon on it is, for
-each of its m + 1 vertices, the place, the edge of the curve there, and the chord and arc ahead.
+A curve is, for each vertex, its corner, its velocity and the samples needed up to it. A polygon on
+it is, for each of its m + 1 vertices, the place, the curve's velocity and need there, the chord
+ahead, and the samples that this chord lacks.
 """
 
 import math
@@ -11,14 +12,14 @@ import numpy as np
 from torch import Tensor
 
 from manifoldnet.linalg.kernels.cpu.launch import helper, item, operand, output, plan, size, strides
-from manifoldnet.linalg.kernels.layout import (
-    CUT_PRICE,
+from manifoldnet.linalg.kernels.layout import Plan, are_curves, describe
+from manifoldnet.linalg.kernels.warp_settings import (
+    DETAIL_PRICE,
     FIRST_DAMPING,
     LEAST_GAIN,
     LEAST_GAP,
-    Plan,
-    are_curves,
-    describe,
+    ROUGH,
+    VELOCITY_WEIGHTS,
 )
 
 
@@ -41,52 +42,76 @@ def _length(z: complex) -> float:
 
 @helper
 def _blank_polygon(m: int) -> Any:
-    return np.empty(m + 1), np.empty(m + 1, np.int64), np.empty(m + 1, np.cdouble), np.empty(m + 1)
+    n = m + 1
+    return np.empty(n), np.empty(n, np.cdouble), np.empty(n), np.empty(n, np.cdouble), np.empty(n)
 
 
 @helper
-def _inscribe(p: Any, corners: Any, reached: Any, polygon: Any) -> tuple[float, complex, float]:
-    """Complete a polygon from its places. Returns its score, its product with p and its length."""
-    m, (places, edges, chords, arcs) = len(p), polygon
+def _through(roots: Any, curve: Any) -> None:
+    """Fill the curve from its square-root velocity, of which only the directions are left."""
+    m, (corners, velocities, needed) = len(roots), curve
+    for j in range(m):
+        size = _length(roots[j])
+        corners[j + 1], roots[j] = corners[j] + roots[j] * size, roots[j] * (1 / size)
+    for j in range(m):
+        velocities[j] = 0
+        for k, weight in enumerate(VELOCITY_WEIGHTS):
+            ahead, behind = j + k if j + k < m else j + k - m, j - k if j > k else j - k + m
+            edges = corners[ahead + 1] - corners[ahead] + corners[behind] - corners[behind - 1]
+            velocities[j] += weight * edges
+        roughness = _length(roots[j - 1] - 2 * roots[j] + roots[j + 1 - m])
+        needed[j + 1] = needed[j] + min(roughness / ROUGH, 1) ** (1 / 3)
+    velocities[m] = velocities[0]
+
+
+@helper
+def _inscribe(p: Any, curve: Any, polygon: Any) -> tuple[float, float, complex, float]:
+    """Complete a polygon from its places. Returns its cost, factor, product with p and length."""
+    m, (corners, velocities, needed) = len(p), curve
+    places, tangents, needs, chords, lacks = polygon
     places[m] = places[0] + m
     for j in range(m + 1):
         whole, laps = np.floor(places[j]), np.floor(places[j] / m)
-        e = edges[j] = min(max(int(whole - m * laps), 0), m - 1)
-        chords[j] = corners[e] + (places[j] - whole) * (corners[e + 1] - corners[e])
-        arcs[j] = reached[e] + (places[j] - whole) * (reached[e + 1] - reached[e])
-        chords[j], arcs[j] = chords[j] + laps * corners[m], arcs[j] + laps * reached[m]
-    total, perimeter, cut = 0j, 0.0, 0.0
+        e, s = min(max(int(whole - m * laps), 0), m - 1), places[j] - whole
+        edge, needs[j] = corners[e + 1] - corners[e], needed[e + 1] - needed[e]
+        leaving, arriving = velocities[e] - edge, velocities[e + 1] - edge
+        bulge = s * (1 - s) * ((1 - s) * leaving - s * arriving)
+        tangents[j] = edge + (1 - s) * (1 - 3 * s) * leaving - s * (2 - 3 * s) * arriving
+        chords[j] = corners[e] + s * edge + bulge + laps * corners[m]
+        lacks[j] = needed[e] + s * needs[j] + laps * needed[m]
+    total, perimeter, factor = 0j, 0.0, 1.0
     for j in range(m):
-        chords[j], arcs[j] = chords[j + 1] - chords[j], max(arcs[j + 1] - arcs[j], 1e-12)
+        chords[j], lacks[j] = chords[j + 1] - chords[j], max(lacks[j + 1] - lacks[j] - 1, 0)
         length = _length(chords[j])
         total += p[j].conjugate() * chords[j] * (1 / math.sqrt(length))
-        perimeter, cut = perimeter + length, cut + (arcs[j] - length) ** 2 / arcs[j]
+        perimeter, factor = perimeter + length, factor + DETAIL_PRICE / m * lacks[j] ** 2
     total *= 1 / math.sqrt(perimeter)
-    return _length(total) - CUT_PRICE / 2 * cut, total, perimeter
+    return max(1 - _length(total), 0) * factor, factor, total, perimeter
 
 
 @helper
-def _linearize(p: Any, corners: Any, reached: Any, polygon: Any, fit: Any, system: Any) -> None:
+def _linearize(p: Any, polygon: Any, fit: Any, system: Any) -> None:
     """The matrix, and as one complex right side the forces on the places and those of a turn."""
-    m, (places, edges, chords, arcs), (diagonal, upper, _, right) = len(p), polygon, system
-    cosine, perimeter = _length(fit[1]), fit[2]
+    places, tangents, needs, chords, lacks = polygon
+    m, (cost, factor, total, perimeter), (diagonal, upper, _, right) = len(p), fit, system
+    cosine, full_price = _length(total), 2 * DETAIL_PRICE / m * cost / factor**2
     diagonal[:], right[:] = 0, 0
     for j in range(m):
         length = _length(chords[j])
-        weight, cut = length / perimeter, 1 - length / arcs[j]
+        weight, price = length / perimeter, full_price * (lacks[j] > 0)
         over = chords[j].conjugate() * (1 / (length * length))
-        miss = p[j] * fit[1] * over * (length / (cosine * math.sqrt(weight))) - cosine
+        miss = p[j] * total * over * (length / (cosine * math.sqrt(weight))) - cosine
         spring = max(-miss.real, 0) / (2 * (places[j + 1] - places[j]) ** 2)
         rate = behind = 0j
         for side in range(2):
-            e, sign, row = edges[j + side], 2 * side - 1, j + side if j + side < m else 0
-            behind, rate = rate, sign * (corners[e + 1] - corners[e]) * over
-            slope = (1 - cut / 2) * sign * (reached[e + 1] - reached[e]) - length * rate.real
+            need, sign, row = needs[j + side], 2 * side - 1, j + side if j + side < m else 0
+            behind, rate = rate, sign * tangents[j + side] * over
             rate = complex(rate.real / 2, rate.imag)
-            force = weight * (rate.conjugate() * miss).real - CUT_PRICE * cut * slope
-            diagonal[row] += weight * (rate.real**2 + rate.imag**2 + spring)
+            force = weight * (rate.conjugate() * miss).real - sign * price * lacks[j] * need
+            diagonal[row] += weight * (rate.real**2 + rate.imag**2 + spring) + price * need**2
             right[row] += complex(force, weight * rate.imag)
         upper[j] = weight * ((behind.conjugate() * rate).real - spring)
+        upper[j] -= price * needs[j] * needs[j + 1]
 
 
 @helper
@@ -127,29 +152,29 @@ def _keep_apart(places: Any, m: int) -> None:
 def _refine(block: Any, start: int, stop: int, like: Any) -> None:
     m, steps = size(block, 0), size(block, 1)
     ps, qs, given = operand(block, 0, like), operand(block, 1, like), operand(block, 2, like)
-    p, corners, reached = np.empty(m, np.cdouble), np.zeros(m + 1, np.cdouble), np.zeros(m + 1)
+    p, roots = np.empty(m, np.cdouble), np.empty(m, np.cdouble)
+    curve = np.zeros(m + 1, np.cdouble), np.empty(m + 1, np.cdouble), np.zeros(m + 1)
     moves, best, trial = np.empty(m, np.cdouble), _blank_polygon(m), _blank_polygon(m)
     system, out = (np.empty(m), np.empty(m), np.empty(m), moves), output(block, 3, like)
     for index in range(start, stop):
         for j in range(m):
             p[j] = _sample(item(ps, index), strides(block, 0), j)
-            root = _sample(item(qs, index), strides(block, 1), j)
-            corners[j + 1] = corners[j] + root * _length(root)
-            reached[j + 1] = reached[j] + _length(root) ** 2
+            roots[j] = _sample(item(qs, index), strides(block, 1), j)
             best[0][j] = out[index * m + j] = item(given, index)[j * strides(block, 2)[1]]
-        fit = _inscribe(p, corners, reached, best)
+        _through(roots, curve)
+        fit = _inscribe(p, curve, best)
         first, damping = fit[0], FIRST_DAMPING
         for _ in range(steps):
-            _linearize(p, corners, reached, best, fit, system)
+            _linearize(p, best, fit, system)
             turn = _solve(system, damping)
             for j in range(m):
                 trial[0][j] = best[0][j] + moves[j].real + turn * moves[j].imag
             _keep_apart(trial[0], m)
-            new_fit = _inscribe(p, corners, reached, trial)
-            if new_fit[0] > fit[0]:
+            new_fit = _inscribe(p, curve, trial)
+            if new_fit[0] < fit[0]:
                 fit, best, trial, damping = new_fit, trial, best, damping / 2
             else:
                 damping *= 4
-        if fit[0] > first + LEAST_GAIN / m**2:
+        if fit[0] < first - LEAST_GAIN / m**2:
             for j in range(m):
                 out[index * m + j] = best[0][j]
