@@ -1,15 +1,10 @@
-"""Parameters that stay on a manifold, and their optimisers. The only importer of geoopt."""
+"""`minimize`, parameters that stay on a manifold, and their optimisers.
 
-from manifoldnet.optim.adapter import GeooptManifold
-from manifoldnet.optim.optimizers import RiemannianAdam, RiemannianSGD, riemannian
-from manifoldnet.optim.parameters import ManifoldParameter, parameter, project_parameters
+The only importer of geoopt. Names load on first use, so that `minimize` does without it.
+"""
 
-__all__ = [
-    "GeooptManifold",
-    "ManifoldParameter",
-    "RiemannianAdam",
-    "RiemannianSGD",
-    "parameter",
-    "project_parameters",
-    "riemannian",
-]
+import lazy_loader
+
+from manifoldnet.optim.minimize import minimize as minimize  # or its module would take the name
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,10 +11,9 @@ from manifoldnet.convergence import Estimate
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.shapes.clustering import anneal_clusters
-from manifoldnet.stats.descent import exact
 from manifoldnet.stats.estimator import NamedColumns, RandomState, data_set, generator_from
 from manifoldnet.stats.groups import group_centers
-from manifoldnet.stats.sample import Points
+from manifoldnet.stats.sample import Points, exact
 
 MAX_POINTS = 20_000  # their distances take 12 to 16 N² bytes
 _MEAN_STEPS = 4

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from manifoldnet._solvers.space import default_tol
 from manifoldnet.convergence import first_item
 from manifoldnet.linalg import dot, matmul, widen
 from manifoldnet.manifolds import Kendall
-from manifoldnet.stats.descent import default_tol
 from manifoldnet.stats.extrinsic import extrinsic_mean
 from manifoldnet.stats.sample import Points, as_tensor
 

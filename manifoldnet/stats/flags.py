@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.descent import descend
+from manifoldnet._solvers.space import default_tol
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import safe_sqrt, widen
 from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.stats.descent import default_tol, descend, exact
 from manifoldnet.stats.leading import Leading, leading_eigen
-from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample, exact, normalized
 
 Subspaces = Points | Sequence[Points]
 """Frames (..., N, n, k), or a list of N frames (..., n, k_i)."""

@@ -6,12 +6,12 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from manifoldnet._solvers.descent import descend
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Euclidean, Manifold
 from manifoldnet.stats.columns import column_names
 from manifoldnet.stats.covariance import tangent_coords
-from manifoldnet.stats.descent import descend
 from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.regressor import ManifoldRegressor, features

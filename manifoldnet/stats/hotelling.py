@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.space import rounding_noise
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.columns import column_names, in_order
 from manifoldnet.stats.covariance import tangent_coords
-from manifoldnet.stats.descent import rounding_noise
 from manifoldnet.stats.karcher import karcher_mean
 from manifoldnet.stats.leading import leading_eigen
 from manifoldnet.stats.sample import Points, checked_sample

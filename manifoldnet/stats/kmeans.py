@@ -17,7 +17,6 @@ from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.tables import Metric, table
-from manifoldnet.stats.descent import exact
 from manifoldnet.stats.estimator import (
     NamedColumns,
     RandomState,
@@ -27,7 +26,7 @@ from manifoldnet.stats.estimator import (
 )
 from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.sample import Center, Points, normalized
+from manifoldnet.stats.sample import Center, Points, exact, normalized
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, NamedColumns):

@@ -1,6 +1,7 @@
 """What every statistic does to its sample first. Samples sit just before the point axes."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from manifoldnet.convergence import Estimate, first_item
+from manifoldnet.convergence import ConvergenceWarning, Estimate, first_item, warn_unconverged
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
@@ -151,3 +152,19 @@ def warm_started(center: Center) -> Center:
     if "init" in inspect.signature(center).parameters:
         return lambda *sample_and_init: center(*sample_and_init[:3], init=sample_and_init[3])
     return lambda *sample_and_init: center(*sample_and_init[:3])
+
+
+def exact(manifold: Manifold, point: Tensor, tied: Tensor | None = None) -> Estimate:
+    """A closed form, reported as iterations are: converged, unless NaN or `tied` with others."""
+    residual = 0 * manifold.largest(point.detach().abs())
+    finite = residual == 0
+    warn_unconverged("the mean", finite, residual, "look for non-finite samples")
+    if tied is None or not tied.any():
+        return Estimate(point, finite, residual)
+    warnings.warn(
+        f"the mean{first_item(tied)} is one of many that are equally good: the samples balance "
+        "out, so split them into clusters",
+        ConvergenceWarning,
+        stacklevel=3,
+    )
+    return Estimate(point, finite & ~tied, residual)

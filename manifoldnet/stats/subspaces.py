@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.descent import REMEDY, descend
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import gram, matmul
 from manifoldnet.linalg.factor import right_singular, svdvals
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
-from manifoldnet.stats.descent import REMEDY, descend
 from manifoldnet.stats.flags import require_grassmann
 from manifoldnet.stats.sample import Points, upper_median, weighted_sample
 from manifoldnet.stats.starts import start

@@ -1,14 +1,13 @@
-"""Descent along a field of tangents, each batch item on its own course."""
+"""Descent along a field of tangents, for centres whose cost is dear or does not exist."""
 
 import math
-import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import ConvergenceWarning, Estimate, first_item, warn_unconverged
-from manifoldnet.manifolds import Manifold
+from manifoldnet._solvers.space import Space, default_tol, rounding_step
+from manifoldnet.convergence import Estimate
 
 Field = Callable[[Tensor], Tensor]
 Move = Callable[[Tensor, Tensor], Tensor]
@@ -21,7 +20,7 @@ _SHORT = 0.1  # along a step this much shorter than the first, tangents hardly t
 
 
 def descend(
-    manifold: Manifold,
+    manifold: Space,
     pull_at: Field,
     x: Tensor,
     tol: float | None,
@@ -91,40 +90,8 @@ def descend(
     return Estimate(x.contiguous(), residual <= goal, residual)
 
 
-def default_tol(like: Tensor) -> float:
-    """6e-6 in single precision and 2e-12 in double."""
-    return torch.finfo(like.dtype).eps ** 0.75
-
-
-def exact(manifold: Manifold, point: Tensor, tied: Tensor | None = None) -> Estimate:
-    """A closed form, reported as iterations are: converged, unless NaN or `tied` with others."""
-    residual = 0 * manifold.largest(point.detach().abs())
-    finite = residual == 0
-    warn_unconverged("the mean", finite, residual, "look for non-finite samples")
-    if tied is None or not tied.any():
-        return Estimate(point, finite, residual)
-    warnings.warn(
-        f"the mean{first_item(tied)} is one of many that are equally good: the samples balance "
-        "out, so split them into clusters",
-        ConvergenceWarning,
-        stacklevel=3,
-    )
-    return Estimate(point, finite & ~tied, residual)
-
-
-def rounding_noise(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """A fixed tensor with entries of the order of eps."""
-    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return torch.finfo(like.dtype).eps * noise.to(like)
-
-
-def rounding_step(manifold: Manifold, x: Tensor) -> Tensor:
-    """A fixed tangent of about the length by which rounding moves x."""
-    return manifold.to_tangent(x, x * rounding_noise(manifold.shape, x))
-
-
 def _rounding_floor(
-    manifold: Manifold, pull_at: Field, x: Tensor, pull: Tensor, move: Move, spread_at: Field | None
+    manifold: Space, pull_at: Field, x: Tensor, pull: Tensor, move: Move, spread_at: Field | None
 ) -> Tensor:
     """The residual that rounding alone explains: that of a move by an ulp, and of the sum.
 

@@ -1,0 +1,1 @@
+"""Batched solvers, in which each item keeps its own course. They lie below the manifolds."""
