@@ -31,6 +31,12 @@ class EagerDispatchMode(TorchDispatchMode):
         return False
 
 
+class UnscaledBeforeStep:
+    """A base of optimizers that never leave it to their fused step to unscale gradients."""
+
+    _step_supports_amp_scaling = property(lambda self: False, lambda self, value: None)
+
+
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
@@ -68,6 +74,15 @@ def cuda_stream(device: int) -> int:
 def unscale_before_step(optimizer: Any) -> None:
     """Have a `GradScaler` unscale the gradients, which a fused optimizer would do by itself."""
     optimizer._step_supports_amp_scaling = False
+
+
+def without_hooks(step: Any) -> Any:
+    """An optimizer's `step` without the wrapper that torch gives it to run hooks."""
+    return step.__wrapped__ if getattr(step, "hooked", False) else step
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    return module._parameters
 
 
 def override_method(module: nn.Module, name: str, method: Callable[..., Any]) -> None:

@@ -1,6 +1,7 @@
 """Any of our manifolds, under the names that geoopt calls."""
 
 import functools
+import pickle
 import warnings
 from typing import Any
 
@@ -8,25 +9,10 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg import cholesky, gram, matmul, widen
-from manifoldnet.manifolds import (
-    SE3,
-    SO,
-    SPD,
-    Euclidean,
-    Grassmann,
-    Kendall,
-    LogEuclideanSPD,
-    Manifold,
-    Power,
-    Product,
-    Sphere,
-    Stiefel,
-)
+from manifoldnet.manifolds import Manifold, Power, Stiefel
 
 with warnings.catch_warnings(action="ignore"):  # its import uses the deprecated torch.jit.script
     import geoopt as geoopt
-
-_SET_BY_SIZES = {Euclidean, Sphere, Grassmann, Stiefel, SO, SE3, SPD, LogEuclideanSPD, Kendall}
 
 
 class GeooptManifold(geoopt.Manifold):
@@ -47,9 +33,9 @@ class GeooptManifold(geoopt.Manifold):
         return self.name
 
     @functools.cached_property
-    def is_named_fully(self) -> bool:
-        """Whether every manifold of this `name` is the same one."""
-        return all(type(each) in _SET_BY_SIZES for each in _factors(self.geometry))
+    def fingerprint(self) -> bytes | None:
+        """Equal for equal manifolds of ours that hold only numbers and text; else None."""
+        return pickle.dumps(self.geometry) if _is_plain(self.geometry) else None
 
     def projx(self, x: Tensor) -> Tensor:
         return self.geometry.project(x)
@@ -123,10 +109,9 @@ class GeooptManifold(geoopt.Manifold):
         return tangent, None if tangent else "move it onto the tangent space with proju"
 
 
-def _factors(manifold: Manifold) -> list[Manifold]:
-    """The manifolds that this one is made of, at any depth; itself, if it is not composite."""
-    if isinstance(manifold, Power):
-        return _factors(manifold.manifold)
-    if isinstance(manifold, Product):
-        return [each for factor in manifold.factors for each in _factors(factor)]
-    return [manifold]
+def _is_plain(value: object) -> bool:
+    if type(value).__module__.startswith("manifoldnet.") and hasattr(value, "__dict__"):
+        value = list(vars(value).values())
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)

@@ -293,3 +293,22 @@ def test_a_subclass_with_its_own_metric_does_not_inherit_the_projection():
     v = M.to_tangent(x, torch.randn(3, 3))
     assert torch.equal(M.carry_momentum(x, y, v), M.to_tangent(y, v))
     assert torch.equal(Doubled(3).carry_momentum(x, y, v), M.transport(x, y, v))
+
+
+@pytest.mark.parametrize("amsgrad", [False, True])
+def test_adam_goes_on_from_a_state_of_geoopts_as_geoopt_does(amsgrad):
+    M, a = mn.Stiefel(6, 2), torch.randn(6, 2).double()
+    w = parameter(M, M.random(dtype=torch.float64))
+    theirs = geoopt.optim.RiemannianAdam([w], 0.1, amsgrad=amsgrad)
+    take_steps(theirs, lambda: (w * a).sum(), 3)
+    ours = RiemannianAdam([v := copy.deepcopy(w)])
+    ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+    take_steps(theirs, lambda: (w * a).sum(), 20)
+    take_steps(ours, lambda: (v * a).sum(), 20)
+    torch.testing.assert_close(v.data, w.data, atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize("option", ["capturable", "differentiable"])
+def test_options_that_a_manifold_step_would_ignore_are_refused(option):
+    with pytest.raises(TypeError, match=option):
+        RiemannianAdam([parameter(mn.Sphere(3), mn.Sphere(3).random())], **{option: True})

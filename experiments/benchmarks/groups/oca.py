@@ -15,7 +15,7 @@ from experiments.benchmarks.row import Function, Peer, Row
 
 PER_CLASS, D = 21, 10
 _RATE = 1e-4
-_CANONICAL = "; ours has the canonical metric, and retracts in float64"
+_CANONICAL = "Ours has the canonical metric, and retracts in float64"
 _FRAMES = "EuclideanStiefel", "CanonicalStiefel"
 _ONCE = "The reduction is made once a fit and is not counted; the peer works in pixels"
 geoopt = Lazy("geoopt")
@@ -125,7 +125,7 @@ def adam_step(manifold: mn.Manifold, count: int, *names: str, apart: bool = Fals
         count,
         stepper(with_ours, apart),
         [Peer(f"geoopt ({name})", run, fewest=count) for name, run in rivals.items()],
-        note=f"Both run geoopt's step{_CANONICAL * isinstance(manifold, mn.Stiefel)}",
+        note=_CANONICAL * isinstance(manifold, mn.Stiefel),
         **target(count),
     )
 
