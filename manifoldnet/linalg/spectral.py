@@ -42,17 +42,6 @@ def trace_function(f: Scalar, a: Tensor, eigen: Eigen) -> Tensor:
     return _Trace.apply(f, a, *eigen)
 
 
-def simple_eigenvectors(a: Tensor, eigen: Eigen) -> Tensor:
-    """The eigenvectors with their first derivative; tied ones do not turn among themselves."""
-    values, vectors = eigen
-    gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
-    tied = gaps.abs() <= 16 * torch.finfo(gaps.dtype).eps * values[..., :1, None].abs()
-    turn = _rotate(vectors.mH, a - a.detach()) / gaps.masked_fill(tied, math.inf)
-    moved = vectors + matmul(vectors, turn)
-    # Unit length makes the second derivative of a Rayleigh quotient right as well.
-    return moved / torch.linalg.vector_norm(moved, dim=-2, keepdim=True)
-
-
 def compose(values: Tensor, vectors: Tensor) -> Tensor:
     """vectors diag(values) vectorsᴴ."""
     return matmul(vectors * values.unsqueeze(-2), vectors.mH)

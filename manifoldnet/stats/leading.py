@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg import Eigen, polar, widen
+from manifoldnet.linalg.differentiable import moving_eigen
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.linalg.spectral import simple_eigenvectors
 
 _SPARE_VECTORS = 8
 
@@ -24,7 +24,7 @@ class Leading(NamedTuple):
 def leading_eigen(rows: Tensor, k: int) -> Leading:
     """The k largest eigenpairs of rowsᴴ rows.
 
-    They are computed in double precision, and have first derivatives. The vectors are orthonormal
+    They are computed in double precision, and are differentiable. The vectors are orthonormal
     whatever the rank. A batch item that is not finite gives NaN.
     """
     dtype, rows = rows.dtype, widen(rows)
@@ -40,10 +40,8 @@ def leading_eigen(rows: Tensor, k: int) -> Leading:
 def _from_gram(gram: Tensor, k: int) -> Leading:
     poison = (gram.detach() * 0).sum((-2, -1), keepdim=True).real  # one NaN fails LAPACK's batch
     values, vectors = torch.linalg.eigh(torch.where(poison == 0, gram.detach(), 0))
-    values, vectors = values.flip(-1) + poison[..., 0], vectors.flip(-1) + poison
-    if differentiating(gram):
-        change = (vectors.conj() * ((gram - gram.detach()) @ vectors)).sum(-2).real
-        values, vectors = values + change, simple_eigenvectors(gram, Eigen(values, vectors))
+    descending = Eigen(values.flip(-1) + poison[..., 0], vectors.flip(-1) + poison)
+    values, vectors = moving_eigen(gram, descending)
     gap = values[..., k - 1] - values[..., k : k + 1].sum(-1)  # past the last come zeros
     return Leading(values[..., :k], vectors[..., :k], gap)
 

@@ -1,5 +1,6 @@
 """Each primitive reaches its kernel. Else other tests would compare a reference with itself."""
 
+import inspect
 import os
 
 import pytest
@@ -39,6 +40,13 @@ def arguments():
         "dots": (x, y),
         "euler_to_matrix": (half, 0, 1, 2, True),
         "exponential": (r, None),
+        "hyperbolic_dist": (x, y, 1.0),
+        "hyperbolic_exp": (x, v, 1.0),
+        "hyperbolic_exp_gradient": (x, v, y, 1.0, True),
+        "hyperbolic_inner": (x, y, v, 1.0),
+        "hyperbolic_log": (x, y, 1.0),
+        "hyperbolic_log_gradient": (x, y, v, 1.0, True),
+        "hyperbolic_lowered_log": (x, y, x[:, :1], 1.0),
         "matmul": (r, r, None, None),
         "matrix_to_euler": (r, 0, 1, 2, True),
         "matrix_to_quaternion": (r, True),
@@ -85,8 +93,11 @@ def every_op_is_defined():
 
 
 def test_every_planner_is_checked_here():
-    assert set(cpu.__all__) == set(arguments())
-    assert set(pytest.importorskip("manifoldnet.linalg.kernels.cuda").__all__) == ON_CUDA
+    def planners(package):
+        return {name for name, _ in inspect.getmembers(package, inspect.isfunction)}
+
+    assert planners(cpu) == set(arguments())
+    assert planners(pytest.importorskip("manifoldnet.linalg.kernels.cuda")) == ON_CUDA
 
 
 @pytest.mark.parametrize("name", sorted(ON_CUDA if INTERPRETED else arguments()))

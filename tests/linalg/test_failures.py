@@ -2,6 +2,7 @@
 
 import errno
 import importlib.util
+import inspect
 import sys
 
 import numba
@@ -126,8 +127,8 @@ def test_each_dtype_and_each_value_of_a_constant_has_its_own_files(module, folde
 
 
 def test_no_key_holds_an_address_which_would_differ_in_the_next_process():
-    for name in cpu.__all__:
-        cache._collect(getattr(cpu, name), sources := {})
+    for _, planner in inspect.getmembers(cpu, inspect.isfunction):
+        cache._collect(planner, sources := {})
         assert not any(b" at 0x" in text for text in sources.values())
 
 

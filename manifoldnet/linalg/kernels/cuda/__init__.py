@@ -1,4 +1,5 @@
 """Triton kernels, each under the name of its primitive."""
+# ruff: noqa: F401
 
 from manifoldnet.linalg.kernels.cuda.arcs import arc_tangent, squared_arc, unit
 from manifoldnet.linalg.kernels.cuda.frames import coefficients, squared_gaps
@@ -19,28 +20,3 @@ from manifoldnet.linalg.kernels.cuda.rotations import (
 from manifoldnet.linalg.kernels.cuda.slopes import slopes
 from manifoldnet.linalg.kernels.cuda.triangular import cholesky
 from manifoldnet.linalg.kernels.cuda.warping import best_warp
-
-__all__ = [
-    "arc_tangent",
-    "best_warp",
-    "cholesky",
-    "coefficients",
-    "matmul",
-    "matrix_to_quaternion",
-    "matrix_to_vector",
-    "qr",
-    "quaternion_to_matrix",
-    "right_singular",
-    "slopes",
-    "squared_arc",
-    "squared_gaps",
-    "squared_turn",
-    "svd",
-    "svdvals",
-    "triad",
-    "triad_gradient",
-    "turn_tangent",
-    "turned",
-    "unit",
-    "vector_to_matrix",
-]
