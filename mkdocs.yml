@@ -20,6 +20,8 @@ nav:
   - index.md
   - Training:
       - own-files.md
+      - formats.md
+      - choosing.md
       - training.md
       - export.md
       - grassmannnet.md
@@ -46,6 +48,7 @@ nav:
       - analyze.md
   - Vision:
       - shapes.md
+      - shape-and-pose-files.md
       - oca.md
       - pose-and-tracking.md
       - flow.md

@@ -25,7 +25,8 @@ from manifoldnet.cli.console import quiet_lightning
 from manifoldnet.training.checkpoint import restore_model
 from manifoldnet.training.config import find_config, read_config
 from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.evaluation import evaluate, measure
+from manifoldnet.training.errors import measure
+from manifoldnet.training.evaluation import evaluate
 from manifoldnet.training.fitting import Training
 from manifoldnet.training.specs import build
 

@@ -9,6 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+_VERDICTS = {
+    "better": "the model beats it",
+    "worse": "it beats the model",
+    "unclear": "no clear difference",
+}
+
 
 def run_command(command: Callable[[], None], traceback: bool = False) -> int:
     """Run `command` and return the exit status."""
@@ -94,15 +100,21 @@ def quiet_lightning() -> None:
 
 def print_errors(metrics: dict[str, Any]) -> None:
     test = metrics["test"]
-    print(f"Mean geodesic error on {test['samples']:,} test samples")
+    samples = f"samples, held out in {test['folds']} folds" if "folds" in test else "test samples"
+    print(f"Mean geodesic error on {test['samples']:,} {samples}, with its standard error")
     for name, figures in {"model": test, **metrics["baselines"]}.items():
+        error = f" ± {figures['standard_error']:.2g}" if figures["standard_error"] else ""
         accuracy = f"  (accuracy {figures['accuracy']:.2%})" if "accuracy" in figures else ""
-        print(f"  {name.replace('_', ' '):<17} {figures['geodesic']:#.4g}{accuracy}")
+        figure = f"{figures['geodesic']:#.4g}{error}{accuracy}"
+        verdict = _VERDICTS.get(figures.get("model_is"), "")
+        print(f"  {name.replace('_', ' '):<17} {figure:<20}  {verdict}".rstrip())
     if balls := metrics.get("conformal"):
         short = f", set on too little data to promise more than {balls['promised']:.0%}"
-        doubt = "" if balls["enough_data"] else short
+        size = "{:.4g} to {:.4g}, by input" if "radius_range" in balls else "{:.4g}"
         print(
-            f"Radius for {balls['nominal']:.0%}: {balls['radius']:.4g}{doubt}; "
+            f"Radius for {balls['nominal']:.0%}: "
+            f"{size.format(*balls.get('radius_range', [balls['radius']]))}"
+            f"{'' if balls['enough_data'] else short}; "
             f"it covers {balls['coverage']:.1%} of the test targets"
         )
     for name in ("calibration_error", "nll"):

@@ -1,7 +1,7 @@
 """Train a model, score it beside the baselines, and write a report.
 
 --data.path names your own file of arrays, or table, with inputs x, targets y and, optionally, each
-sample's group. Sizes, the network and the schedule follow from the data.
+sample's group. With no model named, a few that suit the data are tried, and the best is kept.
 
 Any key of the config can be overridden, as in --data.rank 3, --trainer.max_epochs 10 or
 --model.optimizer.lr 1e-3; --print_config lists them all.
@@ -11,6 +11,7 @@ import os
 import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from manifoldnet.cli.console import add_trust, manifold_names, print_errors, quiet_lightning
@@ -74,15 +75,15 @@ def run(options: Namespace, overrides: list[str]) -> None:
         print(dump_config(config), end="")
         return
     if not quiet:
-        manifold, train = data.splits.manifold, data.splits.train
-        groups = f" in {len(train.groups):,} groups" if len(train.groups) > 1 else ""
-        shape = tuple(train.inputs.shape[1:])
         for line in data.summary():
             print(line)
-        print(f"Training on {len(train):,} samples{groups}, from shape {shape} to {manifold}")
+        train = (config["refit"] and data.all_samples()) or data.splits.train
+        groups = f" in {len(train.groups):,} groups" if len(train.groups) > 1 else ""
+        shapes = f"from shape {tuple(train.inputs.shape[1:])} to {data.splits.manifold}"
+        print(f"Training on {len(train):,} samples{groups}, {shapes}", flush=True)
     again = f"go on with manifoldnet fit --out {shlex.quote(str(options.out))} --resume"
     try:
-        result = fit(config, options.out, options.resume, data)
+        result = fit(config, options.out, options.resume, data, partial(print, flush=True))
         if result.is_first:
             report = write_report(result, options.out)  # first, in case nobody reads the output
             print_errors(result.metrics())

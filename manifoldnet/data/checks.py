@@ -75,6 +75,8 @@ def check_samples(
         space, point_index = form.manifold, torch.arange(len(arrays))
         points = scan.through("y", partial(form.points, dtype=_point_dtype(form, probe)))
     samples = Samples(inputs, points, point_index)
+    if form and targets.rank and form.shape != space.shape:
+        samples = replace(samples, snapshots=_snapshots(arrays, form.shape))
     if "group" in arrays.found:
         names, index = np.unique(scan.labels("group"), return_inverse=True)
         samples = replace(samples, groups=names.tolist(), group_index=torch.from_numpy(index))
@@ -178,6 +180,14 @@ def read_numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
 def _largest(arrays: Arrays, role: str) -> float:
     rows = (np.arange(block.start, block.stop) for block in blocks(arrays.found[role].shape))
     return max(largest_finite(read_numbers(arrays, role, each)) for each in rows)
+
+
+def _snapshots(arrays: Arrays, shape: tuple[int, ...]) -> Stream:
+    def read(rows: np.ndarray) -> Tensor:
+        values = read_numbers(arrays, "y", rows)
+        return torch.from_numpy(np.ascontiguousarray(values, np.result_type(values, "f4").char))
+
+    return Stream(read, np.arange(len(arrays)), shape)
 
 
 def _probe(arrays: Arrays, role: str) -> np.ndarray:

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 if TYPE_CHECKING:
-    from manifoldnet.training.evaluation import Errors
+    from manifoldnet.training.errors import Errors
 
 # The model's colour comes first; the set stays distinct under colour blindness.
-COLORS = ["#0072b2", "#999999", "#e69f00", "#009e73", "#cc79a7"]
+COLORS = ["#0072b2", "#999999", "#e69f00", "#009e73", "#cc79a7", "#d55e00"]
 _DISTANCE = "geodesic error"
 
 

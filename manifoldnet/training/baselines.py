@@ -1,18 +1,20 @@
 """What a trained model has to beat. Each baseline sees the training split and nothing else."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from manifoldnet.data.stream import blocks, spread_over
+from manifoldnet.nn import GaussianProcessHead
+from manifoldnet.training.candidates import SIMPLE
 from manifoldnet.training.datamodule import ManifoldData, roughly
-
-Predictor = Callable[[Tensor], Tensor]
+from manifoldnet.training.errors import Predictor
+from manifoldnet.training.solving import solve
 
 _KERNEL_NUMBERS = 1 << 26
 _CENTERED_ON = 64
+_EFFORT = 0.3
 
 
 def constant(data: ManifoldData) -> Predictor:
@@ -63,7 +65,21 @@ def kernel(data: ManifoldData) -> Predictor:
     return lambda inputs: regression.predict(data.comparable(inputs))
 
 
-BASELINES = {"constant": constant, "nearest_neighbor": nearest_neighbor, "kernel": kernel}
+def gaussian_process(data: ManifoldData) -> Predictor:
+    """The strongest of the simple models, with its scales chosen by leave-one-out."""
+    width = data.comparable(data.held.inputs[:1]).shape[1]
+    head = GaussianProcessHead(width, data.splits.manifold)
+    with roughly():
+        solve(head, data.held, data.comparable, effort=_EFFORT)
+    return lambda inputs: head(data.comparable(inputs))
+
+
+BASELINES = {
+    "constant": constant,
+    "nearest_neighbor": nearest_neighbor,
+    "kernel": kernel,
+    SIMPLE: gaussian_process,
+}
 
 
 class FrobeniusLoss(nn.Module):

@@ -6,14 +6,52 @@ import torch
 from torch import Tensor
 
 COVERAGE = 0.9
+_FEWEST_TO_SCALE = 30
+_SURE = 3  # standard errors by which a power must exceed zero
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A model's errors on held-out samples, with the group of each where there are groups."""
+    """A model's errors on held-out samples, with the group of each where there are groups.
+
+    If measures of doubt foretell the errors, a radius is multiplied by each to its one of `powers`,
+    from a `floor` up, and `scaled` holds the errors divided likewise.
+    """
 
     errors: Tensor
     groups: Tensor | None = None
+    powers: Tensor | None = None
+    floor: Tensor | None = None
+    scaled: Tensor | None = None
+
+    @classmethod
+    def fitted(cls, errors: Tensor, groups: Tensor | None, doubts: Tensor) -> "Calibration":
+        """With those of the logarithms of `doubts` (N, k) that clearly rise with the errors'."""
+        plain, doubts, logs = cls(errors, groups), doubts.double(), log_errors(errors)
+        if len(errors) < _FEWEST_TO_SCALE or not (
+            logs.isfinite().all() and doubts.isfinite().all()
+        ):
+            return plain
+        used = (doubts.std(0) > 1e-6).nonzero()[:, 0].tolist()
+        while used:
+            slopes, sureness, without_each = _regression(doubts[:, used], logs, groups)
+            if sureness.min() >= _SURE:
+                powers = doubts.new_zeros(doubts.shape[1])
+                powers[used] = slopes
+                # Each error is scaled by the fit that never saw it, as a new one will be.
+                centered = doubts[:, used] - doubts[:, used].mean(0)
+                factors = (centered * without_each).sum(1) + doubts.mean(0) @ powers
+                return cls(errors, groups, powers, doubts.amin(0), errors.double() / factors.exp())
+            del used[int(sureness.argmin())]
+        return plain
+
+    def radii(self, doubts: Tensor, coverage: float = COVERAGE) -> Tensor:
+        """The radius (N,) for each input, from the logarithms of its `doubts` (N, k)."""
+        doubts = doubts.cpu().double()
+        if self.scaled is None or self.powers is None or self.floor is None:
+            return doubts.new_full([len(doubts)], self.radius(coverage))
+        factors = (doubts.maximum(self.floor) @ self.powers).exp()
+        return Calibration(self.scaled, self.groups).radius(coverage) * factors
 
     def radius(self, coverage: float = COVERAGE) -> float:
         """The ⌈coverage (n + 1)⌉-th smallest of n errors; the largest if there are too few.
@@ -65,3 +103,25 @@ class Calibration:
             variance = float(shares.var()) if len(shares) > 1 else 0.25
             worth = min(worth, len(shares) * max(1, 0.25 / max(variance, 1e-12)))
         return coverage * (worth + 1) / worth
+
+
+def log_errors(errors: Tensor) -> Tensor:
+    """Relative to their median, with a floor that keeps a lucky hit from being an outlier."""
+    return (errors.double() / errors.double().median() + 0.01).log()
+
+
+def _regression(x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The least-squares slopes, in units of their standard errors too, and without each sample."""
+    x, y = x - x.mean(0), y - y.mean()
+    weights = x @ torch.linalg.pinv(x.T @ x, hermitian=True)
+    slopes = y @ weights
+    leverage = (weights * x).sum(1, keepdim=True) + 1 / len(x)
+    influence = weights * (y - x @ slopes)[:, None] / (1 - leverage).clamp_min(1e-6)
+    shared = influence
+    if groups is not None:
+        index = groups.unique(return_inverse=True)[1]
+        shared = influence.new_zeros(int(index.max()) + 1, x.shape[1]).index_add(
+            0, index, influence
+        )
+    spread = torch.maximum(influence.norm(dim=0), shared.norm(dim=0))
+    return slopes, (slopes / spread).nan_to_num(0), slopes - influence

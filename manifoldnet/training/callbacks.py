@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer, seed_everythin
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins import TorchCheckpointIO
 from numpy.random import SeedSequence
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from manifoldnet.training.checkpoint import HEADER, read_checkpoint, write_checkpoint
@@ -70,7 +70,7 @@ class Record(Callback):
         self.history, self.best = state_dict["history"], state_dict["best"]
 
 
-def copied_weights(module: LightningModule) -> dict[str, Tensor]:
+def copied_weights(module: nn.Module) -> dict[str, Tensor]:
     return {key: value.to("cpu", copy=True) for key, value in module.state_dict().items()}
 
 

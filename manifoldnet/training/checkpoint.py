@@ -15,6 +15,7 @@ import torch
 
 from manifoldnet.training import format_1
 from manifoldnet.training.calibration import Calibration
+from manifoldnet.training.doubt import LearntDoubt
 from manifoldnet.training.files import write_atomically
 from manifoldnet.training.input_range import InputRange
 from manifoldnet.training.model import ManifoldModel, build_model, weight_of
@@ -60,6 +61,8 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
             model = build_model(checkpoint[HEADER]["architecture"])
         state = checkpoint["state_dict"].items()
         weights = {key: value for key, value in state if not key.startswith("loss.")}
+        if doubt := checkpoint[HEADER].get("learnt_doubt"):
+            model.learnt_doubt = LearntDoubt(**doubt)
         model.load_state_dict(weights, assign=True)
         if model.scaling:  # it hands on its output in the precision of the weights
             model.scaling.to(weight_of(model.head).dtype)
@@ -67,7 +70,7 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
         model.classes, model.columns = header.get("classes"), header.get("columns", {}).get("x")
         model.input_range = header.get("input_range") and InputRange(**header["input_range"])
         if held_out := checkpoint.get("calibration"):
-            model.calibration = Calibration(held_out["errors"].flatten(), held_out["groups"])
+            model.calibration = Calibration(**held_out | {"errors": held_out["errors"].flatten()})
     except (AttributeError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{source} does not hold the model that it describes ({error}): restore it from a copy"

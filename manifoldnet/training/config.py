@@ -4,7 +4,7 @@ import difflib
 import inspect
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,18 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from manifoldnet.manifolds import Manifold
+from manifoldnet.nn import Head
 
 # The parser knows a class by its bare name, as in --data MNIST, only once it is imported.
 from manifoldnet.training import baselines, labelled_images, own_files, synthetic_subjects  # noqa: F401
+from manifoldnet.training.candidates import FLATTEN, OWN
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.specs import build, find_class, leaves
 
 Config = dict[str, Any]
 
+WHERE_IT_RUNS = {"trainer.accelerator", "trainer.enable_progress_bar"}
+_SHARES = ("fold", "folds", "validation", "calibration")
 _FILES = {"class_path": "manifoldnet.training.Files"}
 _PLAIN_PARTS = {
     "backbone": {"class_path": "manifoldnet.nn.ConvNet", "init_args": {"standardize": False}},
@@ -61,47 +65,89 @@ def plan_run(
 
     `stored` is the header of the run's checkpoint, if it is to be resumed.
     """
-    given = [read_yaml(find_config(config)) for config in configs]
-    own = {} if _named(["data"], given, overrides) else {"data": _FILES}
-    sections = [own, *({"data": config["data"]} for config in given if "data" in config)]
-    settings = _parse(_data_parser(), [*_as_arguments(sections), *_of_data(overrides)])
-    data = build_data(settings["data"], stored)
+    files = [read_yaml(find_config(config)) for config in configs]
+    typed = dict(_typed(overrides))
+    named = {key: value for file in files for key, value in _written(file)} | typed
+    own = {} if named.get("data") else {"data": _FILES}
+    sections = [own, *({"data": file["data"]} for file in files if "data" in file)]
+    words = [
+        f"--{key}={value}" for key, value in _typed(overrides, plain=False) if _under(key, "data")
+    ]
+    data = build_data(_parse(_data_parser(), [*_as_arguments(sections), *words])["data"], stored)
     suited = data.settings()
-    parts = _PLAIN_PARTS | suited.get("model", {})
-    for part, spec in list(parts.items()):
-        named = _named(["model", part], given, overrides)
-        if named and not _serves(spec, named):
-            del parts[part]  # or the parser would hand its arguments on to the other class
-    if "trainer" in suited:  # validating only now and then could miss the end of another length
-        precision = {key: value for key, value in suited["trainer"].items() if key == "precision"}
-        if _named(["trainer", "max_epochs"], given, overrides):
-            suited["trainer"] = precision
-        elif _named(["trainer", "max_steps"], given, overrides):
-            suited["trainer"] = {"max_epochs": -1, **precision}
-    arguments = _as_arguments([own | suited | {"model": parts}, *given])
-    config = _parse(_run_parser(), [*arguments, *overrides])
-    head = find_class(config["model"]["head"]["class_path"], object)
-    if getattr(head, "own_loss", hasattr(head, "loss")) and not _named(
-        ["model", "loss"], given, overrides
-    ):
-        config["model"]["loss"] = None
-    gain = suited.get("model", {}).get("head", {}).get("init_args", {}).get("gain")
-    if "head" not in parts and config["model"]["head"].get("init_args", {}).get("gain", 1) is None:
-        config["model"]["head"]["init_args"]["gain"] = gain
+    defaults = own | suited | _left_to_choose(suited, named)
+    config = _parse(_run_parser(), [*_as_arguments([defaults, *files]), *overrides])
+    _suit_head(config["model"], suited, named)
+    if "candidates" not in named or ("candidates" not in typed and _names_model(typed)):
+        config["candidates"] = (not _names_model(named) and data.candidates()) or [OWN]
+        if "refit" not in typed:
+            direct = config["candidates"] != [OWN] or config["model"]["backbone"] == FLATTEN
+            keeps_split = any(
+                f"data.{key}" in (typed if "refit" in named else named) for key in _SHARES
+            )
+            config["refit"] = direct and not keeps_split and named.get("refit", True)
+    elif "refit" not in named:
+        config["refit"] = config["candidates"] != [OWN]
     return config, data
 
 
-def _named(key: list[str], configs: Sequence[Config], overrides: Sequence[str]) -> str:
-    """The class or the value that the user's last word on `key` names, or nothing."""
-    named = ""
-    for value in configs:
-        section: Any = value
-        for name in key:
-            section = section.get(name) if isinstance(section, dict) else None
-        named = (section.get("class_path") if isinstance(section, dict) else section) or named
-    option = re.escape("--" + ".".join(key))
-    typed = re.findall(rf"^{option}(?:\.class_path)?[=\n](.+)", "\n".join(overrides), re.MULTILINE)
-    return str(typed[-1] if typed else named)
+def _left_to_choose(suited: Config, named: dict[str, Any]) -> Config:
+    """The default `model` and `trainer`, without what the user's own settings outdate."""
+    # The parser would hand a default's arguments on to another class.
+    parts = {
+        part: spec
+        for part, spec in (_PLAIN_PARTS | suited.get("model", {})).items()
+        if _serves(spec, str(named.get(f"model.{part}") or spec["class_path"]))
+    }
+    trainer = suited.get("trainer", {})
+    if trainer and (named.get("trainer.max_epochs") or named.get("trainer.max_steps")):
+        # Validating only now and then could miss the end of another length.
+        trainer = trainer | {"max_epochs": -1, "check_val_every_n_epoch": 1}
+    return {"model": parts, **({"trainer": trainer} if trainer else {})}
+
+
+def _suit_head(model: Config, suited: Config, named: dict[str, Any]) -> None:
+    """Complete `model` for a head that the user named."""
+    head = find_class(model["head"]["class_path"], object)
+    if getattr(head, "own_loss", hasattr(head, "loss")) and not named.get("model.loss"):
+        model["loss"] = None
+    if (
+        issubclass(head, Head)
+        and head.solves()
+        and not any(_under(k, "model.backbone") for k in named)
+    ):
+        model["backbone"] = dict(FLATTEN)
+    default = suited.get("model", {}).get("head", {})
+    other = not default or not _serves(default, model["head"]["class_path"])
+    if other and model["head"].get("init_args", {}).get("gain", 1) is None:
+        model["head"]["init_args"]["gain"] = default.get("init_args", {}).get("gain")
+
+
+def _names_model(named: Iterable[str]) -> bool:
+    """Settings of the trainer ask for a network too, unless they only say where it would run."""
+    return any(
+        (_under(k, "model") or _under(k, "trainer")) and k not in WHERE_IT_RUNS for k in named
+    )
+
+
+def _under(key: str, section: str) -> bool:
+    return f"{key}.".startswith(f"{section}.")
+
+
+def _written(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting under the key that the command line gives it; a class is its part's value."""
+    for name, value in config.items():
+        key = prefix if name in ("class_path", "init_args") else f"{prefix}.{name}".lstrip(".")
+        yield from _written(value, key) if isinstance(value, dict) else [(key, value)]
+
+
+def _typed(overrides: Sequence[str], plain: bool = True) -> Iterator[tuple[str, str]]:
+    """Each option's key and value; with `plain`, the key as `_written` has it."""
+    for word, following in zip(overrides, [*overrides[1:], ""], strict=False):
+        if word.startswith("--"):
+            key, equals, value = word[2:].partition("=")
+            bare = key.replace(".init_args", "").removesuffix(".class_path")
+            yield bare if plain else key, value if equals else following
 
 
 def _serves(spec: Config, named: str) -> bool:
@@ -118,15 +164,6 @@ def build_data(spec: Config, stored: Config | None = None) -> ManifoldData:
 
 def _as_arguments(configs: Sequence[Config]) -> list[str]:
     return [f"--config={dump_config(config)}" for config in configs if config]
-
-
-def _of_data(overrides: Sequence[str]) -> Iterator[str]:
-    """The `--data` options among `overrides`, with their values."""
-    wanted = False
-    for word in overrides:
-        wanted = bool(re.match(r"--data\b", word)) if word.startswith("--") else wanted
-        if wanted:
-            yield word
 
 
 def read_yaml(file: Path) -> Config:
@@ -170,6 +207,8 @@ def _run_parser() -> ArgumentParser:
     register_type(torch.device, str, fail_already_registered=False)  # a default of some callbacks
     parser = _data_parser()
     parser.add_argument("--seed_everything", type=int, default=0)
+    parser.add_argument("--candidates", type=list[str], default=[OWN])
+    parser.add_argument("--refit", type=bool, default=False)
     parser.add_argument("--model.pole", type=str, default="frechet")
     # Skipped arguments are not settings: they come from the data or from another part.
     for key, base, skip in [

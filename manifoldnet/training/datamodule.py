@@ -1,5 +1,6 @@
 """The DataModule that `manifoldnet fit` trains on; a subclass only says how to read its data."""
 
+import copy
 import math
 import warnings
 import zlib
@@ -21,9 +22,9 @@ from manifoldnet.data.targets import non_finite
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.scaling import InputScaling, likely_layout
 from manifoldnet.stats import karcher_mean
+from manifoldnet.training.errors import EVALUATION_BATCH
 from manifoldnet.training.input_range import InputRange
 
-EVALUATION_BATCH = 256
 _PROBED = 64
 _HELD_NUMBERS = 1 << 25
 
@@ -81,6 +82,27 @@ class ManifoldData(LightningDataModule, ABC):
         """The `model` and `trainer` settings that suit this data, for those that a user leaves."""
         return {}
 
+    def candidates(self) -> list[str]:
+        """The models to choose among if the user names none; by default only the network."""
+        return []
+
+    def all_samples(self) -> Samples | None:
+        """Every split as one, if a chosen model may learn from them all once it is scored."""
+        return None
+
+    def can_fold(self) -> bool:
+        """Whether `all_samples` may be dealt to folds by their units."""
+        return True
+
+    def with_splits(self, splits: Splits) -> "ManifoldData":
+        """A copy with other splits, and none of what was found in the training split."""
+        twin = copy.copy(self)
+        for name in ("held", "mean", "scaling", "input_range", "training_samples"):
+            if isinstance(getattr(type(self), name), cached_property):
+                vars(twin).pop(name, None)
+        twin.splits = splits
+        return twin
+
     def warn_about(self, head: nn.Module) -> None:
         """Before training, say what about the targets may trouble `head`."""
 
@@ -127,9 +149,7 @@ class ManifoldData(LightningDataModule, ABC):
     def some_targets(self) -> Tensor:
         """The training targets that a head starts from: all, or a random 256 MB or so."""
         train, numbers = self.held, math.prod(self.splits.manifold.shape)
-        return train.points[
-            train.point_index[spread_over(len(train), 256 + 2 * _HELD_NUMBERS // numbers)]
-        ]
+        return train.subset(spread_over(len(train), 256 + 2 * _HELD_NUMBERS // numbers)).targets()
 
     def pole(self, kind: str) -> Tensor:
         """A central point, from the training split alone; a subclass may offer more kinds."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,16 @@ from manifoldnet.training.callbacks import (
     SeedEachEpoch,
     copied_weights,
 )
-from manifoldnet.training.checkpoint import FORMAT, HEADER, Checkpoint
+from manifoldnet.training.checkpoint import FORMAT, HEADER, Checkpoint, restore_model
 from manifoldnet.training.classifier import SphereClassifier
 from manifoldnet.training.config import Config
-from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.evaluation import head_inputs, measure
+from manifoldnet.training.datamodule import ManifoldData, roughly
+from manifoldnet.training.errors import measure
+from manifoldnet.training.evaluation import head_inputs
+from manifoldnet.training.fitted import Fitted
 from manifoldnet.training.model import PARTS, ManifoldModel, build_model, head_targets, weight_of
 from manifoldnet.training.regressor import ManifoldRegressor
+from manifoldnet.training.solving import solve
 from manifoldnet.training.specs import build, build_nested, describe, find_class
 from manifoldnet.training.target_scaling import TargetScaling
 
@@ -52,56 +56,99 @@ def restoring_flags() -> Iterator[None]:
             torch.use_deterministic_algorithms(strict, warn_only=warn_only)
 
 
-class Training:
-    """Everything that a config describes, built and checked, but not yet run.
-
-    With `resume_file`, the state is saved there after each epoch and taken up if it exists.
-    """
-
-    def __init__(self, config: Config, data: ManifoldData, resume_file: Path | None = None) -> None:
-        self.data, self.resume_file, self.record = data, resume_file, Record()
-        splits, settings = data.splits, config["model"]
-        head = find_class(settings["head"]["class_path"], object)
-        offset = getattr(head, "largest_offset", Head.largest_offset)
-        target_scaling = TargetScaling.fitted(splits.manifold, data.held.points[:], offset)
-        architecture = {
+def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
+    """The header of its checkpoints."""
+    splits, settings = data.splits, config["model"]
+    seen = (splits.train, splits.val, splits.calibration)
+    header = {
+        "format": FORMAT,
+        "architecture": {
             "manifold": describe(splits.manifold),
             "input_shape": list(splits.train.inputs.shape[1:]),
             "scaling": describe(data.scaling),
             "backbone": settings["backbone"],
             "head": settings["head"],
-            "target_scaling": target_scaling is not None,
-        }
-        seen = (splits.train, splits.val, splits.calibration)
-        self.header = {
-            "format": FORMAT,
-            "architecture": architecture,
-            "data": config["data"],
-            "seen_groups": [name for part in seen if part for name in part.groups],
-            "identity": data.identity(),
-            "fingerprint": data.fingerprint(),
-            "classes": data.classes,
-            "input_range": asdict(data.input_range),
-            **data.to_store(),
-        }
-        if data.stored and "format_1" in data.stored:
-            format_1.carry_over(data.stored, self.header)
+            "target_scaling": _target_scaling(settings, data) is not None,
+        },
+        "data": config["data"],
+        "seen_groups": list(dict.fromkeys(name for part in seen if part for name in part.groups)),
+        "identity": data.identity(),
+        "fingerprint": data.fingerprint(),
+        "classes": data.classes,
+        "input_range": asdict(data.input_range),
+        **data.to_store(),
+    }
+    if data.stored and "format_1" in data.stored:
+        format_1.carry_over(data.stored, header)
+    return header
+
+
+def _target_scaling(settings: Config, data: ManifoldData) -> TargetScaling | None:
+    head = find_class(settings["head"]["class_path"], object)
+    offset = getattr(head, "largest_offset", Head.largest_offset)
+    return TargetScaling.fitted(data.splits.manifold, data.held.points[:], offset)
+
+
+def is_first_process(config: Config) -> bool:
+    """Whether this is the one that writes, of the processes that the trainer's settings ask for."""
+    return _build_trainer(config["trainer"], [], None).is_global_zero
+
+
+class Training:
+    """Everything that a config describes, built and checked, but not yet run.
+
+    With `resume_file`, the state is saved there after each epoch and taken up if it exists. A head
+    that can `solve` for its weights does so, with no epochs, if the backbone has none to learn.
+    """
+
+    def __init__(self, config: Config, data: ManifoldData, resume_file: Path | None = None) -> None:
+        self.data, self.resume_file, self.record = data, resume_file, Record()
+        self.header, settings = describe_run(config, data), config["model"]
         seed_everything(config["seed_everything"], verbose=False)
         self.model = build_model(self.header["architecture"])
         if self.model.target_scaling:
-            self.model.target_scaling = target_scaling
+            self.model.target_scaling = _target_scaling(settings, data)
         if str(config["trainer"]["precision"]).startswith("64"):
             self.model.double()  # before it takes its start from the data
-        _start(self.model, data, settings["pole"])
+        _prepare_backbone(self.model, data)
+        head = as_head(self.model.head)
+        self.for_head = partial(
+            head_targets, head=self.model.head, scaling=self.model.target_scaling
+        )
+        self.solves = head.solves() and not list(self.model.backbone.parameters())
+        if self.solves:
+            return
+        head.initialize(*map(self.for_head, (data.some_targets(), data.pole(settings["pole"]))))
         self.regressor = _build_regressor(settings, self.model)
         callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
         if resume_file:
             callbacks.append(SaveEachEpoch(resume_file, self.header))
         self.trainer = _build_trainer(config["trainer"], callbacks, resume_file)
 
+    def fit(self, effort: float = 1.0) -> Fitted:
+        """`run`, and open its checkpoint as a user will, on the device of training."""
+        checkpoint = self.run(effort)
+        device = "cpu" if self.solves else self.trainer.strategy.root_device
+        return Fitted(
+            restore_model(checkpoint, "the run").to(device), self.data, checkpoint[HEADER]
+        )
+
     @restoring_flags()
-    def run(self) -> Checkpoint:
-        """Train, and return the checkpoint of the epoch that did best in validation."""
+    def run(self, effort: float = 1.0) -> Checkpoint:
+        """Train, and return the checkpoint of the epoch that did best in validation.
+
+        `effort` is the share of its usual work that a head spends if it solves for its weights.
+        """
+        if self.solves:
+            head = as_head(self.model.head)
+            with roughly():
+                solve(head, self.data.held, self.model.features, self.for_head, effort)
+        else:
+            self._train()
+        weights = copied_weights(self.model)
+        return {HEADER: {**self.header, "history": self.record.history}, "state_dict": weights}
+
+    def _train(self) -> None:
         torch.backends.cudnn.deterministic = True  # or no two runs on a GPU agree
         resume = self.resume_file if self.resume_file and self.resume_file.exists() else None
         self.trainer.fit(self.regressor, datamodule=self.data, ckpt_path=resume, weights_only=True)
@@ -113,9 +160,6 @@ class Training:
             self.regressor.load_state_dict(self.record.best)
         if weight_of(self.model).element_size() < 4:  # half precision is for training alone
             self.regressor.float()
-        weights = copied_weights(self.regressor)
-        weights = {key: value for key, value in weights.items() if not key.startswith("loss.")}
-        return {HEADER: {**self.header, "history": self.record.history}, "state_dict": weights}
 
     def _validate_average(self) -> None:
         """Give the last epoch the error of the averaged weights, which Lightning leaves out."""
@@ -126,8 +170,8 @@ class Training:
         history[-1] = last | {"val/geodesic": error, "averaged": True}
 
 
-def _start(model: ManifoldModel, data: ManifoldData, pole: str) -> None:
-    """Give the model what it takes from the data, and any published weights."""
+def _prepare_backbone(model: ManifoldModel, data: ManifoldData) -> None:
+    """Give it the scaling of the inputs, and any published weights."""
     pretrained = [m for m in model.modules() if isinstance(m, Torchvision) and m.weights]
     for part in pretrained:
         part.load_pretrained()
@@ -137,10 +181,6 @@ def _start(model: ManifoldModel, data: ManifoldData, pole: str) -> None:
         black, white = data.input_range.levels()
         model.scaling.mean.fill_(black)
         model.scaling.scale.fill_(white - black)
-    start = (data.some_targets(), data.pole(pole))
-    as_head(model.head).initialize(
-        *(head_targets(y, model.head, model.target_scaling) for y in start)
-    )
 
 
 def _build_regressor(settings: Config, model: ManifoldModel) -> ManifoldRegressor:

@@ -14,6 +14,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import InputScaling
 from manifoldnet.nn.head import as_head
 from manifoldnet.training.calibration import COVERAGE, Calibration
+from manifoldnet.training.doubt import LearntDoubt
 from manifoldnet.training.input_range import InputRange
 from manifoldnet.training.specs import Spec, build
 from manifoldnet.training.target_scaling import TargetScaling
@@ -43,6 +44,7 @@ class ManifoldModel(nn.Module):
         super().__init__()
         self.backbone, self.head, self.input_shape = backbone, head, tuple(input_shape)
         self.target_scaling = target_scaling
+        self.learnt_doubt: LearntDoubt | None = None
 
     @property
     def manifold(self) -> Manifold:
@@ -60,10 +62,32 @@ class ManifoldModel(nn.Module):
         return first if isinstance(first, InputScaling) else None
 
     def radius(self, coverage: float = COVERAGE) -> float:
-        """The distance from a prediction within which its target lies with that probability."""
+        """One distance from every prediction within which its target lies with that probability."""
+        return self._calibration.radius(coverage)
+
+    def radii(self, inputs: Tensor, coverage: float = COVERAGE) -> Tensor:
+        """Likewise for each of `inputs` (..., *input_shape), and so larger for the hard ones."""
+        batch, leading = self._batch(inputs)
+        return self._calibration.radii(self.doubts(batch), coverage).reshape(leading)
+
+    @property
+    def _calibration(self) -> Calibration:
         if self.calibration is None:
             raise ValueError("the model has no calibration: finish its training with --resume")
-        return self.calibration.radius(coverage)
+        return self.calibration
+
+    @torch.no_grad()
+    def doubts(self, batch: Tensor, features: Tensor | None = None) -> Tensor:
+        """The logarithms (N, 2) of the head's own doubt and of the learnt one; 0 for none."""
+        features = self.features(batch) if features is None else features
+        own, none = as_head(self.head).doubt(features), features.new_zeros(len(batch))
+        learnt = self.learnt_doubt(self.scaled(batch), features) if self.learnt_doubt else none
+        return torch.stack([none if own is None else own.log(), learnt], 1).cpu()
+
+    def scaled(self, batch: Tensor) -> Tensor:
+        """Inputs (N, *input_shape) as the layers behind `scaling` see them."""
+        batch = as_inputs(batch, self.head, self.backbone)
+        return self.scaling(batch) if self.scaling else batch
 
     def forward(self, inputs: Tensor) -> Tensor:
         batch, leading = self._batch(inputs)
@@ -74,7 +98,10 @@ class ManifoldModel(nn.Module):
 
     def unchecked(self, batch: Tensor) -> Tensor:
         """The points for inputs (N, *input_shape), with no look at their range."""
-        points = self.head(self.features(batch))
+        return self.points(self.features(batch))
+
+    def points(self, features: Tensor) -> Tensor:
+        points = self.head(features)
         return self.target_scaling(points) if self.target_scaling else points
 
     def features(self, inputs: Tensor) -> Tensor:
@@ -111,7 +138,8 @@ class ManifoldModel(nn.Module):
 
 def weight_of(module: nn.Module) -> Tensor:
     """A real tensor on the device and in the precision of `module`."""
-    return next(chain(module.parameters(), module.buffers())).real
+    tensors = chain(module.parameters(), module.buffers())
+    return next(t for t in tensors if t.is_floating_point() or t.is_complex()).real
 
 
 def as_inputs(inputs: Any, like: nn.Module, backbone: nn.Module | None = None) -> Tensor:

@@ -1,6 +1,5 @@
 """A user's own file of inputs and targets, as a data module."""
 
-import copy
 import os
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -12,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet.data import Samples
-from manifoldnet.data.arrays import FEWEST_SAMPLES, Arrays, read_arrays
+from manifoldnet.data.arrays import Arrays, read_arrays
 from manifoldnet.data.checks import Checked, check_samples
-from manifoldnet.data.dependence import Dealt, deal_samples, row_hashes
+from manifoldnet.data.dependence import LEFT_OUT, Dealt, deal_samples, row_hashes
 from manifoldnet.data.images import height_and_width
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.splits import split_units
@@ -24,12 +23,14 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import ProjectionHead, TangentHead
 from manifoldnet.nn.scaling import InputScaling, likely_layout
 from manifoldnet.training import format_1
+from manifoldnet.training.candidates import suited
 from manifoldnet.training.datamodule import ManifoldData, Splits
 from manifoldnet.training.defaults import choose_settings, near_cut_locus
 from manifoldnet.training.input_range import InputRange, Watch, with_white
 from manifoldnet.training.specs import build_nested
 
 _SPLIT_SETTINGS = ("fold", "folds", "validation", "calibration", "seed", "skip_bad", "split")
+FEWEST_SAMPLES = 5
 
 
 class Files(ManifoldData):
@@ -156,11 +157,21 @@ class Files(ManifoldData):
                 f"{self.path} holds {len(samples)} samples: give at least {FEWEST_SAMPLES}, "
                 "along the first axis, or add --data.sample_axis last"
             )
-        samples, sides = replace(samples, clusters=self._dealt.clusters), self._dealt.sides
+        samples, sides = self.all_samples(), self._dealt.sides
         train, test, val, calibration = (
             samples.subset((sides == k).nonzero()[:, 0]) for k in range(4)
         )
         return Splits(self.checked.manifold, train, val, test, calibration or None)
+
+    def all_samples(self) -> Samples:
+        return replace(self.checked.samples, clusters=self._dealt.clusters)
+
+    def can_fold(self) -> bool:
+        """Blocks of rows need their margins, which folds would not keep."""
+        return not (self._dealt.sides == LEFT_OUT).any()
+
+    def candidates(self) -> list[str]:
+        return [] if self.classes else suited(self.splits.manifold, len(self.checked.samples))
 
     @cached_property
     def _dealt(self) -> Dealt:
@@ -266,14 +277,16 @@ class Files(ManifoldData):
                 f"{run.path} is gone or has changed since training, and the baselines learn from "
                 "it: restore it, or give --data.path where it is now"
             )
-        joined = copy.copy(run)
-        joined.splits = run.splits._replace(manifold=self.checked.manifold, test=self._unseen(run))
+        splits = run.splits._replace(manifold=self.checked.manifold)
+        if (self.stored or {}).get("refit"):
+            splits = splits._replace(train=run.all_samples())
+        joined: Any = run.with_splits(splits._replace(test=self._unseen(run, splits)))
         joined.arrays, joined._notes = self.arrays, ()
         return joined
 
-    def _unseen(self, run: "Files") -> Samples:
+    def _unseen(self, run: "Files", learnt: Splits) -> Samples:
         """The samples whose inputs `run` has not learnt from."""
-        samples, parts = self.checked.samples, [run.splits.train, run.splits.val]
+        samples = self.checked.samples
         watch = Watch(run.input_range)
         for block in blocks(samples.inputs.shape):
             watch.see(samples.inputs[block])
@@ -281,9 +294,13 @@ class Files(ManifoldData):
             lambda row: self.arrays.where("x", int(self.checked.rows[row])), self.arrays.names["x"]
         )
         # Where the run's own test split repeats training inputs, new samples are meant to as well.
-        dtype = torch.promote_types(parts[0].inputs[:1].dtype, torch.float32)
-        seen = {each for part in parts for each in row_hashes(part.inputs, dtype)}
-        if seen.intersection(row_hashes(run.splits.test.inputs, dtype)):
+        dtype = torch.promote_types(learnt.train.inputs[:1].dtype, torch.float32)
+
+        def hashes(*parts: Samples) -> set[int]:
+            return {each for part in parts for each in row_hashes(part.inputs, dtype)}
+
+        seen = hashes(learnt.train, learnt.val)
+        if hashes(run.splits.train) & hashes(run.splits.test):
             return samples
         new = torch.tensor([each not in seen for each in row_hashes(samples.inputs, dtype)])
         if not new.any():

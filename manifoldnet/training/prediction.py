@@ -17,7 +17,7 @@ from manifoldnet.data.checks import read_inputs
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.stream import blocks
 from manifoldnet.manifolds import Targets
-from manifoldnet.nn import ClassHead
+from manifoldnet.nn.head import as_head
 from manifoldnet.training.calibration import COVERAGE
 from manifoldnet.training.checkpoint import HEADER, read_trusted, restore_model
 from manifoldnet.training.files import csv_header, csv_rows, replacing, require_new
@@ -55,7 +55,7 @@ def predict(
     require_new(out, overwrite)
     checkpoint = read_trusted(run, trust)
     model = restore_model(checkpoint, run).to(device)
-    radius = model.radius(coverage)
+    model.radius(coverage)  # it refuses what is no share
     if model.calibration and not model.calibration.suffices(coverage):
         warn_of_data(
             f"{run} was calibrated on too few samples or groups to promise {coverage:.4g} "
@@ -78,13 +78,13 @@ def predict(
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
         options = {"quaternion": settings.get("quaternion")} | checkpoint[HEADER].get("targets", {})
-        answers = _answers(model, arrays, radius, Targets(model.manifold.shape, **options))
+        answers = _answers(model, arrays, coverage, Targets(model.manifold.shape, **options))
         _WRITERS[out.suffix.lower()](answers, partial)
     return len(arrays)
 
 
 def _answers(
-    model: ManifoldModel, arrays: Arrays, radius: float, targets: Targets
+    model: ManifoldModel, arrays: Arrays, coverage: float, targets: Targets
 ) -> Iterator[Columns]:
     names = arrays.labels("id") if "id" in arrays.found else None
     numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
@@ -94,10 +94,18 @@ def _answers(
         inputs = _shaped(inputs, model)
         if watch:
             watch.see(inputs)
-        points = model.unchecked(inputs.nan_to_num() if blank.any() else inputs)
-        columns = {"y": points, **_other_forms(model, points, targets)}
+        inputs = inputs.nan_to_num() if blank.any() else inputs
+        points = model.points(features := model.features(inputs))
+        assert model.calibration is not None
+        columns = {
+            "y": points,
+            **model.manifold.other_forms(points, targets),
+            **as_head(model.head).details(features),
+            "radius": model.calibration.radii(model.doubts(inputs, features), coverage).to(
+                points.real.dtype
+            ),
+        }
         found = {name: values.numpy(force=True) for name, values in columns.items()}
-        found["radius"] = np.full(len(points), radius, found["y"].real.dtype)
         if model.classes:
             found["label"] = np.array(model.classes)[found["y"].argmax(1)]
         if rows := blank.nonzero()[:, 0].tolist():
@@ -123,12 +131,6 @@ def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
             "training, with samples along the first axis, or add --data.sample_axis last"
         )
     return inputs.reshape(-1, *needed)
-
-
-def _other_forms(model: ManifoldModel, points: Tensor, targets: Targets) -> dict[str, Tensor]:
-    if isinstance(model.head, ClassHead):
-        return {"probabilities": points.square()}
-    return model.manifold.other_forms(points, targets)
 
 
 def _whole(write: Callable[[Columns, Path], None]) -> Callable[[Iterator[Columns], Path], None]:

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from manifoldnet.data.reading import group_key
 from manifoldnet.training.callbacks import best_epoch
+from manifoldnet.training.candidates import OWN, candidate_config
 from manifoldnet.training.checkpoint import (
     HEADER,
     MODEL_FILE,
@@ -25,11 +26,19 @@ from manifoldnet.training.checkpoint import (
     restore_model,
     write_checkpoint,
 )
-from manifoldnet.training.config import Config, build_data, dump_config, override_data, read_yaml
+from manifoldnet.training.config import (
+    WHERE_IT_RUNS,
+    Config,
+    build_data,
+    dump_config,
+    override_data,
+    read_yaml,
+)
 from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.evaluation import Evaluation, calibrate, evaluate
+from manifoldnet.training.evaluation import Evaluation, evaluate
 from manifoldnet.training.files import require_empty, write_atomically
-from manifoldnet.training.fitting import Training, restoring_flags
+from manifoldnet.training.fitting import describe_run, is_first_process, restoring_flags
+from manifoldnet.training.selection import Selection, Tell
 from manifoldnet.training.specs import require_trusted
 
 CONFIG_FILE = "config.yaml"
@@ -38,7 +47,7 @@ METRICS_FORMAT = 1
 
 _NOT_EMPTY = "choose another --out, or add --resume to go on with the run in it"
 # Where a run's data lies, and where and how visibly it trains, may change when it is resumed.
-_FREE_ON_RESUME = {"data.init_args.path", "trainer.accelerator", "trainer.enable_progress_bar"}
+_FREE_ON_RESUME = {"data.init_args.path", *WHERE_IT_RUNS}
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,8 @@ class Result:
         return {
             "format": METRICS_FORMAT,
             **self.evaluation.metrics(),
-            "best_epoch": best_epoch(history),
+            **({"choice": self.header["choice"]} if "choice" in self.header else {}),
+            "best_epoch": best_epoch(history) if history else None,
             "history": history,
         }
 
@@ -73,11 +83,13 @@ def fit(
     out: str | os.PathLike[str],
     resume: bool = False,
     data: ManifoldData | None = None,
+    tell: Tell = lambda _: None,
 ) -> Result:
     """Train as `config` says, and write config.yaml, model.ckpt and metrics.json into `out`.
 
     With `resume`, a run that `out` already holds goes on from its last saved epoch. `data` is that
-    of `config`, if it is at hand. Of several processes, all get the result and the first writes.
+    of `config`, if it is at hand. `tell` is given a line for each step of the choice among
+    candidates. Of several processes, all get the result and the first writes.
     """
     out = Path(out)
     resume = resume and (out / CONFIG_FILE).exists()
@@ -88,15 +100,15 @@ def fit(
     stored = stored_header(out) if resume else None
     if data is None or (stored and not data.stored):
         data = build_data(config["data"], stored)
-    training = Training(config, data, out / RESUME_FILE)
     if stored:
-        _require_same_data(stored, training.header, out)
-    if not training.trainer.is_global_zero:
-        return replace(_finish(training, out, config, writes=False), is_first=False)
+        _require_same_data(stored, describe_run(config, data), out)
+    selection = Selection(config, data, out / RESUME_FILE, tell)
+    if not is_first_process(config):
+        return replace(_finish(selection, out, writes=False), is_first=False)
     with _alone_in(out):
         if not resume:
             require_empty(out, _NOT_EMPTY)  # another process may have been quicker
-        result = _finish(training, out, config, writes=True)
+        result = _finish(selection, out, writes=True)
         (out / RESUME_FILE).unlink(missing_ok=True)
         result.write_metrics(out)
     return result
@@ -138,25 +150,25 @@ def _alone_in(out: Path) -> Iterator[None]:
             (out / ".lock").unlink()
 
 
-def _finish(training: Training, out: Path, config: Config, writes: bool) -> Result:
-    data, device = training.data, training.trainer.strategy.root_device
+def _finish(selection: Selection, out: Path, writes: bool) -> Result:
+    config, data = selection.config, selection.data
     if (out / MODEL_FILE).exists():
         checkpoint = read_checkpoint(out)
-        checkpoint[HEADER]["architecture"] = training.header["architecture"]  # the trusted one
+        chosen = candidate_config(checkpoint[HEADER].get("choice", {}).get("chosen", OWN), config)
+        trusted = describe_run(chosen, data)["architecture"]
+        for part in ("manifold", "scaling", "backbone", "head"):
+            checkpoint[HEADER]["architecture"][part] = trusted[part]
     else:
-        data.warn_about(training.regressor.head)
-        checkpoint = _train_into(out, training, config) if writes else training.run()
-        held_out = calibrate(restore_model(checkpoint, out).to(device), data)
-        checkpoint["calibration"] = {"errors": held_out.errors, "groups": held_out.groups}
+        checkpoint = _train_into(out, selection) if writes else selection.run()
         if writes:
             write_checkpoint(out / MODEL_FILE, checkpoint)
-    return _score(checkpoint, data, out, device)
+    return _score(checkpoint, data, out, selection.device, is_own=True)
 
 
-def _train_into(out: Path, training: Training, config: Config) -> Checkpoint:
-    write_atomically(out / CONFIG_FILE, dump_config(config))
+def _train_into(out: Path, selection: Selection) -> Checkpoint:
+    write_atomically(out / CONFIG_FILE, dump_config(selection.config))
     try:
-        return training.run()
+        return selection.run()
     except Exception:
         if not (out / RESUME_FILE).exists():  # nothing to keep: free the folder for another try
             (out / CONFIG_FILE).unlink()
@@ -165,7 +177,7 @@ def _train_into(out: Path, training: Training, config: Config) -> Checkpoint:
 
 def _require_same_data(stored: dict[str, Any], now: dict[str, Any], out: Path) -> None:
     before, after = (sorted(map(group_key, each.get("seen_groups", ()))) for each in (stored, now))
-    if before != after:
+    if before != after and not now["identity"]:
         raise ValueError(
             f"the subjects have changed since {out} was started, and with them the split: restore "
             "the data, or start a new run"
@@ -202,13 +214,22 @@ def evaluate_run(
         raise ValueError(f"{run} lacks its {min(missing)}: restore it from a copy")
     header = checkpoint[HEADER]
     data = build_data(override_data(header["data"], overrides), header)
-    data = data.as_test_of(build_data(header["data"], header), header["identity"])
-    return _score(checkpoint, data, run, device)
+    tested = data.as_test_of(build_data(header["data"], header), header["identity"])
+    return _score(checkpoint, tested, run, device, is_own=tested is data)
 
 
 def _score(
-    checkpoint: Checkpoint, data: ManifoldData, run: object, device: torch.device | str
+    checkpoint: Checkpoint,
+    data: ManifoldData,
+    run: object,
+    device: torch.device | str,
+    is_own: bool,
 ) -> Result:
+    if is_own and "held_out" in checkpoint:  # it has learnt from these samples since they scored it
+        evaluation = Evaluation.restored(
+            restore_model(checkpoint, run), data, checkpoint["held_out"]
+        )
+        return Result(evaluation, checkpoint[HEADER])
     known = set(map(group_key, checkpoint[HEADER]["seen_groups"]))
     if seen := [name for name in data.splits.test.groups if group_key(name) in known]:
         raise ValueError(

@@ -73,7 +73,12 @@ def test_fit_then_predict_covers_new_targets(run, tmp_path):
     errors = model.manifold.dist(points, torch.from_numpy(new["y"])).numpy()
     assert 0.8 < (errors <= found["radius"]).mean() < 0.99
     metrics = json.loads((run / "mine" / "metrics.json").read_text())
-    assert list(metrics["baselines"]) == ["constant", "nearest_neighbor", "kernel"]
+    assert list(metrics["baselines"]) == [
+        "constant",
+        "nearest_neighbor",
+        "kernel",
+        "gaussian_process",
+    ]
     assert errors.mean() == pytest.approx(metrics["test"]["geodesic"], rel=0.3)
     page = (run / "mine" / "report.html").read_text()
     assert len(metrics["conformal"]["by_group"]) == 10 and '"row">&lt;b&gt;' in page

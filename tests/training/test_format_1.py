@@ -45,10 +45,14 @@ DATA = {"bytes": "data.npz", "frames": "data.csv", "images": "."}
 
 def assert_scored_as_then(metrics, run):
     then = json.loads((run / "metrics.json").read_text())
-    assert metrics["test"] == pytest.approx(then["test"], abs=2e-5)
+    assert {key: metrics["test"][key] for key in then["test"]} == pytest.approx(
+        then["test"], abs=2e-5
+    )
     assert metrics["conformal"]["radius"] == pytest.approx(then["conformal"]["radius"], abs=2e-5)
     for name, figures in then["baselines"].items():
-        assert metrics["baselines"][name] == pytest.approx(figures, abs=1e-4)
+        assert {key: metrics["baselines"][name][key] for key in figures} == pytest.approx(
+            figures, abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("name", DATA)

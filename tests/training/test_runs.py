@@ -11,7 +11,7 @@ import torch
 import manifoldnet as mn
 from manifoldnet.training import ManifoldRegressor, evaluate_run, fit, illumination, read_config
 from manifoldnet.training.config import dump_config
-from manifoldnet.training.evaluation import measure
+from manifoldnet.training.errors import measure
 from manifoldnet.training.runs import saved_config
 
 

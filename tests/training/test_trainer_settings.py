@@ -13,7 +13,7 @@ from lightning.pytorch.utilities import rank_zero_only
 import manifoldnet as mn
 from manifoldnet.cli import main
 from manifoldnet.training import ManifoldRegressor, export, fit
-from manifoldnet.training.evaluation import measure
+from manifoldnet.training.errors import measure
 
 X = np.random.default_rng(0).uniform(-1, 1, (80, 3))
 Y = X + np.array([0, 0, 3])

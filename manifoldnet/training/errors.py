@@ -1,0 +1,110 @@
+"""The errors of a predictor on held-out samples, and what they show."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from manifoldnet.data import Samples
+
+Predictor = Callable[[Tensor], Tensor]
+
+EVALUATION_BATCH = 256
+_CONFIDENCE = 0.975
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Each sample's distance from its target, and its principal angles where points have them.
+
+    `rows` says which samples these are, and `units` which of them depend on each other.
+    """
+
+    distances: Tensor
+    angles: Tensor | None
+    hits: Tensor | None  # for classes, where a distance would favour overconfidence
+    rows: Tensor
+    units: Tensor
+
+    @classmethod
+    def joined(cls, parts: Sequence["Errors"]) -> "Errors":
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(cls))
+        return cls(*(None if each[0] is None else torch.cat(each) for each in columns))  # type: ignore[arg-type]
+
+    @property
+    def losses(self) -> Tensor:
+        """What predictors are ranked by: the distance or, for classes, the share of mistakes."""
+        return (self.distances if self.hits is None else 1 - self.hits).double()
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {
+            "geodesic": self.distances.double().mean().item(),
+            "standard_error": standard_error(self.distances, self.units),
+            "median": self.distances.median().item(),
+        }
+        if self.angles is not None:
+            summary["principal_angles"] = self.angles.double().mean(0).tolist()
+        if self.hits is not None:
+            summary["accuracy"] = self.hits.double().mean().item()
+        return summary
+
+    def compared_with(self, rival: "Errors") -> str:
+        """`better`, `worse` or `unclear`, by a paired t-test at 5% on the samples of `rival`."""
+        from scipy.special import stdtrit
+
+        rows, order = self.rows.sort()
+        gains = rival.losses - self.losses[order[torch.searchsorted(rows, rival.rows)]]
+        error = standard_error(gains, rival.units)
+        if error is None:
+            return "unclear"
+        margin = error * stdtrit(len(rival.units.unique()) - 1, _CONFIDENCE)
+        return (
+            "better" if gains.mean() > margin else "worse" if gains.mean() < -margin else "unclear"
+        )
+
+
+def standard_error(values: Tensor, units: Tensor) -> float | None:
+    """That of their mean, where only the units are independent. None if there is just one."""
+    values, index = values.double(), units.unique(return_inverse=True)[1]
+    sums = index.bincount(values - values.mean())
+    if len(sums) < 2:
+        return None
+    return float(sums.norm() / len(values) * (len(sums) / (len(sums) - 1)) ** 0.5)
+
+
+@torch.no_grad()
+def measure(
+    predict: Predictor,
+    samples: Samples,
+    manifold: Any,
+    classes: bool = False,
+    batch_size: int = EVALUATION_BATCH,
+) -> Errors:
+    """The errors of `predict`; with `classes`, also how often it names the right one."""
+    principal_angles = getattr(manifold, "principal_angles", None)
+    distances, angles, hits = [], [], []
+    for inputs, targets in batches(samples, batch_size):
+        points = predict(inputs)
+        dtype = torch.promote_types(points.dtype, targets.dtype)  # targets keep their digits
+        points, targets = points.to(dtype), targets.to(points.device, dtype)
+        distances.append(manifold.dist(points, targets).cpu())
+        if principal_angles:
+            angles.append(principal_angles(points, targets).cpu())
+        if classes:
+            hits.append(targets.gather(1, points.argmax(1, keepdim=True))[:, 0].square().cpu())
+    rows = torch.arange(len(samples))
+    return Errors(
+        torch.cat(distances),
+        torch.cat(angles) if angles else None,
+        torch.cat(hits) if hits else None,
+        rows,
+        rows if samples.units is None else samples.units,
+    )
+
+
+def batches(samples: Samples, size: int = EVALUATION_BATCH) -> Iterator[tuple[Tensor, Tensor]]:
+    """Of `size` samples, or fewer where targets are large."""
+    size = max(1, min(size, (1 << 23) // samples.points.shape[1:].numel()))
+    return (samples[start : start + size] for start in range(0, len(samples), size))
