@@ -3,6 +3,7 @@
 from manifoldnet.nn.backbones import MLP, ConvNet
 from manifoldnet.nn.classes import ClassHead
 from manifoldnet.nn.containing import ContainingHead, ContainmentLoss
+from manifoldnet.nn.gaussian_process import GaussianProcessHead
 from manifoldnet.nn.head import Head
 from manifoldnet.nn.heads import ProjectionHead, TangentHead
 from manifoldnet.nn.likelihood import MatrixFisherHead, TangentNormalHead, VonMisesFisherHead
@@ -23,6 +24,7 @@ __all__ = [
     "ContainmentLoss",
     "ConvNet",
     "CosineLoss",
+    "GaussianProcessHead",
     "GeodesicLoss",
     "Head",
     "InputScaling",

@@ -5,6 +5,7 @@ from .classifiers import KNeighborsClassifier, LikelihoodClassifier, NearestCent
 from .covariance import tangent_covariance
 from .extrinsic import extrinsic_mean
 from .flags import flag_mean, flag_median
+from .gaussian_process.estimator import GaussianProcessRegression
 from .geodesic_regression import GeodesicRegression
 from .goodall import goodall_test
 from .hierarchy import AgglomerativeClustering
@@ -25,6 +26,7 @@ __all__ = [
     "NORMAL_PAIR",
     "AgglomerativeClustering",
     "ExactPGA",
+    "GaussianProcessRegression",
     "GeodesicRegression",
     "KMeans",
     "KNeighborsClassifier",

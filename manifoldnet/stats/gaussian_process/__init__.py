@@ -1,0 +1,1 @@
+"""Gaussian-process regression on any manifold. Only `estimator` imports scikit-learn."""
