@@ -6,6 +6,7 @@ from manifoldnet.data.ensembles import translating_disc, turning_cube, turning_t
 from manifoldnet.data.faces import LIGHTS, render_faces
 from manifoldnet.data.image_matrix import read_image_matrix
 from manifoldnet.data.landmarks import Landmarks, read_landmarks
+from manifoldnet.data.mass_files import read_mass
 from manifoldnet.data.meshes import Mesh, toy_mesh
 from manifoldnet.data.outlines import Outlines, read_outlines
 from manifoldnet.data.reading import DataWarning
@@ -34,6 +35,7 @@ __all__ = [
     "read_flo",
     "read_image_matrix",
     "read_landmarks",
+    "read_mass",
     "read_outlines",
     "read_subject_folders",
     "read_trajectory",

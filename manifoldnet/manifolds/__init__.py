@@ -7,6 +7,7 @@ from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.elastic_curves import ElasticCurves
 from manifoldnet.manifolds.euclidean import Euclidean
 from manifoldnet.manifolds.grassmann import Grassmann
+from manifoldnet.manifolds.hyperbolic import Hyperbolic
 from manifoldnet.manifolds.kendall import Kendall
 from manifoldnet.manifolds.level_set import LevelSet
 from manifoldnet.manifolds.product import Power, Product
@@ -29,6 +30,7 @@ __all__ = [
     "Equations",
     "Euclidean",
     "Grassmann",
+    "Hyperbolic",
     "Kendall",
     "LevelSet",
     "LogEuclideanSPD",

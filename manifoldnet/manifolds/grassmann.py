@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ from manifoldnet.linalg import (
 )
 from manifoldnet.linalg.differentiable import moving_eigen
 from manifoldnet.linalg.factor import identity, qr, right_singular, svd, svdvals
-from manifoldnet.linalg.frames import coefficients, frame_defect, minus_product, squared_gaps
+from manifoldnet.linalg.frames import coefficients, minus_product, squared_gaps
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
@@ -38,21 +39,69 @@ class Grassmann(Manifold):
     A tangent at X is an (n, p) matrix H with XᴴH = 0, and belongs to that frame: if X becomes XQ,
     H becomes HQ. The distance is the 2-norm of the principal angles. Formulas follow Edelman,
     Arias and Smith (1998), rearranged so that no tall matrix is factorised.
+
+    Args:
+        n: The length of the columns.
+        p: The dimension of the subspaces.
+        complex: Whether frames are complex.
+        mass: A real symmetric positive definite M, dense or sparse (torch, NumPy or SciPy), or its
+            diagonal. Frames then have XᴴMX = I, and every length and angle is measured under M.
     """
 
     names = ("grassmann",)
     injectivity_radius = math.pi / 2
+    class_with_mass: ClassVar[type[Any]]
 
-    def __init__(self, n: int, p: int, complex: bool = False) -> None:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # A class of its own, so that what looks at overridden members sees another metric.
+        has_mass = (args[3] if len(args) > 3 else kwargs.get("mass")) is not None
+        return super().__new__(cls.class_with_mass if has_mass and cls is Grassmann else cls)
+
+    def __init__(self, n: int, p: int, complex: bool = False, mass: Any = None) -> None:
+        if mass is not None:
+            raise TypeError(f"to take a mass, derive {type(self).__name__} from WeightedGrassmann")
         self.n = size("n", n)
         self.p = size("p, the dimension of the subspaces,", p, most=n)
         self.complex = self.is_complex = bool(complex)
         self.shape = (self.n, self.p)
         self.dim = self.p * (self.n - self.p) * (2 if complex else 1)
 
+    @property
+    def mass(self) -> Tensor | None:
+        """M in double precision, as a vector, a dense matrix or a sparse one; or None."""
+        return None
+
+    def with_dimension(self, p: int) -> "Grassmann":
+        """The subspaces of dimension p of the same space, with the same mass."""
+        return Grassmann(self.n, p, self.complex)
+
+    def weighted(self, a: Tensor) -> Tensor:
+        """M a for columns (..., n, q); a itself without a mass."""
+        return a
+
+    def whitened(self, a: Tensor) -> Tensor:
+        """R a, where M = RᵀR: an isometry onto the Grassmannian without a mass."""
+        return a
+
+    def unwhitened(self, a: Tensor) -> Tensor:
+        """The inverse of `whitened`."""
+        return a
+
+    def overlap(self, a: Tensor, b: Tensor) -> Tensor:
+        """aᴴMb: the inner products of two sets of columns."""
+        return matmul(self.weighted(a).mH, b)
+
+    def gram(self, a: Tensor) -> Tensor:
+        """aᴴMa."""
+        return gram(a)
+
+    def column_factors(self, a: Tensor) -> tuple[Tensor, Tensor]:
+        """A frame Q and a triangle R with QR = a, for tall a (..., n, q); without derivatives."""
+        return qr(a)
+
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """X cos √G + H sinc √G, with G = HᴴH."""
-        angles2 = gram(v)
+        angles2 = self.gram(v)
         eigen = right_singular(angles2)
         if differentiating(v):
             cosine = matrix_function(scalar.cos_sqrt, angles2, eigen)
@@ -63,8 +112,9 @@ class Grassmann(Manifold):
         return matmul(x, cosine, v, sinc)
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
-        """(Y - XM) V (Θ / sin Θ) Uᴴ, with M = XᴴY = U cos Θ Vᴴ."""
-        return _weighted_log(x, y, None)
+        """(Y - XC) V (Θ / sin Θ) Uᴴ, with C = XᴴY = U cos Θ Vᴴ."""
+        of_y, of_x = log_coefficients(self.weighted(x), y, None)
+        return matmul(y, of_y, x, of_x)
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The sum of the squared principal angles."""
@@ -76,16 +126,16 @@ class Grassmann(Manifold):
         return polar(a)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return minus_product(a, x, matmul(x.mH, a))
+        return minus_product(a, x, self.overlap(x, a))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """(H - (X + Y') (I + XᴴY')⁻¹ Y'ᴴH) Q, where Y' = YQᴴ is the frame of y aligned to x."""
-        overlap = matmul(x.mH, y)
+        overlap = self.overlap(x, y)
         factors = svd(overlap)
         turn = polar(overlap, factors)
         shifted = matmul(overlap, turn.mH) + identity(x)
         inverse = matrix_function(scalar.reciprocal, shifted, Eigen(1 + factors.s, factors.u))
-        along = matmul(matmul(inverse, matmul(turn, matmul(y.mH, v))), turn)
+        along = matmul(matmul(inverse, matmul(turn, self.overlap(y, v))), turn)
         return matmul(v, turn) - matmul(x, along, y, matmul(turn.mH, along))
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
@@ -98,33 +148,43 @@ class Grassmann(Manifold):
         return from_complement(x, c.unflatten(-1, (self.n - self.p, self.p)))
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        return frame_defect(x) <= self.tolerance(x, atol)
+        return self.largest((self.gram(x) - identity(x)).abs()) <= self.tolerance(x, atol)
 
     @member(2)
     def align(self, x: Tensor, y: Tensor) -> Tensor:
         """The frame of the subspace y that is nearest to the frame x."""
-        return matmul(y, polar(matmul(y.mH, x)))
+        return matmul(y, polar(self.overlap(y, x)))
 
-    @member(2)
     def principal_angles(self, x: Tensor, y: Tensor) -> Tensor:
-        """The p principal angles, ascending, each accurate from 0 to π/2."""
-        chords = self._chords(x, y)
+        """The principal angles, ascending, each accurate from 0 to π/2.
+
+        One of the two frames may have another width q. There are then min(p, q) angles, which are
+        all 0 if one subspace contains the other.
+        """
+        x, y = self._columns("x", x), self._columns("y", y)
+        if self.p not in (x.shape[-1], y.shape[-1]) or max(x.shape[-1], y.shape[-1]) > self.n:
+            raise ValueError(
+                f"x has shape {tuple(x.shape)} and y {tuple(y.shape)}, but {self} needs {self.p} "
+                f"columns in one, and at most {self.n} in the other"
+            )
+        dtype = torch.promote_types(x.dtype, y.dtype)
+        x, y = (x, y) if x.shape[-1] <= y.shape[-1] else (y, x)
+        chords = self._chords(x.to(dtype), y.to(dtype))
         if differentiating(chords):
-            chords = matmul(chords, _pairing(chords))
-            lengths2 = gram(chords).diagonal(0, -2, -1).real.sort().values
+            chords = matmul(chords, self._pairing(chords))
+            lengths2 = self.gram(chords).diagonal(0, -2, -1).real.sort().values
             lengths = safe_sqrt(_above_rounding(lengths2, 1))
         else:
-            lengths = _snap(svdvals(qr(chords)[1]).square(), 1).sqrt().flip(-1)
+            lengths = snap(svdvals(self.column_factors(chords)[1]).square(), 1).sqrt().flip(-1)
         return 2 * torch.asin(0.5 * lengths)  # of at most √½, where asin keeps its digits
 
     @member(2)
     def principal_vectors(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Frames of x and of y whose i-th columns meet at the i-th principal angle."""
         chords = self._chords(x, y)
-        basis = _pairing(chords)
+        basis = self._pairing(chords)
         return matmul(x, basis), matmul(x, basis, chords, basis)
 
-    @member(2)
     def smallest_angle(self, x: Tensor, y: Tensor) -> Tensor:
         """The first principal angle: 0 as soon as the subspaces share a direction."""
         return self.principal_angles(x, y)[..., 0]
@@ -132,7 +192,7 @@ class Grassmann(Manifold):
     @member(2)
     def fubini_study_dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The angle whose cosine is the product of the cosines of the principal angles."""
-        versines = 0.5 * gram(self._chords(x, y))
+        versines = 0.5 * self.gram(self._chords(x, y))
         log_cosine = trace_function(_log_one_minus, versines, right_singular(versines))
         sine2 = _above_rounding(-torch.expm1(2 * log_cosine), self.p)
         return torch.atan2(safe_sqrt(sine2), log_cosine.exp())
@@ -147,7 +207,8 @@ class Grassmann(Manifold):
         return x.real.new_full(x.shape[:-2], self.p / 2)
 
     def mean_log(self, x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-        of_y, of_x = _log_coefficients(x.unsqueeze(-3), points, self.per_point(weights))
+        base = self.weighted(x).unsqueeze(-3)
+        of_y, of_x = log_coefficients(base, points, self.per_point(weights))
         return matmul(points, of_y).sum(-3) + matmul(x, of_x.sum(-3))
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
@@ -162,17 +223,18 @@ class Grassmann(Manifold):
 
     def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
         """The largest principal angle, in right angles."""
-        return svdvals(matmul(x.mH, y))[..., -1].clamp_max(1).acos() / (math.pi / 2)
+        return svdvals(self.overlap(x, y))[..., -1].clamp_max(1).acos() / (math.pi / 2)
 
     def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
-        angles2 = eigenvalues(gram(v))[..., : min(self.p, self.n - self.p)]
+        angles2 = eigenvalues(self.gram(v))[..., : min(self.p, self.n - self.p)]
         real = over_pairs(angles2) + abs(self.n - 2 * self.p) * log_sinc(angles2).sum(-1)
         return 2 * real + log_sinc(4 * angles2).sum(-1) if self.complex else real
 
     def exact_mean(self, points: Tensor, weights: Tensor) -> Tensor | None:
         if self.dim != 1:
             return None
-        return mean_direction(points[..., 0], weights, axial=True).unsqueeze(-1)
+        mean = mean_direction(self.whitened(points)[..., 0], weights, axial=True)
+        return self.unwhitened(mean.unsqueeze(-1))
 
     @classmethod
     def from_targets(cls, targets: Targets) -> TargetForm:
@@ -188,8 +250,9 @@ class Grassmann(Manifold):
             )
         if not 0 < rank <= min(columns, n - 1):
             raise targets.refuse(f"--data.rank is {rank}: give 1 to {min(columns, n - 1)}")
-        subspaces = cls(n, rank, targets.is_complex)
-        return TargetForm(subspaces, (n, columns), partial(_span, rank), {"rank": targets.rank})
+        subspaces = cls(n, rank, targets.is_complex, targets.mass)
+        options = {"rank": targets.rank, "mass": targets.mass}
+        return TargetForm(subspaces, (n, columns), partial(_span, subspaces), options)
 
     def _distances_from_cosines(self, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
         overlaps = self._overlaps(xs, ys).transpose(-3, -2)
@@ -203,7 +266,7 @@ class Grassmann(Manifold):
 
     def _overlaps(self, xs: Tensor, ys: Tensor) -> Tensor:
         """XᴴY for all pairs, from one product, as (..., N, p, M, p)."""
-        products = _stacked_columns(xs).conj() @ _stacked_columns(ys).mT
+        products = _stacked_columns(self.weighted(xs)).conj() @ _stacked_columns(ys).mT
         return products.unflatten(-1, (-1, self.p)).unflatten(-3, (-1, self.p))
 
     def _with_doubts(self, distances: Tensor) -> tuple[Tensor, Tensor]:
@@ -213,15 +276,45 @@ class Grassmann(Manifold):
 
     def _chords(self, x: Tensor, y: Tensor) -> Tensor:
         """`align(x, y) - x`, whose singular values are 2 sin(θ / 2)."""
-        return matmul(y, polar(matmul(y.mH, x)), x, -identity(x))
+        turn = polar(self.overlap(y, x))
+        if x.shape[-1] != y.shape[-1]:
+            return matmul(y, turn) - x
+        return matmul(y, turn, x, -identity(x))
+
+    def _pairing(self, chords: Tensor) -> Tensor:
+        """The basis of principal vectors, nearest pair first. Cosines confuse small angles."""
+        lengths, basis = right_singular(self.column_factors(chords)[1])
+        if differentiating(chords):
+            basis = moving_eigen(self.gram(chords), Eigen(lengths.square(), basis)).vectors
+        return basis.flip(-1)
+
+    def _columns(self, name: str, a: Tensor) -> Tensor:
+        """What `prepare` does for a point, for any number of columns."""
+        if not isinstance(a, Tensor):
+            raise TypeError(f"{self} needs a tensor for {name}: convert it with torch.as_tensor")
+        if a.ndim < 2 or a.shape[-2] != self.n or not a.shape[-1]:
+            raise ValueError(
+                f"{name} has shape {tuple(a.shape)}, but {self} needs columns (..., {self.n}, q)"
+            )
+        if a.is_complex() and not self.complex:
+            raise TypeError(f"{self} is real but got complex input: use a complex manifold")
+        single = torch.complex64 if self.complex else torch.float32
+        return a.to(torch.promote_types(a.dtype, single))
 
 
-def _span(rank: int, y: Tensor, eps: float) -> tuple[Tensor, Faults]:
-    """The leading left singular vectors, which of a covariance are its leading eigenvectors."""
-    is_basis = y.shape[-1] == rank
+def _span(manifold: Grassmann, y: Tensor, eps: float) -> tuple[Tensor, Faults]:
+    """The leading left singular vectors under M. Without one, a covariance gives its own axes."""
+    rank, is_basis = manifold.p, y.shape[-1] == manifold.p
     if is_basis:  # the lengths of a basis's columns mean nothing
         y = y / torch.linalg.vector_norm(y, dim=-2, keepdim=True).clamp_min(1e-300)
-    u, s, vh = torch.linalg.svd(y, full_matrices=False)
+    if not isinstance(manifold, Grassmann.class_with_mass):
+        u, s, vh = torch.linalg.svd(y, full_matrices=False)
+    else:
+        if y.shape[-1] > manifold.n:  # fewer snapshots with the same singular vectors
+            y = torch.linalg.qr(y.mH).R.mH
+        basis, triangle = manifold.column_factors(y)
+        u, s, vh = torch.linalg.svd(triangle)
+        u = basis @ u[..., :rank]
     lost = s[:, rank - 1] <= max(8 * eps, 1e-13) * s[:, 0]
     faults = {f"has lost rank, and spans fewer than {rank} dimensions: lower --data.rank": lost}
     if is_basis:
@@ -232,18 +325,13 @@ def _span(rank: int, y: Tensor, eps: float) -> tuple[Tensor, Faults]:
     return u[..., :rank], faults | {tie: tied, NARROW_GAP: ~lost & ~tied & (gap < 0.02)}
 
 
-def _pairing(chords: Tensor) -> Tensor:
-    """The basis of principal vectors, nearest pair first. Cosines would confuse small angles."""
-    lengths, basis = right_singular(qr(chords)[1])
-    if differentiating(chords):
-        basis = moving_eigen(gram(chords), Eigen(lengths.square(), basis)).vectors
-    return basis.flip(-1)
-
-
-def _log_coefficients(
+def log_coefficients(
     x: Tensor, y: Tensor, weight: Tensor | None, *factors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The p x p matrices A and B with weight log(X, Y) = Y A + X B; `factors` are svd(XᴴY)."""
+    """The p x p matrices A and B with weight log(X, Y) = Y A + X B; `factors` are svd(XᴴY).
+
+    Under a mass matrix, x is MX.
+    """
     if differentiating(x, y):  # through functions of the whole overlap, which are smooth at ties
         overlap = matmul(x.mH, y)
         u, cosines, v = factors or svd(overlap)
@@ -256,37 +344,37 @@ def _log_coefficients(
 
 
 def _weighted_log(x: Tensor, y: Tensor, weight: Tensor | None, *factors: Tensor) -> Tensor:
-    of_y, of_x = _log_coefficients(x, y, weight, *factors)
+    of_y, of_x = log_coefficients(x, y, weight, *factors)
     return matmul(y, of_y, x, of_x)
 
 
 def _sum_of_squared_angles(x: Tensor, y: Tensor, u: Tensor, cosines: Tensor, v: Tensor) -> Tensor:
     """Each angle is 2 atan2(|a - b|, |a + b|) for its pair of principal vectors a, b."""
-    return _snap(squared_gaps(x, u, y, -v, cosines.unsqueeze(-2)), x.shape[-1])
+    return snap(squared_gaps(x, u, y, -v, cosines.unsqueeze(-2)), x.shape[-1])
 
 
 def _sum_of_squared_sines(x: Tensor, y: Tensor, overlap: Tensor, _: Tensor) -> Tensor:
-    return _snap(squared_gaps(x, -overlap, y, identity(y), None), x.shape[-1])
+    return snap(squared_gaps(x, -overlap, y, identity(y), None), x.shape[-1])
 
 
 def _weighted_sines(
     x: Tensor, y: Tensor, weight: Tensor | None, overlap: Tensor, _: Tensor
 ) -> Tensor:
-    """(Y - XM) Mᴴ: what `_weighted_log` is to the geodesic distance, for the chordal one."""
+    """(Y - XC) Cᴴ: what `_weighted_log` is to the geodesic distance, for the chordal one."""
     if differentiating(x, y):
         overlap = matmul(x.mH, y)
     of_y = overlap.mH if weight is None else weight * overlap.mH
     return matmul(y, of_y, x, -matmul(overlap, of_y))
 
 
-def _snap(square: Tensor, angles: float) -> Tensor:
+def snap(square: Tensor, angles: float) -> Tensor:
     """Zero for what two frames of one subspace differ by, so that d has gradient 0 there."""
     return torch.threshold(square, angles * (8 * torch.finfo(square.dtype).eps) ** 2, 0)
 
 
 def _above_rounding(square: Tensor, angles: float) -> Tensor:
-    """`_snap`, with the derivatives of `square`."""
-    return square + (_snap(square, angles) - square).detach()
+    """`snap`, with the derivatives of `square`."""
+    return square + (snap(square, angles) - square).detach()
 
 
 def _log_one_minus(t: Tensor, order: int) -> Tensor:

@@ -25,7 +25,7 @@ class Containment:
     def nearest_inside(self, larger: Tensor, target: Tensor) -> Tensor:
         """The k-dimensional subspace of `larger` that is nearest to `target`, aligned to it."""
         larger, target = self._prepared(larger, target)
-        return matmul(larger, polar(matmul(larger.mH, target)))
+        return matmul(larger, polar(self.manifold.overlap(larger, target)))
 
     def dist(self, larger: Tensor, target: Tensor) -> Tensor:
         """The 2-norm of the principal angles: 0 if `larger` contains `target`."""
@@ -33,13 +33,27 @@ class Containment:
 
     def principal_angles(self, larger: Tensor, target: Tensor) -> Tensor:
         """The k angles, ascending."""
-        return self.manifold.principal_angles(self.nearest_inside(larger, target), target)
+        return self.manifold.principal_angles(*self._prepared(larger, target))
 
     def missed(self, larger: Tensor, target: Tensor) -> Tensor:
         """k - |targetᴴ larger|², from the residual, so that small values keep their digits."""
         larger, target = self._prepared(larger, target)
-        overlap = matmul(larger.detach().mH, target.detach())
-        return SquaredDistance.apply((_missed, _pull, 2), larger, target, overlap, overlap.mH)
+        overlap = self.manifold.overlap(larger.detach(), target.detach())
+        geometry = (self._missed, self._pull, 2)
+        return SquaredDistance.apply(geometry, larger, target, overlap, overlap.mH)
+
+    def _missed(self, x: Tensor, y: Tensor, overlap: Tensor, _: Tensor) -> Tensor:
+        residual = y - matmul(x, overlap)
+        return dot(self.manifold.weighted(residual), residual, 2)
+
+    def _pull(
+        self, x: Tensor, y: Tensor, weight: Tensor | None, overlap: Tensor, _: Tensor
+    ) -> Tensor:
+        """M (Y - XC) Cᴴ for C = XᴴMY, whichever frame is the larger: -1/2 of the gradient in x."""
+        if differentiating(x, y):
+            overlap = self.manifold.overlap(x, y)
+        residual = self.manifold.weighted(y - matmul(x, overlap))
+        return matmul(residual, overlap.mH if weight is None else weight * overlap.mH)
 
     def _prepared(self, larger: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         n, k = self.manifold.shape
@@ -84,7 +98,7 @@ class ContainingHead(StartsFromTargets):
         if not k <= self.rank <= n:
             raise ValueError(f"rank is {rank}, but for {manifold} it must be from {k} to {n}")
         self.gauge, self.criterion = Containment(targets), ContainmentLoss(targets)
-        self.larger = Grassmann(n, self.rank, targets.complex)
+        self.larger = targets.with_dimension(self.rank)
         self.frames = ProjectionHead(in_features, self.larger)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -113,18 +127,6 @@ class ContainingHead(StartsFromTargets):
 
     def _start(self, targets: Tensor) -> None:
         self.frames.start_at(self.best_constant(targets))
-
-
-def _missed(x: Tensor, y: Tensor, overlap: Tensor, _: Tensor) -> Tensor:
-    residual = y - matmul(x, overlap)
-    return dot(residual, residual, 2)
-
-
-def _pull(x: Tensor, y: Tensor, weight: Tensor | None, overlap: Tensor, _: Tensor) -> Tensor:
-    """(Y - XM) Mᴴ for M = XᴴY, whichever frame is the larger: -1/2 of the gradient in x."""
-    if differentiating(x, y):
-        overlap = matmul(x.mH, y)
-    return matmul(y - matmul(x, overlap), overlap.mH if weight is None else weight * overlap.mH)
 
 
 def _subspaces(manifold: Manifold, user: object) -> Grassmann:

@@ -29,7 +29,7 @@ def flag_mean(manifold: Grassmann, subspaces: Subspaces, weights: Points | None 
     weights = normalized(weights, len(columns.sizes), columns.rows)
     values, vectors, gap = columns.leading(columns.rows, weights)
     tied = gap <= 16 * torch.finfo(values.dtype).eps * values[..., 0]
-    return exact(manifold, vectors, tied if manifold.dim else None)
+    return exact(manifold, manifold.unwhitened(vectors), tied if manifold.dim else None)
 
 
 @torch.no_grad()
@@ -72,7 +72,7 @@ def flag_median(
     )
     warn_unconverged("flag_median", converged, residual, "raise max_iter or tol")
     x = mean_seen_from(x)  # with its columns in order
-    point = (x if basis is None else basis @ x).to(columns.rows.dtype)
+    point = manifold.unwhitened(x if basis is None else basis @ x).to(columns.rows.dtype)
     return Estimate(point, converged, residual.to(point.real.dtype))
 
 
@@ -82,7 +82,7 @@ def require_grassmann(routine: str, manifold: Manifold) -> None:
 
 
 class _Columns:
-    """The columns of all the frames, as the rows (..., sum of sizes, n) of one matrix."""
+    """The whitened columns of all the frames, as the rows (..., sum of sizes, n) of one matrix."""
 
     def __init__(self, manifold: Grassmann, subspaces: Subspaces) -> None:
         require_grassmann("a flag mean or median", manifold)
@@ -90,6 +90,7 @@ class _Columns:
         if not isinstance(subspaces, Sequence):
             frames = as_tensor(subspaces)
             frames = checked_sample(_home(manifold, frames), frames, allow_nan=True)
+            frames = manifold.whitened(frames)
             self.rows, sizes = frames.mH.flatten(-3, -2), [frames.shape[-1]] * frames.shape[-3]
         else:
             parts = [_frame(manifold, f, f"subspaces[{i}]") for i, f in enumerate(subspaces)]
@@ -115,7 +116,7 @@ class _Columns:
 def _home(manifold: Grassmann, frames: Tensor) -> Grassmann:
     """The Grassmannian of the frames; `manifold` itself if they have none, for its error."""
     fits = frames.ndim > 1 and 0 < frames.shape[-1] <= manifold.n
-    return Grassmann(manifold.n, frames.shape[-1], manifold.complex) if fits else manifold
+    return manifold.with_dimension(frames.shape[-1]) if fits else manifold
 
 
 def _frame(manifold: Grassmann, frame: Points, name: str) -> Tensor:
@@ -123,4 +124,4 @@ def _frame(manifold: Grassmann, frame: Points, name: str) -> Tensor:
     home = _home(manifold, frame)
     (prepared,) = prepare(home, [name], [frame])
     home.validate(frame, name, allow_nan=True)
-    return prepared
+    return manifold.whitened(prepared)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from manifoldnet._solvers.descent import REMEDY, descend
 from manifoldnet.convergence import Estimate, warn_unconverged
-from manifoldnet.linalg import gram, matmul
+from manifoldnet.linalg import matmul
 from manifoldnet.linalg.factor import right_singular, svdvals
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
@@ -37,7 +37,7 @@ def _normal_lift(manifold: Grassmann, base: Tensor, x: Tensor) -> Tensor:
 
 def _normal_lower(manifold: Grassmann, base: Tensor, tangent: Tensor) -> Tensor:
     """P (I - DᴴD)^½ + D."""
-    sines2, vectors = right_singular(gram(tangent))
+    sines2, vectors = right_singular(manifold.gram(tangent))
     return matmul(base, compose((1 - sines2).clamp_min(0).sqrt(), vectors)) + tangent
 
 
@@ -108,8 +108,8 @@ def subspace_mean(
 
 def _angles(manifold: Grassmann, base: Tensor, points: Tensor) -> Tensor:
     """Quicker than `principal_angles`, but accurate only relative to the largest angle."""
-    sines = svdvals(gram(manifold.to_tangent(base, points))).sqrt().flip(-1)
-    return torch.atan2(sines, svdvals(matmul(base.mH, points)))
+    sines = svdvals(manifold.gram(manifold.to_tangent(base, points))).sqrt().flip(-1)
+    return torch.atan2(sines, svdvals(manifold.overlap(base, points)))
 
 
 def _weighted_sum(tangents: Tensor, weights: Tensor) -> Tensor:
