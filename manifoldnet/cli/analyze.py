@@ -55,6 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data.group", dest="group", metavar="NAME", help="the groups, in PATH or in --groups")
     add("--data.shape", dest="shape", type=_sizes, metavar="N,P", help="the shape of one point")
     add("--data.rank", dest="rank", type=int, help="the dimension of subspaces")
+    add("--data.mass", dest="mass", type=Path, metavar="FILE", help="the mass matrix of subspaces")
     add("--data.quaternion", dest="quaternion", choices=["wxyz", "xyzw"], help="their order")
     add("--data.angles", dest="angles", choices=["degrees", "radians"], help="their unit")
     add("--data.sample_axis", dest="sample_axis", choices=["first", "last"], help="of an array")
@@ -115,7 +116,7 @@ def _analyze_points(options: Namespace) -> None:
         clusters=options.clusters,
         generator=torch.Generator().manual_seed(options.seed),
     )
-    report = write_analysis(analysis, options.out, found.names, found.skipped)
+    report = write_analysis(analysis, options.out, found.names, found.skipped, found.targets)
 
     shares = ", ".join(f"{share:.1%}" for share in analysis.pca.explained_variance_ratio_.tolist())
     print(f"{len(points):,} points of {found.manifold}")

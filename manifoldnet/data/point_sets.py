@@ -16,6 +16,7 @@ from manifoldnet.data.checks import read_numbers
 from manifoldnet.data.headers import bare_header, column_among, find_header
 from manifoldnet.data.landmarks import read_landmarks
 from manifoldnet.data.masks import Foreground
+from manifoldnet.data.mass_files import read_mass
 from manifoldnet.data.outlines import read_outlines
 from manifoldnet.data.point_roles import GROUPS, NAMES, TITLES, PointRoles
 from manifoldnet.data.reading import (
@@ -55,6 +56,8 @@ class PointSet(NamedTuple):
     skipped: list[str]
     summary: str = ""
     """What was taken from a file of columns or arrays, and what was left."""
+    targets: Targets | None = None
+    """The options that the file was read with, as they were settled."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Reading:
     quaternion: Order | None = None
     sample_axis: SampleAxis = None
     angles: Literal["degrees", "radians"] | None = None
+    mass: str | os.PathLike[str] | None = None
 
 
 def read_points(
@@ -84,6 +88,8 @@ def read_points(
         raise FileNotFoundError(f"{path} does not exist")
     name = manifold_name(manifold, also=())
     cls: Any = manifold_class(name)  # its arguments go with how it is stored
+    if options.mass and cls.stored_as != "arrays":
+        raise ValueError(f"--data.mass is for subspaces, not for {name}: leave it out")
     if cls.stored_as == "landmarks":
         found = _landmarks(name, path, options)
         return found._replace(manifold=cls(*found.manifold.shape, options.mirror))
@@ -213,8 +219,10 @@ def _converted(
 ) -> PointSet:
     targets = Targets(
         options.shape or (), False, options.rank, options.quaternion, angles=options.angles
-    )
-    form = target_form(manifold, targets.like(raw))
+    ).like(raw)
+    if options.mass:
+        targets = replace(targets, mass=read_mass(options.mass))
+    form = target_form(manifold, targets)
     points, faults = form.points(raw)
     faults.pop(NARROW_GAP, None)
     problems = {row: f for f, rows in faults.items() for row in rows.nonzero()[:, 0].tolist()}
@@ -226,4 +234,6 @@ def _converted(
     groups = groups and [groups[row] for row in kept]
     points = form.manifold.project(points[kept])
     names = [names[row] for row in kept]
-    return PointSet(form.manifold, points, names, groups, skipped, form.note)
+    return PointSet(
+        form.manifold, points, names, groups, skipped, form.note, replace(targets, **form.options)
+    )

@@ -25,9 +25,7 @@ _MEMBERS = (
     | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
     | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
     | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
-    | dict.fromkeys(
-        ["dist_table", "chordal_table", "bounded_exp", "log_volume", "cut_locus_share"], 2
-    )
+    | dict.fromkeys(["dist_table", "chordal_table", "log_volume", "cut_locus_share"], 2)
     | dict.fromkeys(["inner", "transport", "carry_momentum"], 3)
 )
 
@@ -114,6 +112,14 @@ class Manifold(Layout, ABC):
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
         """A step that agrees with `exp` to first order and sheds rounding drift."""
         return self.project(x + v)
+
+    def quick_retract(self, x: Tensor, v: Tensor) -> Tensor:
+        """An optimiser's step, for which any retraction will do."""
+        return self.retract(x, v)
+
+    def component_inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        """`inner` for each part of a point that Adam scales apart, shaped to multiply tangents."""
+        return self.per_point(self.inner(x, u, v))
 
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
         """`exp` for heads, which must give a point even where a long tangent would overflow."""
@@ -324,7 +330,6 @@ def _wrap_members(cls: type) -> None:
 
 
 _wrap_members(Manifold)
-Manifold.bounded_exp = inspect.unwrap(Manifold.bounded_exp)  # type: ignore[method-assign]  # exp checks
 
 
 def inherits(manifold: Manifold, name: str, owner: type = Manifold) -> bool:

@@ -227,6 +227,9 @@ class Power(_Composite):
     def table_cost(self) -> int:
         return self.k * self.manifold.table_cost
 
+    def component_inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return self.manifold.component_inner(x, u, v)
+
     def mean_log(self, x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
         return self.manifold.mean_log(x, self._by_part(points), weights.unsqueeze(-2))
 

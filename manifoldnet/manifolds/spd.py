@@ -23,9 +23,15 @@ from manifoldnet.linalg.factor import eigh, identity, right_singular, svdvals
 from manifoldnet.linalg.precision import free_to_read
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.linalg.spectral import matrix_differential
-from manifoldnet.manifolds.arguments import size, spread_over
+from manifoldnet.manifolds.arguments import member, size, spread_over
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean
+from manifoldnet.manifolds.spd_bounds import (
+    bounded_root,
+    is_definite,
+    lift_above_one,
+    past_rounding,
+)
 from manifoldnet.manifolds.tables import flat_table, zero_at_equal
 from manifoldnet.manifolds.targets import (
     Faults,
@@ -35,7 +41,6 @@ from manifoldnet.manifolds.targets import (
 )
 from manifoldnet.manifolds.volume import eigenvalues
 
-_SLACK = 0.05  # how far past its bound a geodesic creeps, so that its length keeps a gradient
 _COARSE = 2e-4  # a residual in single precision that is worth finishing in double
 
 
@@ -64,8 +69,8 @@ class _Cone(Manifold):
         rounding, each entry in its own units. Negative eigenvalues change sign, which keeps their
         gradient alive; zero becomes the identity.
         """
-        kept = _past_rounding(sym(a))
-        definite = _definite(kept)
+        kept = past_rounding(sym(a))
+        definite = is_definite(kept)
         if free_to_read(a) and definite.all():
             return kept
         point = sym(widen(a))
@@ -75,7 +80,7 @@ class _Cone(Manifold):
         floor = floor + (largest == 0)
         # In units of the floor, where the correction is one fixed function.
         unit = floor.unsqueeze(-1)
-        lift = matrix_function(_lift_above_one, point / unit, Eigen(values / floor, vectors))
+        lift = matrix_function(lift_above_one, point / unit, Eigen(values / floor, vectors))
         return torch.where(definite, kept, (point + unit * sym(lift)).to(a.dtype))
 
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
@@ -107,7 +112,7 @@ class _Cone(Manifold):
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         if self.is_complex:
-            c = c.unflatten(-1, self.shape) * self._off_diagonal(c, math.sqrt(2))
+            c = c.unflatten(-1, self.shape) * self._off_diagonal(x.real, math.sqrt(2))
             return self.isotropic_tangent(x, sym(torch.complex(c.triu(), c.tril(-1))))
         index = torch.arange(self.n, device=x.device)
         row, column = torch.minimum(index, index[:, None]), torch.maximum(index, index[:, None])
@@ -118,7 +123,7 @@ class _Cone(Manifold):
         """Whether x has a Cholesky factor, and its correlations are symmetric to within `atol`."""
         units = x.diagonal(dim1=-2, dim2=-1).real.sqrt()
         skew = (x - x.mH).abs() / units.unsqueeze(-1) / units.unsqueeze(-2)
-        return (self.largest(skew) <= self.tolerance(x, atol)) & _definite(x)[..., 0, 0]
+        return (self.largest(skew) <= self.tolerance(x, atol)) & is_definite(x)[..., 0, 0]
 
     def from_noise(self, noise: Tensor) -> Tensor:
         """Log-eigenvalues spread over about ±1, whatever n."""
@@ -174,10 +179,11 @@ class SPD(_Cone):
         half = matrix_function(scalar.exp, 0.5 * _congruence(inverse, v))
         return gram(matmul(half, lower.mH))
 
+    @member(2)
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
         lower, inverse = cholesky(x)
-        half = _bounded_root(_congruence(inverse, v), x, x.real.new_zeros(1))
-        return _past_rounding(gram(matmul(half, lower.mH)))
+        half = bounded_root(_congruence(inverse, v), x, x.real.new_zeros(1))
+        return past_rounding(gram(matmul(half, lower.mH)))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """L log(L⁻¹ Y L⁻ᵀ) Lᵀ."""
@@ -246,11 +252,12 @@ class LogEuclideanSPD(_Cone):
         point = _eigen(x)
         return _expm(matrix_function(scalar.log, *point) + _log_differential(point, sym(v)))
 
+    @member(2)
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
         point = _eigen(x)
         start, (values, _) = _log_point(*point)
         end = start + _log_differential(point, sym(v))
-        return _past_rounding(gram(_bounded_root(end, x, values)))
+        return past_rounding(gram(bounded_root(end, x, values)))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """Dexp at log X of (log Y - log X)."""
@@ -361,50 +368,3 @@ def _real_logm(x: Tensor) -> Tensor:
 def _expm(a: Tensor) -> Tensor:
     """As a Gram matrix, which rounding leaves symmetric."""
     return gram(matrix_function(scalar.exp, 0.5 * a))
-
-
-def _definite(a: Tensor) -> Tensor:
-    """Whether a has a Cholesky factor, as (..., 1, 1). The units of its rows do not matter."""
-    return cholesky(a.detach())[1][..., -1:, -1:].isfinite()
-
-
-def _past_rounding(a: Tensor) -> Tensor:
-    """a if it is definite; or else with its diagonal raised by what rounding may have cost."""
-    margin = (2 * a.shape[-1] + 8) * torch.finfo(a.dtype).eps
-    definite = _definite(a)
-    if free_to_read(a) and definite.all():
-        return a
-    return torch.where(definite, a, a * (1 + margin * identity(a)))
-
-
-def _bounded_root(a: Tensor, x: Tensor, start: Tensor) -> Tensor:
-    """exp(a / 2), with `a` shrunk if its spectrum is too far from `start`, which stands for x."""
-    half = 0.5 * a
-    values, vectors = eigh(half)
-    highest, lowest = start[..., None, :1], start[..., None, -1:]
-    middle, info = (highest + lowest) / 2, torch.finfo(a.dtype)
-    free = -math.log(8 * info.eps) / 2  # so far may every eigenvalue move, whatever the others do
-    if free_to_read(a) and ((2 * values - middle[..., 0]).abs() <= free).all():
-        return matrix_function(scalar.exp, half, Eigen(values, vectors))
-
-    ends = torch.cat([vectors[..., :1], vectors[..., -1:]], -1)
-    # Rayleigh quotients, which carry the derivatives of the two outer eigenvalues.
-    outer = (ends.conj() * matmul(a, ends)).real.sum(-2, keepdim=True)
-    rise, fall = outer[..., :1] - highest, lowest - outer[..., 1:]
-    span, sizes = math.log(info.max), (x.detach() * identity(x)).real.sum(-2, keepdim=True).log()
-    # Squares of the result must fit the dtype too, and so must gradients, which hold its inverse.
-    above = (0.85 * span - sizes.amax(-1, keepdim=True)).clamp(free, 0.4 * span)
-    below = (0.85 * span + sizes.amin(-1, keepdim=True)).clamp(free, 0.4 * span)
-    stretch = (rise + fall) / (2 * free)
-    within = 1 / stretch.maximum(rise / above).maximum(fall / below).clamp_min(1)
-    share = within * (1 + _SLACK * (1 - within))
-    shift = (1 - share) * middle / 2
-    eigen = Eigen((share * values.unsqueeze(-2) + shift).squeeze(-2).detach(), vectors)
-    return matrix_function(scalar.exp, share * half + shift * identity(a), eigen)
-
-
-def _lift_above_one(t: Tensor, order: int) -> Tensor:
-    """max(|t|, 1) - t."""
-    if order == 0:
-        return t.abs().clamp_min(1) - t
-    return -2.0 * (t < -1).to(t.dtype) if order == 1 else torch.zeros_like(t)

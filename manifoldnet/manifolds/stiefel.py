@@ -4,7 +4,18 @@ import torch
 from torch import Tensor
 
 from manifoldnet.convergence import Estimate
-from manifoldnet.linalg import dot, from_complement, gram, matmul, polar, skew, sym, to_complement
+from manifoldnet.linalg import (
+    cholesky,
+    dot,
+    from_complement,
+    gram,
+    matmul,
+    polar,
+    skew,
+    sym,
+    to_complement,
+    widen,
+)
 from manifoldnet.linalg.exponential import expm
 from manifoldnet.linalg.factor import identity
 from manifoldnet.linalg.frames import frame_defect, minus_product
@@ -81,6 +92,13 @@ class Stiefel(Manifold):
     def project(self, a: Tensor) -> Tensor:
         """The polar factor."""
         return polar(a)
+
+    def quick_retract(self, x: Tensor, v: Tensor) -> Tensor:
+        """x + v has no singular value under 1, so Cholesky gives its QR, far faster than an SVD."""
+        if type(self) is not Stiefel:
+            return self.retract(x, v)
+        moved = widen(x + v)
+        return matmul(moved, cholesky(gram(moved))[1].mT).to(torch.result_type(x, v))
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
         return minus_product(a, x, sym(matmul(x.mT, a)))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.linalg import widen
-from manifoldnet.manifolds import Euclidean, Manifold, Power
+from manifoldnet.manifolds import Manifold
 from manifoldnet.optim import RiemannianAdam, parameter
 
 Objective = Callable[[Tensor], Tensor]
@@ -52,8 +52,8 @@ class GradientSearch:
         # A short memory and no eps to speak of, as gradients fall fast.
         optimizer = RiemannianAdam([point], betas=(0.9, 0.99), eps=1e-20, maximize=True)
         # Adam moves each entry of a plain tensor, and each factor of a Power, by its lr.
-        parts = manifold.dim if isinstance(manifold, Euclidean) else 1
-        parts = manifold.k if isinstance(manifold, Power) else parts
+        components = manifold.component_inner(start, start, start).numel() // len(start)
+        parts = manifold.dim if manifold.is_euclidean else components
         for done, objective in zip(range(steps), objectives, strict=False):
             optimizer.param_groups[0]["lr"] = self.step * (1 - done / steps) / math.sqrt(parts)
             gradient = _value_and_gradient(objective, point)[1]

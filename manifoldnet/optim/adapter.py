@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import cholesky, gram, matmul, widen
-from manifoldnet.manifolds import Manifold, Power, Stiefel
+from manifoldnet.manifolds import Manifold
 
 with warnings.catch_warnings(action="ignore"):  # its import uses the deprecated torch.jit.script
     import geoopt as geoopt
@@ -47,11 +46,7 @@ class GeooptManifold(geoopt.Manifold):
         return self.geometry.riemannian_gradient(x, u)
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
-        if type(self.geometry) is not Stiefel:
-            return self.geometry.retract(x, u)
-        # x + u has no singular value under 1, so Cholesky gives its QR, far faster than an SVD.
-        moved = widen(x + u)
-        return matmul(moved, cholesky(gram(moved))[1].mT).to(torch.result_type(x, u))
+        return self.geometry.quick_retract(x, u)
 
     def expmap(self, x: Tensor, u: Tensor) -> Tensor:
         return self.geometry.exp(x, u)
@@ -66,11 +61,7 @@ class GeooptManifold(geoopt.Manifold):
         return self._kept(self.geometry.inner(x, u, u if v is None else v), keepdim)
 
     def component_inner(self, x: Tensor, u: Tensor, v: Tensor | None = None) -> Tensor:
-        """One number for each point, or each factor of a Power: Adam adapts them apart."""
-        factor = self.geometry
-        while isinstance(factor, Power):
-            factor = factor.manifold
-        return factor.per_point(factor.inner(x, u, u if v is None else v))
+        return self.geometry.component_inner(x, u, u if v is None else v)
 
     def norm(self, x: Tensor, u: Tensor, *, keepdim: bool = False) -> Tensor:
         return self._kept(self.geometry.norm(x, u), keepdim)

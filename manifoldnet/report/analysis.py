@@ -13,6 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from manifoldnet.data.stream import blocks
+from manifoldnet.manifolds import Targets
 from manifoldnet.report import pictures
 from manifoldnet.report.html import REPORT_FILE, render
 from manifoldnet.stats.analysis import Analysis
@@ -26,8 +27,12 @@ def write_analysis(
     folder: str | os.PathLike[str],
     names: Sequence[str] | None = None,
     skipped: Sequence[str] = (),
+    targets: Targets | None = None,
 ) -> Path:
-    """Write the tables, arrays and report of `analysis` into `folder`; return the report's path."""
+    """Write the tables, arrays and report of `analysis` into `folder`; return the report's path.
+
+    `targets` says in which form the points were read, so that the mean is written in it too.
+    """
     folder, count = Path(folder), len(analysis.points)
     names = list(map(str, range(count)) if names is None else names)
     summary, farthest = _summary(analysis, skipped), analysis.radii.topk(min(5, count))
@@ -63,6 +68,8 @@ def write_analysis(
     }
     pca = analysis.pca
     tensors = {"points": analysis.points, "mean": pca.mean_, "modes": pca.components_}
+    forms = analysis.manifold.other_forms(pca.mean_[None], targets or Targets(()))
+    tensors |= {f"mean_{name}": form[0] for name, form in forms.items()}
     return write_results(folder, tables, summary, tensors, page)
 
 

@@ -20,6 +20,8 @@ _GHOST = "#cfd4da"
 def draw(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
     """Draw a point on the scale of all in its `row` (n, *shape). By default, as its entries."""
     entries, limit = point.real.numpy(force=True), float(row.abs().max()) or 1.0
+    if point.is_complex() and point.ndim == 2:  # the imaginary parts go beside the real ones
+        entries = np.hstack([entries, point.imag.numpy(force=True)])
     if entries.ndim < 2:
         axes.bar(np.arange(entries.size), entries.ravel(), color=COLORS[0])
         axes.set_ylim(-limit, limit)

@@ -203,7 +203,7 @@ def test_published_files(data_dir):
 @pytest.mark.parametrize(
     ("manifold", "options", "message"),
     [
-        ("torus", [], "use one of grassmann, sphere"),
+        ("donut", [], "grassmann, "),
         ("sphere", [], "line 3 is zero"),
         ("sphere", ["--skip_bad"], "takes 3 to 10,000 points, not 2"),
         ("euclidean", ["--mirror"], "--mirror is for shapes"),
