@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from functools import partialmethod
 from typing import NamedTuple
 
 CONSTANT, INPUT, ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, SQRT, EXP, LOG, SIN, COS, TANH = range(13)
@@ -44,22 +45,12 @@ class Formula:
         return self.term(CONSTANT, number=float(number))
 
     def gradient(self, output: "Term", inputs: Sequence["Term"]) -> list["Term"]:
-        """Reverse mode."""
         slopes = {output.place: self.constant(1)}
         for place in range(output.place, -1, -1):
             if place in slopes:
                 for operand, partial in self._partials(place):
                     slopes[operand] = slopes[place] * partial + slopes.get(operand, 0)
         return [slopes.get(term.place, self.constant(0)) for term in inputs]
-
-    def along(self, outputs: Sequence["Term"], rates: dict[int, "Term"]) -> list["Term"]:
-        """Forward mode, from the rates of the inputs by their places."""
-        rates = dict(rates)
-        for place in range(max(term.place for term in outputs) + 1):
-            for operand, partial in self._partials(place):
-                if operand in rates:
-                    rates[place] = rates[operand] * partial + rates.get(place, 0)
-        return [rates.get(term.place, self.constant(0)) for term in outputs]
 
     def _partials(self, place: int) -> list[tuple[int, "Term | float"]]:
         operation, left, right, number = self.instructions[place]
@@ -145,20 +136,10 @@ class Term:
             return self * self ** (exponent - 1)
         return self.formula.term(POWER, self.place, number=float(exponent))
 
-    def sqrt(self) -> "Term":
-        return self.formula.term(SQRT, self.place)
+    def _through(self, operation: int) -> "Term":
+        return self.formula.term(operation, self.place)
 
-    def exp(self) -> "Term":
-        return self.formula.term(EXP, self.place)
-
-    def log(self) -> "Term":
-        return self.formula.term(LOG, self.place)
-
-    def sin(self) -> "Term":
-        return self.formula.term(SIN, self.place)
-
-    def cos(self) -> "Term":
-        return self.formula.term(COS, self.place)
-
-    def tanh(self) -> "Term":
-        return self.formula.term(TANH, self.place)
+    # NumPy's functions call the methods of their own names.
+    sqrt, exp = partialmethod(_through, SQRT), partialmethod(_through, EXP)
+    sin, cos = partialmethod(_through, SIN), partialmethod(_through, COS)
+    log, tanh = partialmethod(_through, LOG), partialmethod(_through, TANH)

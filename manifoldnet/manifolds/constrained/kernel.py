@@ -11,21 +11,7 @@ import numba
 import numpy as np
 
 from manifoldnet.linalg.kernels.cache import compiled
-from manifoldnet.manifolds.constrained.formula import (
-    ADD,
-    CONSTANT,
-    COS,
-    DIVIDE,
-    EXP,
-    INPUT,
-    LOG,
-    MULTIPLY,
-    POWER,
-    SIN,
-    SQRT,
-    SUBTRACT,
-    TANH,
-)
+from manifoldnet.manifolds.constrained import formula
 
 _LANES = 128
 _NEWTON_STEPS = 20
@@ -49,43 +35,43 @@ def _evaluate(code: Any, numbers: Any, start: Any, change: Any, terms: Any, lane
     """Fill `terms` (instructions, lanes) for the states start + change."""
     for i in range(len(code)):
         operation, a, b = code[i, 0], np.uint64(code[i, 1]), np.uint64(code[i, 2])
-        if operation == MULTIPLY:
+        if operation == formula.MULTIPLY:
             for lane in range(lanes):
                 terms[i, lane] = terms[a, lane] * terms[b, lane]
-        elif operation == ADD:
+        elif operation == formula.ADD:
             for lane in range(lanes):
                 terms[i, lane] = terms[a, lane] + terms[b, lane]
-        elif operation == SUBTRACT:
+        elif operation == formula.SUBTRACT:
             for lane in range(lanes):
                 terms[i, lane] = terms[a, lane] - terms[b, lane]
-        elif operation == DIVIDE:
+        elif operation == formula.DIVIDE:
             for lane in range(lanes):
                 terms[i, lane] = terms[a, lane] / terms[b, lane]
-        elif operation == INPUT:
+        elif operation == formula.INPUT:
             row = np.uint64(numbers[i])
             for lane in range(lanes):
                 terms[i, lane] = start[row, lane] + change[row, lane]
-        elif operation == SQRT:
+        elif operation == formula.SQRT:
             for lane in range(lanes):
                 terms[i, lane] = np.sqrt(terms[a, lane])
-        elif operation != CONSTANT:
+        elif operation != formula.CONSTANT:
             for lane in range(lanes):
                 terms[i, lane] = _transcendental(operation, terms[a, lane], numbers[i])
 
 
 @_jit
 def _transcendental(operation: int, a: float, exponent: float) -> float:
-    if operation == SIN:
+    if operation == formula.SIN:
         return np.sin(a)
-    if operation == COS:
+    if operation == formula.COS:
         return np.cos(a)
-    if operation == EXP:
+    if operation == formula.EXP:
         return np.exp(a)
-    if operation == LOG:
+    if operation == formula.LOG:
         return np.log(a)
-    if operation == TANH:
+    if operation == formula.TANH:
         return np.tanh(a)
-    return a**exponent if operation == POWER else np.nan
+    return a**exponent if operation == formula.POWER else np.nan
 
 
 @_jit

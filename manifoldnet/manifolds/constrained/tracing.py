@@ -12,13 +12,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.torch_private import EagerDispatchMode
-from manifoldnet.manifolds.constrained.formula import (
-    ADD,
-    Formula,
-    Instruction,
-    Term,
-    Unsupported,
-)
+from manifoldnet.manifolds.constrained.formula import ADD, Formula, Instruction, Term, Unsupported
 
 _MAX_OPERAND, _MAX_TRACED = 256, 1500  # beyond these, torch's own products are the faster way
 
@@ -165,8 +159,7 @@ def _derive(
         state = np.array([formula.input(i) for i in range(rows * n)]).reshape(rows, n)
         x, vectors, values = state[0], state[1:], [Term(formula, place) for place in outputs]
         jacobian = np.array([formula.gradient(value, x) for value in values])
-        rates = {term.place: rate for term, rate in zip(x, vectors[0], strict=True)}
-        products = np.array(formula.along([*jacobian.flat], rates)).reshape(jacobian.shape)
+        products = np.array([formula.gradient(row @ vectors[0], x) for row in jacobian])
         changes = np.column_stack([products @ vectors.T, np.array(values), jacobian @ vectors.T])
         undone, sines2 = _undoing(jacobian, changes)
     except Unsupported:
