@@ -9,38 +9,36 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-State = TypeVar("State")
+State = TypeVar("State", bound=Any)
 
 
 def iterate(
-    advance: Callable[[State], State], going: Callable[[State], Tensor], state: State, max_iter: int
-) -> State:
-    """The state of each item once it is no longer `going`, or after `max_iter` steps."""
-    whole, items = None, torch.empty(0)
+    advance: Callable[[State], State],
+    going: Callable[[State], Tensor],
+    state: State,
+    max_iter: int,
+) -> Any:
+    """The first part of each item's state, once it is not `going` or after `max_iter` steps."""
+    parts, places, items = [], [], None
     for _ in range(max_iter):
         moving = going(state)
         kept = moving.nonzero()[:, 0]
         if not len(kept):
             break
         if len(kept) < len(moving):
-            if whole is None:
-                whole, items = _each(torch.clone, state), kept
-            else:
-                ended = (~moving).nonzero()[:, 0]
-                put(whole, items[ended], take(state, ended))
-                items = items[kept]
-            state = take(state, kept)
+            ended = (~moving).nonzero()[:, 0]
+            parts.append(take(state[0], ended))
+            places.append(ended if items is None else items[ended])
+            state, items = take(state, kept), kept if items is None else items[kept]
         state = advance(state)
-    return state if whole is None else put(whole, items, state)
+    if items is None:
+        return state[0]
+    whole = _each(lambda *tensors: torch.cat(tensors), *parts, state[0])
+    return take(whole, torch.cat([*places, items]).argsort())
 
 
 def take(state: State, items: Tensor) -> State:
     return _each(lambda t: t.index_select(0, items), state)
-
-
-def put(state: State, items: Tensor, part: State) -> State:
-    """Overwrite some items, in place."""
-    return _each(lambda t, new: t.index_copy_(0, items, new), state, part)
 
 
 def choose(mask: Tensor, a: State, b: State) -> State:

@@ -3,6 +3,7 @@
 A step makes one trial for every item, so that none waits while another backtracks.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,11 +11,12 @@ import torch
 from torch import Tensor
 
 from manifoldnet._solvers.active import choose, iterate, per_item
-from manifoldnet.linalg import dot, matmul
+from manifoldnet.linalg import dot
 
 Place = Any
 """A named tuple of tensors (B, ...): `value`, `gradient`, and all else that an item needs."""
 
+_FEW = 1 << 15  # numbers that torch multiplies and sums before a kernel is reached
 _STRAIGHT = 0.03  # a slope that changes by less than this share tells nothing of the curvature
 _LEVEL = 0.05  # conjugate gradients leave a line once its slope has fallen to this share
 
@@ -32,11 +34,22 @@ class Problem:
         """Which items should still try their next step."""
         raise NotImplementedError
 
+    def stay(self, at: Place, refused: Place) -> Place:
+        """The place to keep after a trial has failed."""
+        return at
+
     def inner(self, at: Place, u: Tensor, v: Tensor) -> Tensor:
         """The metric. Here and below, tangents may have further leading axes."""
-        return dot(u, v, at.gradient.ndim - 1)
+        axes = at.gradient.ndim - 1
+        if u.numel() > _FEW or u.is_complex() or not axes:
+            return dot(u, v, axes)
+        return (u * v).sum(tuple(range(-axes, 0)))
 
     def carry(self, at: Place, new: Place, v: Tensor) -> Tensor:
+        """Transport, which is needed only with `turns_tangents`."""
+        return v
+
+    def tangent(self, at: Place, v: Tensor) -> Tensor:
         return v
 
     def precondition(self, at: Place, v: Tensor) -> Tensor:
@@ -45,7 +58,7 @@ class Problem:
 
     def admit(self, at: Place, way: Tensor) -> Tensor:
         """A proposed step, made tangent and no longer than is safe."""
-        return way
+        return self.tangent(at, way)
 
 
 class Secant(NamedTuple):
@@ -60,7 +73,7 @@ Directions = Callable[[Problem, Place, Secant, Tensor, int], Tensor]
 """The next step. It updates the memory (B, 2, pairs, ...), which starts as zeros, in place."""
 
 
-class Course(NamedTuple):
+class _Course(NamedTuple):
     """Where items are, the steps that they would try next, and the values that those must beat."""
 
     at: Place
@@ -77,10 +90,10 @@ def quasi_newton(problem: Problem, at: Place, last: Secant, memory: Tensor, coun
     the steps, each made orthogonal to all later changes. That needs no loop over the pairs.
     """
     scale = last.bend / problem.inner(at, last.change, problem.precondition(at, last.change))
-    scale = per_item(-scale, last.step)
+    scale = per_item(-scale.abs(), last.step)
     if not memory.shape[2]:
         return scale * problem.precondition(at, at.gradient)
-    steps, changes = memory.movedim(0, 2)
+    steps, changes = memory.movedim(0, 2).unbind()
     unit, slot = per_item(last.bend.rsqrt(), last.step), count % len(steps)
     step, change = unit * last.step, unit * last.change
     steps.addcmul_(per_item(problem.inner(at, steps, change), steps), step, value=-1)
@@ -117,7 +130,7 @@ def search(
     directions: Directions = quasi_newton,
     pairs: int = 8,
     fading: float = 1.0,
-) -> Course:
+) -> Place:
     """Descend from `at`, with `way` as the first trial.
 
     Where values differ by less than `noise` (B,), slopes judge a step. With `fading` under 1, the
@@ -125,30 +138,34 @@ def search(
     """
     counts = iter(range(max_iter))
 
-    def advance(course: Course) -> Course:
+    def advance(course: _Course) -> _Course:
         at, way, ceiling, noise, memory = course
         new = problem.move(at, way)
-        old, step = problem.carry(at, new, torch.stack([at.gradient, way]))
-        last = Secant(step, change := new.gradient - old, problem.inner(new, change, step))
-        fall = (last.bend - problem.inner(new, new.gradient, step)).abs()
+        old, step = at.gradient, way
+        if problem.turns_tangents:
+            old, step = problem.carry(at, new, torch.stack([old, step]))
+        change = new.gradient - old
+        bend, fall = problem.inner(new, torch.stack([change, old]), step).unbind()
+        last, fall = Secant(step, change, bend), fall.abs()
         # The parabola with these slopes ends lower than it began if the bend is under two falls.
-        accepted = new.value <= ceiling + noise.copysign(1.9 * fall - last.bend) + 0 * fall
-        curved = accepted & (last.bend > _STRAIGHT * fall)
+        slack = noise.copysign(torch.add(-bend, fall, alpha=1.9))
+        accepted = (new.value <= ceiling + slack) & (bend < math.inf)
+        curved = accepted & (bend > _STRAIGHT * fall)
         if not (plain := bool(curved.all())):
-            shrink = (fall / last.bend).nan_to_num(0).clamp(0.1, 0.5)
+            shrink = (fall / bend).nan_to_num(0).clamp(0.1, 0.5)
             retry = choose(accepted, 4 * step, per_item(shrink, way) * way)
             nothing = torch.zeros_like(step)
             last = choose(curved, last, Secant(nothing, nothing, torch.ones_like(fall)))
-            new = choose(accepted, new, at)
+            new = choose(accepted, new, problem.stay(at, new))
         if problem.turns_tangents:
             memory = problem.carry(at, new, memory.movedim(0, 2)).movedim(2, 0).contiguous()
         way = directions(problem, new, last, memory, next(counts))
         way = problem.admit(new, way if plain else choose(curved, way, retry))
         ceiling = new.value if fading == 1 else ceiling.lerp(new.value, fading)
-        return Course(new, way, ceiling, noise, memory)
+        return _Course(new, way, ceiling, noise, memory)
 
     memory = way.new_zeros(len(way), 2, pairs, *way.shape[1:])
-    start = Course(at, problem.admit(at, way), at.value, noise, memory)
+    start = _Course(at, problem.admit(at, way), at.value, noise, memory)
     return iterate(advance, lambda course: problem.going(course.at, course.way), start, max_iter)
 
 
@@ -160,4 +177,4 @@ def shortened(way: Tensor, longest: Tensor | float) -> Tensor:
 def _combined(shares: Tensor, vectors: Tensor) -> Tensor:
     """The sums of shares (k, B) times vectors (k, B, ...)."""
     rows = vectors.reshape(*shares.shape, -1).movedim(0, 1)
-    return matmul(shares.mT.unsqueeze(1).to(rows.dtype), rows).view(vectors.shape[1:])
+    return torch.bmm(shares.mT.unsqueeze(1).to(rows.dtype), rows).view(vectors.shape[1:])

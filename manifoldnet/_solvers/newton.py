@@ -65,7 +65,7 @@ def trust_region(
 
     def advance(region: _Region) -> _Region:
         at, radius, noise = region
-        inner, b = functools.partial(problem.inner, at), problem.carry(at, at, -at.gradient)
+        inner, b = functools.partial(problem.inner, at), problem.tangent(at, -at.gradient)
         size = inner(b, b)
         enough = (size * size.sqrt().clamp_max(0.01)).maximum(0.1 * at.goal)
         way, length2, gain = _truncated(hessian_at(at), inner, b, radius**2, enough, most_products)
@@ -81,7 +81,7 @@ def trust_region(
     def going(region: _Region) -> Tensor:
         return problem.going(region.at, region.at.gradient)
 
-    return iterate(advance, going, _Region(at, radius, noise), max_iter).at
+    return iterate(advance, going, _Region(at, radius, noise), max_iter)
 
 
 def _truncated(

@@ -6,10 +6,13 @@ of |logm|² / 2 in Φ is the corner of the logarithm on those axes (Zimmermann, 
 """
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.line_search import Problem, search, shortened
 from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import dot, matmul, widen
 from manifoldnet.linalg.exponential import expm, logm
@@ -78,41 +81,39 @@ def _turn_spare(rotation: Tensor, turn: Tensor) -> Tensor:
     return torch.cat([rotation[..., :p], matmul(rotation[..., p:], turn)], -1)
 
 
+class _Place(NamedTuple):
+    rotation: Tensor
+    generator: Tensor
+    value: Tensor
+    gradient: Tensor
+
+
+@dataclass
+class _Shortening(Problem):
+    p: int
+    tol: float
+
+    def visit(self, rotation: Tensor) -> _Place:
+        log = logm(rotation)
+        return _Place(rotation, log, 0.5 * dot(log, log, 2), log[:, self.p :, self.p :])
+
+    def move(self, at: _Place, way: Tensor) -> _Place:
+        return self.visit(_turn_spare(at.rotation, expm(way)))
+
+    def going(self, at: _Place, way: Tensor) -> Tensor:
+        return self.inner(at, at.gradient, at.gradient) > 2 * self.tol**2
+
+    def admit(self, at: _Place, way: Tensor) -> Tensor:
+        return shortened(way, _LONGEST_TURN)
+
+
 def _descend(rotation: Tensor, p: int, tol: float, max_iter: int) -> tuple[Tensor, Tensor]:
-    """Descent with Barzilai-Borwein steps; items leave the batch as they converge."""
-    generator = logm(rotation)
-    found, items = generator.clone(), torch.arange(len(rotation), device=rotation.device)
-    cost = ceiling = dot(generator, generator, 2)
-    step = torch.ones_like(cost)
-    for _ in range(max_iter):
-        slope = generator[:, p:, p:]
-        slope2 = dot(slope, slope, 2)
-        moving = slope2 > 2 * tol**2
-        if not moving.all() or not len(items):
-            found[items] = generator
-            kept = moving.nonzero()[:, 0]
-            state = (items, rotation, generator, slope, slope2, cost, ceiling, step)
-            items, rotation, generator, slope, slope2, cost, ceiling, step = (
-                t[kept] for t in state
-            )
-            if not len(items):
-                break
-        step = step.minimum(_LONGEST_TURN * slope2.rsqrt())
-        trial = _turn_spare(rotation, expm(-step[:, None, None] * slope))
-        trial_generator = logm(trial)
-        trial_cost = dot(trial_generator, trial_generator, 2)
-        change = slope - trial_generator[:, p:, p:]
-        bend = dot(change, slope, 2)
-        # A long step may rise for a while, but not above a fading memory of the cost.
-        accepted = trial_cost <= ceiling * (1 + 1e-13) + 1e-14 * ceiling.sqrt()
-        guess = torch.where(bend > 0, bend / dot(change, change, 2), 4)
-        step = (step * torch.where(accepted, guess, 0.25)).clamp_min(1)
-        rotation = torch.where(accepted[:, None, None], trial, rotation)
-        generator = torch.where(accepted[:, None, None], trial_generator, generator)
-        cost = torch.where(accepted, trial_cost, cost)
-        ceiling = torch.lerp(ceiling, cost, 0.2)
-    found[items] = generator
-    return found, torch.linalg.vector_norm(found[:, p:, p:], dim=(-2, -1)) / math.sqrt(2)
+    """Barzilai-Borwein steps: the Hessian is so near the identity that a memory does not pay."""
+    problem = _Shortening(p, tol)
+    at = problem.visit(rotation)
+    noise = 1e-13 * at.value + 1e-14 * at.value.sqrt()
+    at = search(problem, at, -at.gradient, noise, max_iter, pairs=0, fading=0.2)
+    return at.generator, torch.linalg.matrix_norm(at.gradient) / math.sqrt(2)
 
 
 def _shapes(x: Tensor, y: Tensor, max_iter: int) -> tuple[Tensor, Tensor, Tensor]:

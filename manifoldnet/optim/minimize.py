@@ -1,9 +1,10 @@
 """Minimisation of any differentiable cost on any manifold, for a batch of problems at once."""
 
+import cmath
 import functools
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from manifoldnet.linalg import full_precision
 from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare, size
+from manifoldnet.manifolds.base import inherits
 
 Cost = Callable[[Tensor], Tensor]
 Method = Literal["lbfgs", "cg", "trust_region"]
@@ -88,10 +90,9 @@ def minimize(
 
 
 class _Place(NamedTuple):
-    """The cost is scaled by `weight`. `slope2`, its least so far and `goal` are squared lengths."""
+    """`slope2` is the squared gradient, `lowest` its least so far, and `longest` bounds steps."""
 
     items: Tensor
-    weight: Tensor
     goal: Tensor
     point: Tensor
     value: Tensor
@@ -107,6 +108,7 @@ class _Problem(line_search.Problem):
     def __init__(self, manifold: Manifold, cost: Cost, x0: Tensor) -> None:
         self.manifold, self.cost, self.steps = manifold, cost, 0
         self.turns_tangents = not getattr(type(manifold).inner, "is_steady", False)
+        self.is_ambient = inherits(manifold, "inner")
         self.batch = x0.shape[: x0.ndim - len(manifold.shape)]
         value = cost(x0)
         if not isinstance(value, Tensor) or not value.is_floating_point():
@@ -124,48 +126,53 @@ class _Problem(line_search.Problem):
         """Descend in rounds, as the scale of a cost at its minimum is not that at the start."""
         manifold, items = self.manifold, torch.arange(len(self.points), device=self.points.device)
         start_size = manifold.largest(self.points.abs())
+        weight = torch.ones_like(start_size)
         stalled = idle = torch.zeros_like(items, dtype=torch.bool)
         while True:
             x, ones = self.points, torch.ones_like(start_size)
-            value, gradient = self._evaluate(items, x, ones)
+            self.weight = ones  # the factor of each cost
+            value, gradient = self._evaluate(x)
             residual = manifold.norm(x, gradient) + 0 * value
             if tol is not None and self.steps and (converged := residual <= tol).all():
                 break
             # Entries of 0 have no rounding of their own to go by.
             unit = manifold.largest(x.abs()).maximum(start_size).clamp_max(1)
-            reach, floor = self._nudged(items, gradient, unit.masked_fill(stalled, 1))
+            reach, floor = self._nudged(gradient, unit.masked_fill(stalled, 1))
             rounded = stalled & (residual <= 16 * floor)
             converged = (residual <= 2 * floor) | rounded if tol is None else residual <= tol
+            weight = (1 / (residual + floor / self.share)).nan_to_num(1, 1)
             going = ~(converged | rounded | idle) & residual.isfinite()
             if self.steps >= max_iter or not going.any():
                 break
 
-            scale = residual + floor / self.share
-            self.weight = weight = (1 / scale).nan_to_num(1, 1)
+            self.weight = weight
             goal = floor.maximum(self.share * residual) if tol is None else 0.99 * tol * ones
             goal = (weight * goal).square().masked_fill(~going, math.inf)
             slope2 = (weight * residual).square()
             gradient = per_item(weight, x) * gradient
-            at = _Place(items, weight, goal, x, weight * value, gradient, slope2, slope2, ones)
+            at = _Place(items, goal, x, weight * value, gradient, slope2, slope2, ones)
             end = self._descend(method, at, reach, weight * floor, max_iter - self.steps)
             self.points = end.point
-            stuck = going & (end.slope2 > goal) & (self.steps < max_iter)
+            reached = (end.slope2 <= goal) & (goal < slope2)
+            stuck = going & ~reached & (self.steps < max_iter)
             stalled = torch.where(going, stuck, stalled)
             idle = idle | (stuck & (end.lowest >= slope2) & (end.value >= at.value - self.noise))
+        self.weight = weight
         return converged.view(self.batch), residual.view(self.batch)
 
     def move(self, at: _Place, way: Tensor) -> _Place:
         self.steps += 1
-        x = self.manifold.retract(at.point, way)
-        weight, longest = at.weight, at.longest
+        x, longest, finite = self.manifold.retract(at.point, way), at.longest, None
         if self.turns_tangents:
-            longest = longest.maximum(3 * self.manifold.inner(at.point, way, way).sqrt())
-        if not x.sum().isfinite():  # a factorisation in the cost would raise an error for all items
+            longest = longest.maximum(3 * self.inner(at, way, way).sqrt())
+        if not cmath.isfinite(x.sum().item()):  # a factorisation in the cost would fail for all
             finite = self.manifold.largest(x.abs()).isfinite()
-            x, weight = choose(finite, x, at.point), weight.masked_fill(~finite, math.nan)
-        value, gradient = self._evaluate(at.items, x, weight)
-        slope2 = self.manifold.inner(x, gradient, gradient)
-        return _Place(*at[:3], x, value, gradient, slope2, at.lowest.minimum(slope2), longest)
+            x = choose(finite, x, at.point)
+        value, gradient = self._evaluate(x, at.items)
+        value = value if finite is None else value.masked_fill(~finite, math.nan)
+        slope2 = self.inner(at._replace(point=x), gradient, gradient)
+        lowest = at.lowest.minimum(slope2)
+        return _Place(at.items, at.goal, x, value, gradient, slope2, lowest, longest)
 
     def going(self, at: _Place, way: Tensor) -> Tensor:
         going = at.slope2 > at.goal
@@ -178,13 +185,16 @@ class _Problem(line_search.Problem):
         return going
 
     def inner(self, at: _Place, u: Tensor, v: Tensor) -> Tensor:
-        return self.manifold.inner(at.point, u, v)
+        return super().inner(at, u, v) if self.is_ambient else self.manifold.inner(at.point, u, v)
 
     def carry(self, at: _Place, new: _Place, v: Tensor) -> Tensor:
         return self.manifold.carry_momentum(at.point, new.point, v)
 
+    def tangent(self, at: _Place, v: Tensor) -> Tensor:
+        return self.manifold.to_tangent(at.point, v)
+
     def admit(self, at: _Place, way: Tensor) -> Tensor:
-        way = self.manifold.to_tangent(at.point, way)
+        way = self.tangent(at, way)
         if not self.turns_tangents:
             return way
         # Under such a metric coordinates can grow exponentially, so steps lengthen by degrees.
@@ -196,8 +206,7 @@ class _Problem(line_search.Problem):
     def differentiable(self, converged: Tensor) -> Tensor:
         """The points after a Newton step of length zero."""
         manifold, x = self.manifold, self.points
-        items = torch.arange(len(x), device=x.device)
-        slope, hessian = self._second_order(items, x, self.weight)
+        slope, hessian = self._second_order(x)
 
         def solve(manifold: Manifold, cotangent: Tensor, _: Tensor) -> list[Tensor]:
             # A loss that does not change along the manifold leaves only rounding to solve for.
@@ -226,66 +235,69 @@ class _Problem(line_search.Problem):
         if method == "trust_region":
             return newton.trust_region(
                 self,
-                lambda at: self._second_order(at.items, at.point, at.weight)[1],
+                lambda at: self._second_order(at.point, at.items)[1],
                 *(at, radius, self.noise, max_iter, self.most_products),
             )
         first = (radius * at.slope2.rsqrt()).fmin(self.share * reach / floor)
         way = per_item(-first, at.point) * at.gradient
         options = {"directions": line_search.conjugate, "pairs": 1} if method == "cg" else {}
-        return line_search.search(self, at, way, self.noise, max_iter, **options).at
+        return line_search.search(self, at, way, self.noise, max_iter, **options)
 
-    def _nudged(self, items: Tensor, gradient: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
+    def _nudged(self, gradient: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
         """The size of the points, and how far the gradient moves if they do by `share` of that."""
         manifold, x = self.manifold, self.points
         noise = rounding_noise((2, 1, *manifold.shape), x) / torch.finfo(x.dtype).eps
         own, aside = manifold.to_tangent(x, torch.stack([x * noise[0], noise[1].expand_as(x)]))
         nudge = own + per_item((unit / manifold.norm(x, aside)).nan_to_num(0, 0), x) * aside
         y = manifold.retract(x, self.share * nudge)
-        there = self._evaluate(items, y, torch.ones_like(unit))[1]
+        there = self._evaluate(y)[1]
         change = manifold.norm(y, there - manifold.carry_momentum(x, y, gradient))
         return manifold.norm(x, nudge), change.nan_to_num(0, 0)
 
-    def _evaluate(self, items: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        value, ambient = self._first_order(items, x.detach().requires_grad_(), weight, False)
-        return weight * value.detach(), self.manifold.riemannian_gradient(x, ambient)
+    def _evaluate(self, x: Tensor, items: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The weighted costs and their gradients at the points x of some items, or of all."""
+        _, value, ambient = self._first_order(x, items, create_graph=False)
+        value = self.weight * value.detach().flatten().to(self.weight.dtype)
+        if len(x) < len(self.points):
+            value, ambient = value[items], ambient[items]
+        return value, self.manifold.riemannian_gradient(x, ambient)
 
-    def _first_order(
-        self, items: Tensor, x: Tensor, weight: Tensor, create_graph: bool
-    ) -> tuple[Tensor, Tensor]:
-        """The costs of some items, and the ambient gradients of their weighted costs."""
-        some = len(items) < len(self.points)
+    def _first_order(self, x: Tensor, items: Any, create_graph: bool) -> tuple[Tensor, ...]:
+        """All points as a leaf, their costs, and the ambient gradients of the weighted costs."""
+        whole = self.points.index_copy(0, items, x) if len(x) < len(self.points) else x
+        leaf, ambient = self.unflattened(whole).detach().requires_grad_(), None
         with torch.enable_grad():
-            value = self.cost(self.unflattened(self.points.index_copy(0, items, x) if some else x))
-            if value.shape != self.batch:
-                raise ValueError(
-                    f"cost must give one value for each point, of shape {tuple(self.batch)}, not "
-                    f"{tuple(value.shape)}: sum over the axes of a point, and no others"
-                )
-            value = (value.flatten()[items] if some else value.flatten()).to(weight.dtype)
-        ambient = None
+            value = self.cost(leaf)
+        if value.shape != self.batch:
+            raise ValueError(
+                f"cost must give one value for each point, of shape {tuple(self.batch)}, not "
+                f"{tuple(value.shape)}: sum over the axes of a point, and no others"
+            )
         if value.requires_grad:
+            weight = self.weight.view(self.batch)
             (ambient,) = torch.autograd.grad(
-                value, x, weight, create_graph=create_graph, allow_unused=True
+                value, leaf, weight, create_graph=create_graph, allow_unused=True
             )
         if ambient is None:
             raise ValueError("cost must be differentiable in the point: use torch, and no detach()")
-        return value, ambient
+        return leaf, value, ambient.reshape(whole.shape)
 
-    def _second_order(self, items: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, newton.Map]:
+    @torch.enable_grad()
+    def _second_order(self, x: Tensor, items: Tensor | None = None) -> tuple[Tensor, newton.Map]:
         """The differential along the manifold, with its graph; and products with the Hessian.
 
         The derivative of the projection brings in the curvature. Other terms of the connection
         vanish with the gradient, so Newton's method still converges quadratically.
         """
-        leaf, probe = x.detach().requires_grad_(), torch.zeros_like(x, requires_grad=True)
-        with torch.enable_grad():
-            ambient = self._first_order(items, leaf, weight, True)[1]
-            tangent = self.manifold.to_tangent(leaf, probe)
-            (slope,) = torch.autograd.grad(tangent, probe, ambient, create_graph=True)
-            slope = slope + 0 * leaf  # a linear cost on a flat space has no graph
+        leaf, _, ambient = self._first_order(x, items, create_graph=True)
+        rows = items if len(x) < len(self.points) else slice(None)
+        here, probe = leaf.reshape(ambient.shape)[rows], torch.zeros_like(x, requires_grad=True)
+        tangent = self.manifold.to_tangent(here, probe)
+        (slope,) = torch.autograd.grad(tangent, probe, ambient[rows], create_graph=True)
+        slope = slope + 0 * here  # a linear cost on a flat space has no graph
 
         def hessian(v: Tensor) -> Tensor:
             (change,) = torch.autograd.grad(slope, leaf, v, retain_graph=True)
-            return self.manifold.riemannian_gradient(x, change)
+            return self.manifold.riemannian_gradient(x, change.reshape(ambient.shape)[rows])
 
         return slope, hessian

@@ -1,10 +1,13 @@
 """Least squares between images and renderings, over SO(3)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.line_search import Problem, search, shortened
 from manifoldnet.blocks import in_blocks
 from manifoldnet.convergence import Estimate
 from manifoldnet.linalg import eigh, gram, widen
@@ -65,15 +68,61 @@ def _refine(
 ) -> tuple[Estimate, Tensor]:
     """Descend from each rotation, and return where that ends and the misfit there.
 
-    Steps follow the Riemannian gradient, in a metric that starts as the Fisher information and
-    learns the rest of the curvature by BFGS. The residual is the length of the last step.
+    L-BFGS starts from the Fisher information. The residual is the length of the last step.
     """
-    pixels, eye = images.shape[-1], torch.eye(3).to(widen(images))
+    metric = information(render, rotations, images.shape[-1])
+    metric += (1e-3 * metric.amax((1, 2), keepdim=True) + 1e-30) * torch.eye(3).to(metric)
+    problem = _Fitting(render, images, tol)
+    rows = torch.arange(len(images), device=images.device)
+    far = metric.new_full(rows.shape, _LONGEST_STEP)
+    at = problem.visit(rows, torch.linalg.inv_ex(metric).inverse, rotations, far)
+    first = -problem.precondition(at, at.gradient)
+    at = search(problem, at, first, torch.zeros_like(far), max_iter)
+    residual = at.last_step.to(rotations)
+    return Estimate(ROTATIONS.project(at.rotations), residual <= tol, residual), at.value
 
-    def with_gradient(rotations: Tensor, images: Tensor) -> Tensor:
+
+class _Place(NamedTuple):
+    """Tangents are angular velocities in the axes of each rotation."""
+
+    rows: Tensor
+    covariance: Tensor
+    rotations: Tensor
+    last_step: Tensor
+    value: Tensor
+    gradient: Tensor
+
+
+@dataclass
+class _Fitting(Problem):
+    render: Render
+    images: Tensor
+    tol: float
+
+    def visit(self, rows: Tensor, covariance: Tensor, rotations: Tensor, step: Tensor) -> _Place:
+        found = in_blocks(self._with_gradient, SCRATCH * self.images.shape[-1], rotations, rows)
+        return _Place(rows, covariance, rotations, step, found[:, 0], found[:, 1:])
+
+    def move(self, at: _Place, way: Tensor) -> _Place:
+        trial = turned(at.rotations, way.to(at.rotations))
+        return self.visit(at.rows, at.covariance, trial, way.norm(dim=-1))
+
+    def going(self, at: _Place, way: Tensor) -> Tensor:
+        return at.last_step > self.tol
+
+    def stay(self, at: _Place, refused: _Place) -> _Place:
+        return at._replace(last_step=refused.last_step)
+
+    def precondition(self, at: _Place, v: Tensor) -> Tensor:
+        return (at.covariance @ v.unsqueeze(-1)).squeeze(-1)
+
+    def admit(self, at: _Place, way: Tensor) -> Tensor:
+        return shortened(way, _LONGEST_STEP)
+
+    def _with_gradient(self, rotations: Tensor, rows: Tensor) -> Tensor:
         with torch.inference_mode(False), torch.enable_grad():
             leaf = rotations.clone().requires_grad_()
-            cost = misfit(render, leaf, images)
+            cost = misfit(self.render, leaf, self.images[rows])
             if not cost.requires_grad:
                 raise ValueError(
                     "render must be differentiable in the rotations: do not detach them"
@@ -81,37 +130,3 @@ def _refine(
             (gradient,) = torch.autograd.grad(cost.sum(), leaf)
         tangent = ROTATIONS.riemannian_gradient(rotations, gradient)
         return torch.cat([cost.detach()[:, None], ROTATIONS.to_coords(rotations, tangent)], -1)
-
-    x, state = rotations.clone(), in_blocks(with_gradient, SCRATCH * pixels, rotations, images)
-    metric = information(render, x, pixels)
-    metric = metric + (1e-3 * metric.amax((1, 2), keepdim=True) + 1e-30) * eye
-    reach, residual = (torch.full_like(state[:, 0], _LONGEST_STEP) for _ in range(2))
-    active = torch.arange(len(x), device=x.device)
-    for _ in range(max_iter):
-        step = -torch.linalg.solve(metric[active], state[active, 1:])
-        step = step * (reach[active] / step.norm(dim=-1)).clamp_max(1)[:, None]
-        trial = turned(x[active], step.to(x))
-        new = in_blocks(with_gradient, SCRATCH * pixels, trial, images[active])
-        change, length = new - state[active], step.norm(dim=-1)
-        metric[active] = _bfgs(metric[active], step, change[:, 1:])
-        better = change[:, 0] < 0
-        x[active[better]], state[active[better]] = trial[better], new[better]
-        reach[active] = torch.where(
-            better, (2 * reach[active]).clamp_max(_LONGEST_STEP), length / 3
-        )
-        residual[active] = length
-        active = active[length > tol]
-        if not len(active):
-            break
-    return Estimate(ROTATIONS.project(x), residual <= tol, residual.to(x)), state[:, 0]
-
-
-def _bfgs(metric: Tensor, step: Tensor, change: Tensor) -> Tensor:
-    """With Powell's damping, which keeps the metric definite where the cost is not convex."""
-    step, change = step.unsqueeze(-1), change.unsqueeze(-1)
-    expected = metric @ step
-    curvature = step.mT @ expected
-    ratio = step.mT @ change / curvature
-    change = expected.lerp(change, torch.where(ratio < 0.2, 0.8 / (1 - ratio), 1))
-    update = change @ change.mT / (step.mT @ change) - expected @ expected.mT / curvature
-    return metric + update.nan_to_num(0, 0, 0)

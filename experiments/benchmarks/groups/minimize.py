@@ -69,6 +69,7 @@ def rows(
     name: str, manifold: mn.Manifold, space: tuple[Any, ...], cost: Cost, data: Any, count: int
 ) -> list[Row]:
     def ours(a: Tensor, start: Tensor) -> Tensor:
+        a, start = a.squeeze(0), start.squeeze(0)
         return mn.optim.minimize(manifold, functools.partial(cost.value, a), start, tol=TOL).point
 
     def peers(by_hand: bool) -> list[Peer]:
@@ -89,7 +90,7 @@ def rows(
             cpu=2 if count == 1 else 50,
             cuda=None,
             dtype=torch.float64,
-            answer=lambda x, a, _: cost.value(a, x),
+            answer=lambda x, a, start: cost.value(a, x.reshape(start.shape)),
         )
         for by_hand in (False, True)
     ]

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.active import choose, iterate
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.manifolds.constrained.equations import Equations, Normals, land, length
 
@@ -53,6 +54,25 @@ def bow(nodes: int, middle: Tensor) -> Tensor:
     return 4 * times * (1 - times) * middle.unsqueeze(-2)
 
 
+class _Place(NamedTuple):
+    """The offsets, their energy, its gradient, that preconditioned, and the product of the two."""
+
+    z: Tensor
+    energy: Tensor
+    slope: Tensor
+    way: Tensor
+    slope2: Tensor
+
+
+class _Course(NamedTuple):
+    at: _Place
+    step: Tensor
+    ceiling: Tensor
+    anchors: Tensor
+    reach: Tensor
+    goal: Tensor
+
+
 def relax(
     equations: Equations,
     anchors: Tensor,
@@ -68,51 +88,37 @@ def relax(
     """
     eps = torch.finfo(anchors.dtype).eps
 
-    def visit(
-        anchors: Tensor, z: Tensor, slack: Tensor | float, max_steps: int
-    ) -> tuple[Tensor, ...]:
+    def visit(anchors: Tensor, z: Tensor, slack: Tensor | float, max_steps: int) -> _Place:
         move, normals = land(equations, anchors + z, slack, max_steps)
         z = z + move
         force = matmul(form[0], z) if form else z
         slope = normals.reject(force)
         way = normals.reject(matmul(form[1], slope)) if form else slope
-        return z, slope, way, dot(z, force, 2), dot(slope, way, 2)
+        return _Place(z, dot(z, force, 2), slope, way, dot(slope, way, 2))
 
-    state = visit(anchors, start, 0.0, 60)
-    reach = length(anchors + state[0]).amax((1, 2))
-    goal = all_goals = goal + 4 * eps * reach + torch.finfo(anchors.dtype).tiny ** 0.4
-    found = [state[0].clone(), state[3].clone(), state[4].clone()]
-    items = torch.arange(len(anchors), device=anchors.device)
-    ceiling, step = state[3], torch.ones_like(goal)
-    for count in range(max_iter, -1, -1):
-        moving = (state[4] > goal.square()) & (step > 1e-12) & (count > 0)
-        if not moving.all() or not len(items):
-            for out, i in zip(found, (0, 3, 4), strict=True):
-                out[items] = state[i]
-            kept = moving.nonzero()[:, 0]
-            if not len(kept):
-                break
-            state = tuple(t[kept] for t in state)
-            items, anchors, goal, reach, ceiling, step = (
-                t[kept] for t in (items, anchors, goal, reach, ceiling, step)
-            )
-        z, slope, way, energy, slope2 = state
-        step = step.minimum((energy / slope2).sqrt())  # never further than back to the anchors
-        stride = step[:, None, None] * way
-        trial = visit(anchors, z - stride, 0.03 * length(stride).amax(1, keepdim=True), 8)
+    def advance(course: _Course) -> _Course:
+        at, step, ceiling, anchors, reach, goal = course
+        step = step.minimum((at.energy / at.slope2).sqrt())  # back to the anchors at most
+        stride = step[:, None, None] * at.way
+        new = visit(anchors, at.z - stride, 0.03 * length(stride).amax(1, keepdim=True), 8)
         # A long step may rise for a while, but not above a fading memory of the energy.
-        accepted = trial[3] <= ceiling + 64 * eps * (energy + reach * energy.sqrt())
-        change = slope - trial[1]
-        bend = dot(change, way, 2)
-        guess = torch.where(bend > 0, bend / dot(change, way - trial[2], 2).abs(), 4)
+        accepted = new.energy <= ceiling + 64 * eps * (at.energy + reach * at.energy.sqrt())
+        change = at.slope - new.slope
+        bend = dot(change, at.way, 2)
+        guess = torch.where(bend > 0, bend / dot(change, at.way - new.way, 2).abs(), 4)
         step = step * torch.where(accepted, guess.clamp_max(30), 0.25)
-        if not accepted.all():
-            rejected = (~accepted).nonzero()[:, 0]
-            for new, old in zip(trial, state, strict=True):
-                new[rejected] = old[rejected]
-        state = trial
-        ceiling = torch.lerp(ceiling, state[3], 0.3)
-    return found[0], found[1], (found[2].abs().sqrt() / all_goals).nan_to_num(math.inf, math.inf)
+        at = new if accepted.all() else choose(accepted, new, at)
+        return _Course(at, step, ceiling.lerp(at.energy, 0.3), anchors, reach, goal)
+
+    def going(course: _Course) -> Tensor:
+        return (course.at.slope2 > course.goal.square()) & (course.step > 1e-12)
+
+    at = visit(anchors, start, 0.0, 60)
+    reach = length(anchors + at.z).amax((1, 2))
+    goal = goal + 4 * eps * reach + torch.finfo(anchors.dtype).tiny ** 0.4
+    course = _Course(at, torch.ones_like(goal), at.energy, anchors, reach, goal)
+    at = iterate(advance, going, course, max_iter)
+    return at.z, at.energy, (at.slope2.abs().sqrt() / goal).nan_to_num(math.inf, math.inf)
 
 
 @functools.cache
