@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image
 
+from manifoldnet._core.color import LUMA
 from manifoldnet.data.image_files import Page, declares_white, decode, decode_bands, has_color
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -12,7 +13,6 @@ SUFFIXES |= {".pgm", ".pnm", ".ppm"}
 LONGEST_SIDE = 96
 _WHITES = (1, 255, 65535)
 _OVERSHOOT = 2  # filters and resampling take pixels somewhat beyond white
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def read_image(page: Page, channels: int, height: int, width: int, white: float = 1) -> np.ndarray:
@@ -31,7 +31,7 @@ def read_image(page: Page, channels: int, height: int, width: int, white: float 
             f"{page} has pixels that are NaN or infinite: repair, remove or exclude it"
         )
     if len(pixels) > channels:
-        pixels = np.tensordot(_LUMA, pixels, 1)
+        pixels = np.tensordot(np.array(LUMA, np.float32), pixels, 1)
     return np.broadcast_to(pixels, (channels, height, width))
 
 

@@ -5,11 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from manifoldnet._core.color import LUMA
 from manifoldnet.data.image_files import Page, decode
 
 Foreground = Literal["auto", "light", "dark"]
-
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray, float]:
@@ -36,7 +35,7 @@ def trace_mask(file: Path, foreground: Foreground = "auto") -> tuple[np.ndarray,
 def _read_gray(file: Path, foreground: Foreground) -> np.ndarray:
     values, white = decode(Page(file))
     bands = values.astype(np.float32)
-    gray = bands[..., :3] @ _LUMA if bands.shape[-1] > 2 else bands[..., 0]
+    gray = bands[..., :3] @ np.array(LUMA, np.float32) if bands.shape[-1] > 2 else bands[..., 0]
     if bands.shape[-1] % 2 or not np.ptp(bands[..., -1]):
         return gray
     white = white or bands.max()

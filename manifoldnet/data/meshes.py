@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet._core.color import LUMA
+
 MOST_FACES = 2000
 _FLAT = 1e-5  # of the model's size: nearer than this to a plane is on it
 
@@ -87,7 +89,7 @@ def toy_mesh(name: str, gray: bool = False) -> Mesh:
         raise ValueError(f"there is no toy {name!r}: choose from {', '.join(_TOYS)}")
     mesh = Mesh.of_boxes(_TOYS[name])
     if gray:
-        mesh.colors = mesh.colors @ mesh.colors.new_tensor([[0.299], [0.587], [0.114]])
+        mesh.colors = mesh.colors @ mesh.colors.new_tensor(LUMA).unsqueeze(1)
     return mesh
 
 

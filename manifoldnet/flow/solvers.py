@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from manifoldnet._core.color import LUMA
 from manifoldnet.blocks import block_length
 from manifoldnet.flow.checks import as_flow, as_images
 from manifoldnet.flow.warping import compose, sharp_warp, smooth
@@ -20,7 +21,6 @@ from manifoldnet.manifolds.arguments import size
 Solver = Callable[[Tensor, Tensor], Tensor]
 """Two batches of images (B, C, H, W) in [0, 1] -> the flows (B, 2, H, W) from first to second."""
 
-_LUMA = (0.299, 0.587, 0.114)
 # OpenCV checks none of these. Its patches have 8 pixels, and it indexes a padded image in 16 bits.
 _PATCH, _MOST_SMOOTHNESS, _MOST_REFINEMENTS, _LONGEST_SIDE = 8, 1e6, 10_000, 32_000
 
@@ -97,7 +97,7 @@ def _as_pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def _gray(pairs: Tensor) -> Tensor:
     """The luma of pairs (B, 2, 3, H, W) or, where colours are equally bright, the best channel."""
-    luma = pairs.movedim(2, -1) @ pairs.new_tensor(_LUMA)
+    luma = pairs.movedim(2, -1) @ pairs.new_tensor(LUMA)
     contrast, best = pairs.std((-2, -1)).mean(1).max(1)
     flat = luma.std((-2, -1)).mean(1) < 0.1 * contrast  # pure blue on black has 0.114
     return pairs[range(len(pairs)), :, best].where(flat[:, None, None, None], luma)

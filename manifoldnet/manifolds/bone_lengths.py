@@ -104,10 +104,6 @@ class BoneLengths(Manifold):
     def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
         return _SPHERE.log_volume(self._directions(x), self._directions(v)).sum(-1)
 
-    def turn_rates(self, v: Tensor) -> Tensor:
-        """The velocities (..., bones, 3) that a tangent gives the directions of the bones."""
-        return self._directions(v)
-
     def level_set(self, tol: float | None = None) -> LevelSet:
         """The solutions of |e_a - e_b|² = l², in the metric of the joint positions themselves.
 

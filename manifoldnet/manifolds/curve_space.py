@@ -12,7 +12,7 @@ from manifoldnet.linalg import dot, widen
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds.constrained import straighten
 from manifoldnet.manifolds.level_set import LevelSet
-from manifoldnet.manifolds.polygons import Outline
+from manifoldnet.manifolds.polygons import Outline, fullness_of
 from manifoldnet.manifolds.shape_space import ShapeSpace
 from manifoldnet.manifolds.targets import (
     Faults,
@@ -92,10 +92,7 @@ class CurveSpace(ShapeSpace):
         curves = cls(min(max(targets.shape[0], _FEWEST_SAMPLES), _MOST_SAMPLES))
 
         def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
-            corners = y - y[:, :1]
-            edges = corners.roll(-1, 1) - corners
-            area = (corners[..., 0] * edges[..., 1] - corners[..., 1] * edges[..., 0]).sum(1) / 2
-            flat = area.abs() <= 1e-8 * edges.norm(dim=-1).sum(1).square()
+            flat = ~(fullness_of(y) > 1e-8)
             triangle = torch.eye(*y.shape[1:], dtype=y.dtype)
             points = curves.from_outline(torch.where(flat[:, None, None], triangle, y))
             fault = "is no outline, as it encloses no area: list its corners in order"

@@ -77,6 +77,11 @@ def _resampled(points: Outline, m: int, name: str = "outline") -> tuple[Tensor, 
     return vertices.view(*batch, m), torch.promote_types(raw.dtype, torch.float32)
 
 
+def fullness_of(polygons: Tensor) -> Tensor:
+    """The area over the squared perimeter of polygons (B, n, 2); NaN for a single point."""
+    return _at_equal_steps(polygons, 1)[1][:, 0]
+
+
 def _at_equal_steps(polygons: Tensor, m: int) -> tuple[Tensor, Tensor]:
     """For polygons (B, n, 2): m vertices (B, m), and the area over the squared perimeter (B, 1)."""
     z = as_complex(widen(polygons))

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
+from manifoldnet._core.torch_private import tree_map
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.columns import column_names
 from manifoldnet.stats.estimator import data_set, detached
