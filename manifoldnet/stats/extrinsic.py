@@ -5,17 +5,19 @@ import functools
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.descent import descend
+from manifoldnet._solvers.space import rounding_noise
 from manifoldnet.convergence import Estimate, warn_unconverged
-from manifoldnet.manifolds import Grassmann, Kendall, Manifold, Power, Product
+from manifoldnet.manifolds import Euclidean, Grassmann, Kendall, Manifold, Power, Product
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.manifolds.base import has_plain_chords
+from manifoldnet.manifolds.base import inherits
 from manifoldnet.manifolds.curve_space import CurveSpace
-from manifoldnet.stats.descent import descend, exact, rounding_noise
 from manifoldnet.stats.flags import flag_mean
 from manifoldnet.stats.sample import (
     Points,
     as_tensor,
     distances_from,
+    exact,
     pick,
     weighted_sample,
     weighted_sum,
@@ -33,16 +35,17 @@ def extrinsic_mean(manifold: Manifold, points: Points, weights: Points | None = 
     """
     equal = weights is None
     points, weights = weighted_sample(manifold, points, weights)
-    if not has_plain_chords(manifold):
+    if not inherits(manifold, "chordal_dist2"):
         return _by_descent(manifold, points.detach(), weights.detach())
-    average = (
-        points.mean(manifold.sample_axis) if equal else weighted_sum(manifold, points, weights)
-    )
-    mean = manifold.project(average)
+    flat, points = Euclidean(*manifold.embedding_shape), manifold.embed(points)
+    average = points.mean(flat.sample_axis) if equal else weighted_sum(flat, points, weights)
+    mean = manifold.unembed(average)
     with torch.no_grad():  # where there are many nearest points, rounding chooses among them
-        scale = manifold.largest(mean.abs())
-        nudge = 16 * manifold.per_point(scale) * rounding_noise(manifold.shape, mean)
-        tied = manifold.largest((manifold.project(average + nudge) - mean).abs()) > 0.05 * scale
+        embedded = manifold.embed(mean)
+        scale = flat.largest(embedded.abs())
+        nudge = 16 * flat.per_point(scale) * rounding_noise(flat.shape, mean)
+        moved = manifold.embed(manifold.unembed(average + nudge))
+        tied = flat.largest((moved - embedded).abs()) > 0.05 * scale
     return exact(manifold, mean, tied)
 
 

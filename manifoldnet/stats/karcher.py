@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.descent import REMEDY, descend
+from manifoldnet._solvers.implicit import solve_hessian, with_derivatives
+from manifoldnet._solvers.space import default_tol
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
-from manifoldnet.manifolds import SO, SPD, Euclidean, LogEuclideanSPD, Manifold, Sphere
+from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.opaque import opaque
-from manifoldnet.stats.circle import CIRCUMFERENCES, circle_mean
-from manifoldnet.stats.descent import REMEDY, default_tol, descend
-from manifoldnet.stats.factors import factors_of, join_estimates, split_points, split_sample
-from manifoldnet.stats.implicit import solve_hessian, with_derivatives
+from manifoldnet.stats.factors import count_copies, join_estimates, split_points, split_sample
 from manifoldnet.stats.sample import (
     Points,
     as_tensor,
@@ -28,11 +28,9 @@ from manifoldnet.stats.sample import (
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import across_cut_locus, better_start, remoteness, start
+from manifoldnet.stats.starts import across_cut_locus, better_start, start
 
-_AVERAGED = Sphere, SO, SPD  # the projected average is near their mean
 _RESTARTS = 8
-_COARSE = 2e-4  # a residual in single precision that is worth finishing in double
 _MANY = 0.1
 _LIGHT = 1 / 200  # far samples of less weight part minima that differ by less than sampling error
 
@@ -116,17 +114,17 @@ def _mean(
     tol: float | None,
     max_iter: int,
 ) -> Estimate:
-    if factors := factors_of(manifold):
+    if factors := split_sample(manifold, points):
         # Each on its own, or the rounding of a long translation would hide the error of a turn.
-        samples, weights = split_sample(manifold, points), weights.unsqueeze(-2)
+        weights = weights.unsqueeze(-2)
         inits = [None] * len(factors) if init is None else split_points(manifold, init)
-        tol = tol and tol / math.sqrt(getattr(manifold, "k", len(factors)))
+        tol = tol and tol / math.sqrt(sum(count_copies(factors)))
         means = [
             _mean(factor, *weighted_each(factor, sample, weights), x, tol, max_iter)
-            for factor, sample, x in zip(factors, samples, inits, strict=True)
+            for (factor, sample), x in zip(factors, inits, strict=True)
         ]
         return join_estimates(manifold, means)
-    if type(manifold) is Euclidean:
+    if manifold.is_euclidean:
         x = weighted_sum(manifold, points, weights)
         x = x + manifold.mean_log(x, points, weights)  # restores the digits that an offset took
         residual = 0 * manifold.largest(x.abs())
@@ -134,11 +132,11 @@ def _mean(
         residual = residual.expand(x.shape[: x.ndim - len(manifold.shape)])
         return Estimate(x + manifold.per_point(residual), residual == 0, residual)
 
-    if init is None and manifold.dim == 1 and manifold in CIRCUMFERENCES:
-        init = circle_mean(manifold, points, weights).point
+    if init is None:
+        init = manifold.exact_mean(points, weights)
     if init is not None:
         return _local_mean(manifold, points, weights, init, tol, max_iter)
-    if type(manifold) in _AVERAGED:
+    if manifold.average_is_central:
         x = manifold.project(weighted_sum(manifold, points, weights))
     else:
         x = start(manifold, points, weights, None)
@@ -160,13 +158,12 @@ def _local_mean(
         longest_step=10,  # the cost of widely spread samples is nearly flat
         spread_at=lambda x: (weights * distances_from(manifold, x, points)).sum(-1),
     )
-    cone = isinstance(manifold, SPD | LogEuclideanSPD) and widen(x).dtype != x.dtype
-    if not (cone and tol is None and _short_of_digits(manifold, mean)):
+    if tol is not None or widen(x).dtype == x.dtype or not _short_of_digits(manifold, mean):
         return mean
     sample, x = (widen(points), widen(weights)), torch.where(mean.point.isnan(), x, mean.point)
     fine = _local_mean(manifold, *sample, widen(x), default_tol(x), max_iter)
     x = manifold.project(fine.point.to(x.dtype))
-    residual = manifold.norm(x, manifold.mean_log(x, *sample)).to(x.dtype)
+    residual = manifold.norm(x, manifold.mean_log(x, *sample)).to(x.real.dtype)
     closer = residual.isfinite()  # a sample may owe its Cholesky factor to rounding
     return Estimate(
         torch.where(manifold.per_point(closer), x, mean.point),
@@ -176,12 +173,9 @@ def _local_mean(
 
 
 def _short_of_digits(manifold: Manifold, mean: Estimate) -> bool:
-    """Whether SPD matrices lost more in their factors than they do in being stored."""
-    short = (mean.converged & (mean.residual > _COARSE)) | ~mean.residual.isfinite()
-    if isinstance(manifold, LogEuclideanSPD):  # its residual is blind to small channels' entries
-        least, most = mean.point.diagonal(0, -2, -1).aminmax(dim=-1)
-        short |= least < _COARSE * most
-    return bool(short.any())
+    """A search that ran out of steps was not stopped by rounding."""
+    stopped = mean.converged | ~mean.residual.isfinite()
+    return manifold.needs_double(mean.point, mean.residual.where(stopped, 0))
 
 
 def _search(
@@ -192,7 +186,7 @@ def _search(
     descend_from: Callable[[Tensor], Estimate],
 ) -> Estimate:
     """A local mean, or a better one if there are samples so far from it that others may exist."""
-    way = remoteness(manifold, mean.point.unsqueeze(manifold.sample_axis), points)
+    way = manifold.cut_locus_share(mean.point.unsqueeze(manifold.sample_axis), points)
     # To reach another minimum, samples must be passed on their other side. That pays only if they
     # are near the cut locus, or many.
     far, farther = ((weights * (way > share)).sum(-1) for share in (0.5, 0.75))
@@ -218,13 +212,13 @@ def _solve_hessian(
 def _solve(
     manifold: Manifold, coords: Tensor, mean: Tensor, points: Tensor, weights: Tensor
 ) -> Tensor:
-    if factors := factors_of(manifold):
-        copies, weights = getattr(manifold, "k", 1), weights.unsqueeze(-2)
-        parts = coords.unflatten(-1, (copies, -1)).split([factor.dim for factor in factors], -1)
-        problems = factors, parts, split_points(manifold, mean), split_sample(manifold, points)
-        solutions = [_solve(*problem, weights) for problem in zip(*problems, strict=True)]
+    if factors := split_sample(manifold, points):
+        copies, weights = count_copies(factors)[0], weights.unsqueeze(-2)
+        parts = coords.unflatten(-1, (copies, -1)).split([factor.dim for factor, _ in factors], -1)
+        problems = zip(factors, parts, split_points(manifold, mean), strict=True)
+        solutions = [_solve(f, part, x, sample, weights) for (f, sample), part, x in problems]
         return torch.cat(solutions, -1).flatten(-2)
-    if type(manifold) is Euclidean:
+    if manifold.is_euclidean:
         return coords + 0 * manifold.flat_entries(mean)  # a NaN item stays NaN
     pull_at = functools.partial(manifold.mean_log, points=widen(points), weights=widen(weights))
     return solve_hessian("karcher_mean", manifold, pull_at, coords, mean)

@@ -5,12 +5,13 @@ import functools
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.descent import REMEDY, descend
+from manifoldnet._solvers.implicit import solve_hessian, with_derivatives
+from manifoldnet._solvers.space import default_tol, rounding_step
 from manifoldnet.convergence import Estimate, warn_unconverged
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold
-from manifoldnet.stats.descent import REMEDY, default_tol, descend, rounding_step
-from manifoldnet.stats.implicit import solve_hessian, with_derivatives
 from manifoldnet.stats.sample import (
     Points,
     distances_from,
@@ -21,7 +22,7 @@ from manifoldnet.stats.sample import (
     weighted_sample,
     weighted_sum,
 )
-from manifoldnet.stats.starts import better_start, remoteness, start
+from manifoldnet.stats.starts import better_start, start
 
 _OUTLYING = 0.25  # while less of the weight is far away, the rest holds the median in one basin
 
@@ -53,7 +54,7 @@ def geometric_median(
     x = start(manifold, points, weights, None) if x is None else x.to(points.dtype) - offset
     median = _local_median(manifold, points, weights, x, tol, max_iter)
     if init is None:
-        far = remoteness(manifold, median.point.unsqueeze(manifold.sample_axis), points) > 0.5
+        far = manifold.cut_locus_share(median.point.unsqueeze(manifold.sample_axis), points) > 0.5
         if (doubtful := (weights * far).sum(-1) > _OUTLYING).any():
             x = better_start(manifold, median.point, points, weights, doubtful, _local_median, 1)
             if x is not None:

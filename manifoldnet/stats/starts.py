@@ -1,18 +1,16 @@
 """Where the search for a centre begins, and where it begins again if it may have gone astray."""
 
-import functools
 import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from manifoldnet._solvers.space import rounding_noise
 from manifoldnet.convergence import Estimate
-from manifoldnet.linalg import matmul, widen
-from manifoldnet.linalg.factor import svdvals
-from manifoldnet.manifolds import SE3, SO, Grassmann, Kendall, Manifold, Power, Product, Sphere
+from manifoldnet.linalg import widen
+from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.tables import table
-from manifoldnet.stats.descent import rounding_noise
 from manifoldnet.stats.sample import Points, as_tensor, distances_from, pick
 
 _CANDIDATES, _JUDGES = 3, 8
@@ -38,22 +36,6 @@ def start(manifold: Manifold, points: Tensor, weights: Tensor, init: Points | No
         manifold.validate(init, "init")
     x = manifold.project(init.detach().to(points.dtype))
     return torch.broadcast_tensors(x, manifold.per_point(weights[..., 0]))[0]
-
-
-def remoteness(manifold: Manifold, x: Tensor, y: Tensor) -> Tensor:
-    """The share of the way from x to its cut locus at which y lies; 0 if none is known."""
-    if isinstance(manifold, Power):
-        return remoteness(manifold.manifold, x, y).amax(-1)
-    if isinstance(manifold, Product):
-        parts = zip(manifold.factors, manifold.split(x), manifold.split(y), strict=True)
-        return functools.reduce(torch.maximum, [remoteness(*part) for part in parts])
-    if isinstance(manifold, Grassmann):
-        return svdvals(matmul(x.mH, y))[..., -1].clamp_max(1).acos() / (math.pi / 2)
-    if isinstance(manifold, SE3):
-        return remoteness(SO(3), x[..., :3, :3], y[..., :3, :3])
-    if isinstance(manifold, Sphere | SO | Kendall):
-        return manifold.dist(x, y) / (math.pi / 2 if isinstance(manifold, Kendall) else math.pi)
-    return y.real.new_zeros(y.shape[: y.ndim - len(manifold.shape)])
 
 
 def better_start(
