@@ -14,6 +14,7 @@ from manifoldnet.nn.pixels import PixelHead, UNet
 from manifoldnet.nn.pooling import KarcherPooling
 from manifoldnet.nn.rotations import RotationHead, SymmetricLoss
 from manifoldnet.nn.scaling import InputScaling
+from manifoldnet.nn.spectral import SpectralHead
 from manifoldnet.nn.vision import Torchvision
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "PixelHead",
     "ProjectionHead",
     "RotationHead",
+    "SpectralHead",
     "SymmetricLoss",
     "TangentHead",
     "TangentLoss",

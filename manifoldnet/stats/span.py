@@ -52,7 +52,7 @@ class Span(NamedTuple):
 
 def reduce_frames(manifold: Grassmann, basis: Tensor, frames: Tensor) -> Tensor:
     """basisᴴ M frames, for `basis` (n, r) and `frames` (..., n, k), without copying the frames."""
-    dual = _weighted(manifold, basis).mH
+    dual = manifold.weighted(basis).mH
     dtype = torch.promote_types(basis.dtype, frames.dtype)
     return matmul(dual.to(dtype), frames.to(dtype))
 
@@ -107,10 +107,6 @@ def find_span(
     return Span(manifold, basis, shares[:size].clamp_min(0), missed[: size + 1])
 
 
-def _weighted(manifold: Grassmann, columns: Tensor) -> Tensor:
-    return manifold.weighted(columns) if hasattr(manifold, "weighted") else columns
-
-
 def _blocks(frames: Tensor, weights: Tensor | None) -> Iterator[Tensor]:
     """The weighted columns of a few samples at a time, side by side."""
     _, n, k = frames.shape
@@ -137,7 +133,7 @@ def _coordinates(
     products, lengths2 = [], []
     for block in _blocks(frames, weights):
         block = block.to(basis.dtype)
-        dual = _weighted(manifold, block)
+        dual = manifold.weighted(block)
         products.append((basis.mH @ dual).mT)
         lengths2.append(torch.linalg.vecdot(block, dual, dim=0).real)
     return torch.cat(products), torch.cat(lengths2).view(len(frames), -1).sum(1)
@@ -153,7 +149,7 @@ def _range(manifold: Grassmann, frames: Tensor, weights: Tensor | None, width: i
         mixtures = torch.linalg.qr(products.conj()).Q
     basis = widen(_combined(frames, weights, mixtures))
     for _ in range(2):  # the first round leaves the weakest directions only roughly orthonormal
-        overlaps = basis.mH @ _weighted(manifold, basis)
+        overlaps = basis.mH @ manifold.weighted(basis)
         if not (overlaps.isfinite().all() and overlaps.any()):
             raise ValueError("frames and weights must be finite, and not all zero")
         values, turn = _descending(overlaps)
