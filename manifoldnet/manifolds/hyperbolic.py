@@ -21,7 +21,6 @@ from manifoldnet.linalg.primitive import accelerated
 from manifoldnet.linalg.rule import Gradients, Rule, transformed
 from manifoldnet.manifolds.arguments import as_vectors, member, size
 from manifoldnet.manifolds.base import Manifold
-from manifoldnet.manifolds.distance_rule import SquaredDistance
 from manifoldnet.manifolds.targets import ROUNDING, Faults, TargetForm, Targets
 
 
@@ -52,10 +51,10 @@ class Hyperbolic(Manifold):
 
     def dist(self, x: Tensor, y: Tensor) -> Tensor:
         """R acosh(-⟨x, y⟩ / R²), with gradient 0 at x = y."""
-        return _Distance.apply(self.radius, x, y)
+        return _Distance.apply((self.radius, False), x, y)
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
-        return SquaredDistance.apply((self._squared_dist, self._lowered_log, 1), x, y)
+        return _Distance.apply((self.radius, True), x, y)
 
     def project(self, a: Tensor) -> Tensor:
         """The point with the same spatial coordinates."""
@@ -165,13 +164,6 @@ class Hyperbolic(Manifold):
         if transformed():  # forward mode goes through the formula
             return value(x, other, self.radius)
         return _Map.apply((value, gradient, self.radius), x, other)
-
-    def _squared_dist(self, x: Tensor, y: Tensor) -> Tensor:
-        return _hyperbolic_dist(x, y, self.radius).square()
-
-    def _lowered_log(self, x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-        weight = torch.ones_like(x[..., :1]) if weight is None else weight
-        return _hyperbolic_lowered_log(x, y, weight, self.radius)
 
     def _tangent(self, x: Tensor, w: Tensor) -> Tensor:
         a, time2 = _point(x, self.radius)
@@ -300,11 +292,14 @@ def _hyperbolic_dist(x: Tensor, y: Tensor, radius: float) -> Tensor:
 
 
 @accelerated("cpu")
-def _hyperbolic_lowered_log(x: Tensor, y: Tensor, weight: Tensor, radius: float) -> Tensor:
-    """`weight` (..., 1) times -1/2 of the gradient of the squared distance in x."""
+def _hyperbolic_dist_gradient(
+    x: Tensor, y: Tensor, grad: Tensor, radius: float, squared: bool
+) -> Tensor:
+    """`grad` (..., 1) times the gradient in x of the distance, or of its square."""
     pair = _pair(x, y, radius)
-    spatial = pair.lowered * (weight * _ratio(pair.excess)[0])
-    return torch.nn.functional.pad(spatial.to(x.dtype), (1, 0))
+    excess = pair.excess if squared else pair.excess.masked_fill(pair.excess == 0, math.inf)
+    factor = -2 * _ratio(excess)[0] if squared else -excess.rsqrt() * (excess + 2).rsqrt() / radius
+    return torch.nn.functional.pad((pair.lowered * (grad * factor)).to(x.dtype), (1, 0))
 
 
 @accelerated("cpu")
@@ -376,22 +371,21 @@ class _Map(Rule):
 
 
 class _Distance(Rule):
-    keeps_output = True
+    """The constant is (radius, whether the distance is squared)."""
 
     @staticmethod
-    def value(radius: float, x: Tensor, y: Tensor) -> Tensor:
-        return _hyperbolic_dist(x, y, radius)
+    def value(how: Any, x: Tensor, y: Tensor) -> Tensor:
+        dist = _hyperbolic_dist(x, y, how[0])
+        return dist.square() if how[1] else dist
 
     @staticmethod
-    def vjp(radius: float, needed: Sequence[bool], grad: Tensor, *saved: Tensor) -> Gradients:
-        x, y, dist = saved
-        weight = (grad / torch.threshold(dist, 1e-30, math.inf)).neg().unsqueeze(-1)
+    def vjp(how: Any, needed: Sequence[bool], grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
         return [
-            _hyperbolic_lowered_log(x, y, weight, radius) if needed[0] else None,
-            _hyperbolic_lowered_log(y, x, weight, radius) if needed[1] else None,
+            _hyperbolic_dist_gradient(x, y, grad.unsqueeze(-1), *how) if needed[0] else None,
+            _hyperbolic_dist_gradient(y, x, grad.unsqueeze(-1), *how) if needed[1] else None,
         ]
 
     @staticmethod
-    def jvp(radius: float, tangents: Sequence[Tensor], *saved: Tensor) -> Tensor:
-        at_x, at_y = _Distance.vjp(radius, [True, True], torch.ones_like(saved[2]), *saved)
-        return (at_x * tangents[0] + at_y * tangents[1]).sum(-1)
+    def jvp(how: Any, tangents: Sequence[Tensor], x: Tensor, y: Tensor) -> Tensor:
+        slopes: Any = _Distance.vjp(how, [True, True], torch.ones_like(x[..., 0]), x, y)
+        return (slopes[0] * tangents[0] + slopes[1] * tangents[1]).sum(-1)

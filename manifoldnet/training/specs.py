@@ -8,7 +8,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from manifoldnet.manifolds import Manifold
 
@@ -43,6 +44,8 @@ def build_nested(value: Any, kind: type | tuple[type, ...] = object) -> Any:
     """`value`, with every spec in it built."""
     if isinstance(value, dict) and "class_path" in value:
         return build(value, kind)
+    if isinstance(value, dict) and "sparse_coo" in value:
+        return torch.sparse_coo_tensor(*value["sparse_coo"], check_invariants=True)
     if isinstance(value, dict):
         return {key: build_nested(item, kind) for key, item in value.items()}
     if isinstance(value, list):
@@ -64,6 +67,9 @@ def describe(value: Any) -> Any:
     """The spec of a manifold or a layer, from attributes named like the constructor's."""
     if isinstance(value, tuple | list):
         return [describe(item) for item in value]
+    if isinstance(value, Tensor) and value.is_sparse:  # which torch warns of when it is loaded
+        value = value.coalesce()
+        return {"sparse_coo": [value.indices(), value.values(), list(value.shape)]}
     if not isinstance(value, Manifold | nn.Module):
         if callable(value):
             raise ValueError(
@@ -79,6 +85,15 @@ def describe(value: Any) -> Any:
         )
     init_args = {name: describe(getattr(value, name)) for name in names}
     return {"class_path": public_path(cls), "init_args": init_args}
+
+
+def without_arrays(tree: Any) -> Any:
+    """A spec to show or to write as text, with only the shape of each tensor in it."""
+    if isinstance(tree, dict):
+        return {key: without_arrays(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [without_arrays(item) for item in tree]
+    return f"an array of shape {tuple(tree.shape)}" if isinstance(tree, Tensor) else tree
 
 
 def public_path(cls: type) -> str:

@@ -7,12 +7,12 @@ from manifoldnet.linalg.kernels.cpu.frames import coefficients, squared_gaps
 from manifoldnet.linalg.kernels.cpu.householder import qr
 from manifoldnet.linalg.kernels.cpu.hyperboloid import (
     hyperbolic_dist,
+    hyperbolic_dist_gradient,
     hyperbolic_exp,
     hyperbolic_exp_gradient,
     hyperbolic_inner,
     hyperbolic_log,
     hyperbolic_log_gradient,
-    hyperbolic_lowered_log,
 )
 from manifoldnet.linalg.kernels.cpu.jacobi import right_singular, svd, svdvals
 from manifoldnet.linalg.kernels.cpu.neighbors import class_neighbors

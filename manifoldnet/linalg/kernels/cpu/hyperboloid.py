@@ -24,6 +24,7 @@ _summing = numba.njit(  # type: ignore[call-overload]
     no_cfunc_wrapper=True,
 )
 _SMALL = 0.01
+_GROUP = 32  # rows whose roots and quotients are taken side by side
 
 
 def hyperbolic_inner(x: Tensor, u: Tensor, v: Tensor, radius: float) -> Plan | None:
@@ -34,8 +35,10 @@ def hyperbolic_dist(x: Tensor, y: Tensor, radius: float) -> Plan | None:
     return _plan(_dists, [x, y], radius, reduces=True)
 
 
-def hyperbolic_lowered_log(x: Tensor, y: Tensor, weight: Tensor, radius: float) -> Plan | None:
-    return _plan(_lowered_logs, [x, y], radius, weight=weight)
+def hyperbolic_dist_gradient(
+    x: Tensor, y: Tensor, grad: Tensor, radius: float, squared: bool
+) -> Plan | None:
+    return _plan(_dist_gradients, [x, y], radius, squared, weight=grad)
 
 
 def hyperbolic_log(x: Tensor, y: Tensor, radius: float) -> Plan | None:
@@ -62,7 +65,7 @@ def _plan(
     body: Callable[..., None],
     rows: list[Tensor],
     radius: float,
-    in_x: bool = False,
+    option: bool = False,
     reduces: bool = False,
     weight: Tensor | None = None,
 ) -> Plan | None:
@@ -70,15 +73,15 @@ def _plan(
         return None
     n, layout = rows[0].shape[-1], describe(rows if weight is None else [*rows, weight], 1, True)
     fraction, exponent = math.frexp(radius**2)
-    sizes = (n - 1, int(fraction * 2**53), exponent - 53, in_x)
+    sizes = (n - 1, int(fraction * 2**53), exponent - 53, option)
     return plan(body, layout, rows[0].dtype, [() if reduces else (n,)], sizes, 100 + n)
 
 
 @helper
 def _setup(block: Any, like: Any) -> Any:
-    """The number of spatial coordinates, R², room for two rows of doubles, and its owner."""
+    """The number of spatial coordinates, R², room for two rows and a group, and its owner."""
     n = size(block, 0)
-    room, owner = scratch(n // 4 + 1, like)
+    room, owner = scratch((2 * n + 4 * _GROUP) // 8 + 1, like)
     return n, math.ldexp(float(size(block, 1)), size(block, 2)), simd.as_doubles(room), owner
 
 
@@ -111,6 +114,16 @@ def _dot(a: Any, b: Any, n: int) -> float:
     return total
 
 
+@_summing
+def _products(g: Any, a: Any, b: Any, n: int) -> Any:
+    """⟨g, a⟩ and ⟨g, b - a⟩."""
+    ga = gd = 0.0
+    for i in range(n):
+        first = np.float64(a[i])
+        ga, gd = ga + g[i] * first, gd + g[i] * _minus(np.float64(b[i]), first)
+    return ga, gd
+
+
 @helper
 def _short(t: float) -> float:
     spread = t * (2.0**29 + 1)
@@ -118,17 +131,22 @@ def _short(t: float) -> float:
 
 
 @helper
-def _split(a: Any, w: Any, n: int, shift: bool, r2: float, e: Any, fill: bool) -> Any:
-    """|a|², λ, |e|², and whether that took exact products. e is written then, or if `fill`."""
+def _cancels(ee: float, dd: float, like: Any) -> bool:
+    """Whether too little of a sum is left for results of this type."""
+    return ee < dd * (1e-6 if simd.epsilon(like) > 1e-10 else 0.05)
+
+
+@helper
+def _split(a: Any, w: Any, n: int, shift: bool, r2: float, e: Any) -> Any:
+    """|a|², λ and |e|² of w, less a if `shift`. e is written."""
     aa, ad, dd = _sums(a, w, n, shift)
     inverse = 1 / (r2 + aa)
     along = ad * inverse
     ee = dd - along * (ad + r2 * along)
-    if not ee < dd * (1e-6 if simd.epsilon(a) > 1e-10 else 0.05):
-        if fill:
-            for i in range(n):
-                e[i] = (np.float64(w[i]) - a[i] if shift else np.float64(w[i])) - along * a[i]
-        return aa, along, ee, False
+    if not _cancels(ee, dd, a):
+        for i in range(n):
+            e[i] = (np.float64(w[i]) - a[i] if shift else np.float64(w[i])) - along * a[i]
+        return aa, along, ee
     multiple = _short(along + shift)
     for i in range(n):
         high = _short(np.float64(a[i]))
@@ -139,13 +157,13 @@ def _split(a: Any, w: Any, n: int, shift: bool, r2: float, e: Any, fill: bool) -
         along += left
         for i in range(n):
             e[i] -= left * a[i]
-    return aa, along, _dot(e, e, n), True
+    return aa, along, _dot(e, e, n)
 
 
 @helper
 def _parts(a: Any, w: Any, n: int, r2: float, e: Any) -> Any:
     """|a|², λ and |e|² of a tangent, whose e is written."""
-    aa, along, ee, _ = _split(a, w, n, False, r2, e, True)
+    aa, along, ee = _split(a, w, n, False, r2, e)
     noise2 = 16.0 * simd.epsilon(a) * simd.epsilon(a) * (r2 + aa)
     if noise2 > r2 / 256 and ee < noise2 * along * along:
         share = along * r2 / (r2 + aa)
@@ -156,19 +174,34 @@ def _parts(a: Any, w: Any, n: int, r2: float, e: Any) -> Any:
 
 
 @helper
-def _pair(a: Any, b: Any, n: int, r2: float, e: Any, fill: bool) -> Any:
-    """x₀², λ of b - a, and cosh θ - 1."""
-    aa, along, ee, is_hard = _split(a, b, n, True, r2, e, fill)
-    time2 = r2 + aa
-    if is_hard:
-        product, bb = _dot(a, b, n), _dot(b, b, n)
-    else:
-        product = aa + along * time2
-        bb = (1 + along) * ((1 + along) * aa + 2 * along * r2) + ee
-    times = time2 * math.sqrt((r2 + bb) / time2)
-    if product > -r2:
-        return time2, along, (r2 * along * along + ee) * (time2 / (r2 * (r2 + times + product)))
-    return time2, along, (times - product) / r2 - 1
+def _excess(time2: float, along: float, ee: float, product: float, bb: float, r2: float) -> float:
+    """cosh θ - 1, from x₀², λ and |e|² of b - a, ⟨a, b⟩ and |b|²."""
+    times, is_near = math.sqrt(time2) * math.sqrt(r2 + bb), product > -r2
+    near = (r2 * along * along + ee) * (time2 / (r2 + times + product))
+    return (near if is_near else times - product - r2) * (1 / r2)
+
+
+@helper
+def _pairs(xs: Any, ys: Any, first: int, count: int, n: int, r2: float, e: Any) -> Any:
+    """For each row of a group: x₀², λ of b - a, cosh θ - 1, and whether e needs exact products."""
+    time2s = advance(e, 2 * n)
+    alongs, hs = advance(time2s, _GROUP), advance(time2s, 2 * _GROUP)
+    hard = advance(time2s, 3 * _GROUP)
+    for row in range(count):
+        a, b = _spatial(xs, first + row), _spatial(ys, first + row)
+        time2s[row], alongs[row], hs[row] = _sums(a, b, n, True)
+    for row in range(count):
+        aa, ad, dd = time2s[row], alongs[row], hs[row]
+        along = ad / (r2 + aa)
+        ee = dd - along * (ad + r2 * along)
+        time2s[row], alongs[row], hard[row] = r2 + aa, along, _cancels(ee, dd, xs[0])
+        hs[row] = _excess(r2 + aa, along, ee, aa + ad, aa + 2 * ad + dd, r2)
+    for row in range(count):
+        if hard[row]:
+            a, b = _spatial(xs, first + row), _spatial(ys, first + row)
+            _, alongs[row], ee = _split(a, b, n, True, r2, e)
+            hs[row] = _excess(time2s[row], alongs[row], ee, _dot(a, b, n), _dot(b, b, n), r2)
+    return time2s, alongs, hs, hard
 
 
 @helper
@@ -222,6 +255,14 @@ def _write(out: Any, time: float, a: Any, of_a: float, e: Any, of_e: float, n: i
 
 
 @helper
+def _write_chord(out: Any, time: float, a: Any, of_a: float, b: Any, of_d: float, n: int) -> None:
+    """Multiples of a and of b - a."""
+    out[0] = time
+    for i in range(n):
+        out[i + 1] = of_a * a[i] + of_d * (np.float64(b[i]) - a[i])
+
+
+@helper
 def _write_gradient(
     out: Any, g: Any, of_g: float, a: Any, of_a: float, e: Any, of_e: float, n: int
 ) -> None:
@@ -244,57 +285,87 @@ def _inners(block: Any, start: int, stop: int, like: Any) -> None:
 def _dists(block: Any, start: int, stop: int, like: Any) -> None:
     (n, r2, e, owner), out = _setup(block, like), output(block, 2, like)
     xs, ys, radius = operand(block, 0, like), operand(block, 1, like), math.sqrt(r2)
-    for index in range(start, stop):
-        h = _pair(_spatial(xs, index), _spatial(ys, index), n, r2, e, False)[2]
-        out[index] = radius * (
-            _sinh(h) * _ratio(h)[0] if h < _SMALL else math.log(1 + h + _sinh(h))
-        )
+    for first in range(start, stop, _GROUP):
+        count = min(_GROUP, stop - first)
+        sinhs, _, hs, _ = _pairs(xs, ys, first, count, n, r2, e)
+        for row in range(count):
+            sinhs[row] = _sinh(hs[row])
+        for row in range(count):
+            h, sinh = hs[row], sinhs[row]
+            out[first + row] = radius * (
+                sinh * _ratio(h)[0] if h < _SMALL else math.log(1 + h + sinh)
+            )
     simd.keep_until_here(owner)
 
 
-def _lowered_logs(block: Any, start: int, stop: int, like: Any) -> None:
+def _dist_gradients(block: Any, start: int, stop: int, like: Any) -> None:
     (n, r2, e, owner), out = _setup(block, like), output(block, 3, like)
-    xs, ys, weights = operand(block, 0, like), operand(block, 1, like), operand(block, 2, like)
-    for index in range(start, stop):
-        a = _spatial(xs, index)
-        time2, _, h = _pair(a, _spatial(ys, index), n, r2, e, True)
-        factor = item(weights, index)[0] * _ratio(h)[0]
-        _write(advance(out, index * (n + 1)), 0.0, a, -factor * h * r2 / time2, e, factor, n)
+    xs, ys, grads = operand(block, 0, like), operand(block, 1, like), operand(block, 2, like)
+    for first in range(start, stop, _GROUP):
+        count, inverse = min(_GROUP, stop - first), 1 / math.sqrt(r2)
+        shares, alongs, factors, hard = _pairs(xs, ys, first, count, n, r2, e)
+        for row in range(count):
+            shares[row] = factors[row] * r2 / shares[row]
+        if size(block, 3):
+            for row in range(count):
+                factors[row] = -2 * _ratio(factors[row])[0]
+        else:
+            for row in range(count):
+                factors[row] = 0.0 if factors[row] == 0 else -inverse / _sinh(factors[row])
+        for row in range(count):
+            a, b = _spatial(xs, first + row), _spatial(ys, first + row)
+            factor = factors[row] * item(grads, first + row)[0]
+            to = advance(out, (first + row) * (n + 1))
+            if hard[row]:
+                _split(a, b, n, True, r2, e)
+                _write(to, 0.0, a, -factor * shares[row], e, factor, n)
+            else:
+                _write_chord(to, 0.0, a, -factor * (shares[row] + alongs[row]), b, factor, n)
     simd.keep_until_here(owner)
 
 
 def _logs(block: Any, start: int, stop: int, like: Any) -> None:
     (n, r2, e, owner), out = _setup(block, like), output(block, 2, like)
     xs, ys = operand(block, 0, like), operand(block, 1, like)
-    for index in range(start, stop):
-        a, b = _spatial(xs, index), _spatial(ys, index)
-        time2, along, h = _pair(a, b, n, r2, e, False)
-        ratio, row = _ratio(h)[0], advance(out, index * (n + 1))
-        row[0] = ratio * (along - h + h * r2 / time2) * math.sqrt(time2)
-        for i in range(n):
-            row[i + 1] = ratio * ((np.float64(b[i]) - a[i]) - h * a[i])
+    for first in range(start, stop, _GROUP):
+        count = min(_GROUP, stop - first)
+        time2s, times, hs, ratios = _pairs(xs, ys, first, count, n, r2, e)
+        for row in range(count):
+            times[row] = (times[row] - hs[row] + hs[row] * r2 / time2s[row]) * math.sqrt(
+                time2s[row]
+            )
+        for row in range(count):
+            ratios[row] = _ratio(hs[row])[0]
+        for row in range(count):
+            a, b, ratio = _spatial(xs, first + row), _spatial(ys, first + row), ratios[row]
+            to = advance(out, (first + row) * (n + 1))
+            _write_chord(to, ratio * times[row], a, -ratio * hs[row], b, ratio, n)
     simd.keep_until_here(owner)
 
 
 def _log_gradients(block: Any, start: int, stop: int, like: Any) -> None:
     (n, r2, e, owner), out = _setup(block, like), output(block, 3, like)
     xs, ys, grads = operand(block, 0, like), operand(block, 1, like), operand(block, 2, like)
-    for index in range(start, stop):
-        a, b, g = _spatial(xs, index), _spatial(ys, index), _spatial(grads, index)
-        time2, along, h = _pair(a, b, n, r2, e, True)
-        (ratio, slope), of_time = _ratio(h), item(grads, index)[0] / math.sqrt(time2)
-        on_a = _dot(g, a, n) + of_time * (time2 - r2)
-        on_e = _dot(g, e, n) + of_time * along * r2
-        pull = (slope * ((along - h) * on_a + on_e) - ratio * on_a) / r2
-        row = advance(out, index * (n + 1))
-        if size(block, 3):
-            of_g, of_e = -ratio * (1 + h), ratio * of_time - pull
-            _write_gradient(row, g, of_g, a, of_g * of_time - of_e * h * r2 / time2, e, of_e, n)
-        else:
-            share = h * r2 / (r2 + _split(b, a, n, True, r2, e, True)[0])
+    for first in range(start, stop, _GROUP):
+        count = min(_GROUP, stop - first)
+        time2s, alongs, hs, _ = _pairs(xs, ys, first, count, n, r2, e)
+        for row in range(count):
+            index, time2, along, h = first + row, time2s[row], alongs[row], hs[row]
+            a, b, g = _spatial(xs, index), _spatial(ys, index), _spatial(grads, index)
+            (ratio, slope), of_time = _ratio(h), item(grads, index)[0] / math.sqrt(time2)
+            ga, gd = _products(g, a, b, n)
+            on_a = ga + of_time * (time2 - r2)
+            on_log = gd + of_time * along * time2 - h * on_a
+            pull, to = (slope * on_log - ratio * on_a) / r2, advance(out, index * (n + 1))
+            if size(block, 3):
+                _split(a, b, n, True, r2, e)
+                of_g, of_e = -ratio * (1 + h), ratio * of_time - pull
+                _write_gradient(to, g, of_g, a, of_g * of_time - of_e * h * r2 / time2, e, of_e, n)
+                continue
+            share = h * r2 / (r2 + _split(b, a, n, True, r2, e)[0])
             for i in range(n):
                 e[i] -= share * b[i]
-            _write_gradient(row, g, ratio, a, ratio * of_time, e, -pull, n)
+            _write_gradient(to, g, ratio, a, ratio * of_time, e, -pull, n)
     simd.keep_until_here(owner)
 
 
