@@ -14,8 +14,8 @@ from manifoldnet.linalg import dot, safe_sqrt
 from manifoldnet.linalg.precision import wide_enough
 from manifoldnet.manifolds import numerical, pairwise, tables
 from manifoldnet.manifolds.arguments import Method, member, spread_over, with_coords
+from manifoldnet.manifolds.compiled_loops import registering
 from manifoldnet.manifolds.layout import Layout
-from manifoldnet.manifolds.opaque import registering
 from manifoldnet.manifolds.targets import TargetForm, Targets, rounded_points, sized_for
 from manifoldnet.seeding import device_of
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.torch_private import tree_map_only
-from manifoldnet.manifolds.opaque import TOKEN, register
+from manifoldnet.manifolds.compiled_loops import TOKEN, register
 
 
 class Layout:

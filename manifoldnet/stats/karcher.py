@@ -16,7 +16,7 @@ from manifoldnet.linalg import widen
 from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.manifolds.opaque import opaque
+from manifoldnet.manifolds.compiled_loops import one_op_when_compiled
 from manifoldnet.stats.factors import count_copies, join_estimates, split_points, split_sample
 from manifoldnet.stats.sample import (
     Points,
@@ -90,7 +90,7 @@ def _descend_shapes(
     ]
 
 
-@opaque(_descend_shapes)
+@one_op_when_compiled(_descend_shapes)
 def _descend(
     manifold: Manifold,
     points: Tensor,
@@ -202,7 +202,7 @@ def _search(
     return mean
 
 
-@opaque(lambda manifold, coords, *_: [coords.new_empty(coords.shape)])
+@one_op_when_compiled(lambda manifold, coords, *_: [coords.new_empty(coords.shape)])
 def _solve_hessian(
     manifold: Manifold, coords: Tensor, mean: Tensor, points: Tensor, weights: Tensor
 ) -> list[Tensor]:

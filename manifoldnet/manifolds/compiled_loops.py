@@ -43,7 +43,7 @@ def _named(token: str) -> object:
     return _compiled.setdefault(token, _alive[token])
 
 
-def opaque(shapes: Callable[..., list[Tensor]]) -> Callable[[Routine], Routine]:
+def one_op_when_compiled(shapes: Callable[..., list[Tensor]]) -> Callable[[Routine], Routine]:
     """Decorate `routine(manifold, tensor, ...)`; `shapes` gives empty outputs for the same call."""
 
     def decorate(routine: Routine) -> Routine:
