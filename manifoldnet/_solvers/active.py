@@ -1,6 +1,6 @@
 """The active set: items leave a batch as they finish, so that the slowest do not hold up all.
 
-A state is a tensor with the items along its first axis, or a named tuple of states.
+A state is a tensor with the items along its first axis, or a tuple of states.
 """
 
 from collections.abc import Callable
@@ -54,4 +54,5 @@ def per_item(values: Tensor, like: Tensor) -> Tensor:
 def _each(function: Callable[..., Tensor], *states: Any) -> Any:
     if isinstance(states[0], Tensor):
         return function(*states)
-    return type(states[0])(*[_each(function, *parts) for parts in zip(*states, strict=True)])
+    parts = [_each(function, *parts) for parts in zip(*states, strict=True)]
+    return getattr(states[0], "_make", tuple)(parts)

@@ -4,15 +4,17 @@ Everything is in the coordinates `to_coords(mean, ·)`. Axes are orthonormal row
 the scores c of a point x minimise g(cᵀ axes), where g(w) = d²(exp(mean, w), x).
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from manifoldnet._solvers.active import choose, iterate
+from manifoldnet._solvers.implicit import root_with_derivatives
 from manifoldnet.blocks import block_slices
 from manifoldnet.linalg import dot, eigh, matmul, safe_sqrt, sym
-from manifoldnet.linalg.implicit import pullback, root_with_derivatives
+from manifoldnet.linalg.implicit import pullback
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.stats.covariance import tangent_coords
 
@@ -189,19 +191,18 @@ class Projector:
 
     def _newton(self, scores: Tensor, axes: Tensor, points: Tensor, tol: float) -> _Minimum:
         """Damped Newton steps on a flat batch; the last, under `tol`, is not checked."""
-        items = torch.arange(len(scores), device=scores.device)
-        best, step = self._visit(scores, axes, points, tol)
-        for _ in range(_MAX_NEWTON_STEPS):
-            going = (~best.converged[items] & best.value[items].isfinite()).nonzero()[:, 0]
-            if not len(going):
-                break
-            items, step = items[going], step[going]
-            trial, newton = self._visit(best.scores[items] + step, axes[items], points[items], tol)
-            better = trial.value <= best.value[items] + 1e-9 * self.spread**2
-            for kept, new in zip(best, trial, strict=True):
-                kept[items[better]] = new[better]
-            step = torch.where(better[:, None], newton, 0.25 * step)
-        return best
+
+        def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            best, step, axes, points = state
+            trial, newton = self._visit(best.scores + step, axes, points, tol)
+            better = trial.value <= best.value + 1e-9 * self.spread**2
+            return choose(better, trial, best), choose(better, newton, 0.25 * step), axes, points
+
+        def going(state: tuple[Any, ...]) -> Tensor:
+            return ~state[0].converged & state[0].value.isfinite()
+
+        start = *self._visit(scores, axes, points, tol), axes, points
+        return iterate(advance, going, start, _MAX_NEWTON_STEPS)
 
     def _visit(
         self, scores: Tensor, axes: Tensor, points: Tensor, tol: float
