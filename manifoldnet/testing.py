@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 import torch
 from torch import Tensor
 
-from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds import Manifold, numerical
+from manifoldnet.manifolds.base import inherits
 
 _UNITS = (1e-25, 1e25)
 
@@ -170,8 +171,9 @@ def _extremes(m: Manifold, s: _Sample) -> None:
         assert m.contains(m.project(unit * s.noise())).all(), f"project takes entries of {unit:g}"
     for name, x, y in s.rescaled():
         lengths, v, middle = m.dist(x, y), m.log(x, y), m.geodesic(x, y, 0.5)
-        unit = lengths.max()
-        assert 0 < unit < math.inf or torch.equal(x, y), f"dist tells apart points that are {name}"
+        longest = lengths.max()
+        apart = 0 < longest < math.inf or torch.equal(x, y)
+        assert apart, f"dist tells apart points that are {name}"
         found = {
             "exp inverts log": lengths + m.dist(m.exp(x, v), y),
             "dist is the length of log": m.norm(x, v),
@@ -181,8 +183,9 @@ def _extremes(m: Manifold, s: _Sample) -> None:
             "cdist holds all distances": m.cdist(x, y).diagonal(),
         }
         for law, value in found.items():
-            if unit > 0:
-                s.close(f"{law} for points that are {name}", value / unit, lengths / unit, loose)
+            if longest > 0:
+                law = f"{law} for points that are {name}"
+                s.close(law, value / longest, lengths / longest, loose)
 
 
 def _tangents(m: Manifold, s: _Sample) -> None:
@@ -226,6 +229,19 @@ def _transport(m: Manifold, s: _Sample) -> None:
     s.close("carry_momentum arrives in the tangent space", m.to_tangent(s.y, carried), carried)
     middle = m.geodesic(s.x, s.y, 0.5)
     s.close("transport composes", m.transport(middle, s.y, m.transport(s.x, middle, s.u)), u)
+
+
+def _facts(m: Manifold, s: _Sample) -> None:
+    """Whatever replaces a default must agree with the maps."""
+    if m.exp_iterates or m.log_iterates or not m.dim:
+        return
+    assert m.embed(s.x).shape == (6, *m.embedding_shape), "embed gives embedding_shape"
+    s.close("unembed inverts embed", m.unembed(m.embed(s.x)), s.x)
+    s.close("bounded_exp is exp for short tangents", m.bounded_exp(s.x, s.v), s.y)
+    assert (m.cut_locus_share(s.x, s.y) <= 1).all(), "shortest paths end before the cut locus"
+    if s.x.real.dtype == torch.float64 and m.dim <= 64 and not inherits(m, "log_volume"):
+        expected = numerical.log_volume(m, s.x, s.v)
+        s.close("log_volume follows exp", m.log_volume(s.x, s.v), expected, max(1e-4, s.atol))
 
 
 def _pairs(m: Manifold, s: _Sample) -> None:
@@ -341,4 +357,5 @@ CHECKS: dict[str, Callable[[Manifold, _Sample], None]] = {
     "accepted": _accepted,
     "units": _units,
     "extremes": _extremes,
+    "facts": _facts,
 }

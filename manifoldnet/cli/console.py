@@ -42,10 +42,14 @@ def _complaint(error: BaseException) -> str | None:
 
 
 def manifold_names() -> str:
-    """The `names` that the manifolds declare, read from their source, as importing it is slow."""
+    """The names of the built-in manifolds, read from their source, as importing it is slow."""
     sources = (Path(__file__).parents[1] / "manifolds").rglob("*.py")
-    text = "".join(source.read_text("utf-8") for source in sources)
-    return ", ".join(sorted(re.findall(r'\n    names = \("(\w+)"', text)))
+    names = []
+    for body in "".join(source.read_text("utf-8") for source in sources).split("\nclass "):
+        # A class that declares no `names` has its own.
+        declared, own = r'\n    names = \("(\w+)"', r"^([A-Z]\w*)\(Manifold\)"
+        names += re.findall(declared if re.search(r"\n    names[ :]", body) else own, body)
+    return ", ".join(sorted(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() for name in names))
 
 
 def refuse_unknown(command: str, words: list[str]) -> None:

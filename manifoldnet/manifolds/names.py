@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from manifoldnet.manifolds.base import Manifold
 
@@ -50,7 +51,7 @@ def _is_path(name: str) -> bool:
     return bool(re.fullmatch(r"\w+(\.\w+)+", name))
 
 
-def _subclasses(cls: type[Manifold]) -> Iterator[type[Manifold]]:
+def _subclasses(cls: Any) -> Iterator[type[Manifold]]:
     for each in cls.__subclasses__():
         yield each
         yield from _subclasses(each)

@@ -24,6 +24,7 @@ class ShapeSpace(Manifold):
     direction of each motion. The metric is `unit` squared times that of the ambient space.
     """
 
+    names: tuple[str, ...] = ()
     mirror: bool
     horizontal: Equations
     unit: float = 1.0

@@ -22,7 +22,8 @@ OWN_METHODS = {
     "projector": "exact PGA on spheres",
     "_tests": "Goodall's test of landmarks",
     "mean_picture": "outlines of shapes",
-    "basis_gallery": "bases as images",
+    "suited": "the spectral head of subspaces",
+    "smaller_twin": "subspaces within the span of their data",
     "_embeds": "Gaussian processes on projectors",
     "Targets": "Gaussian processes on snapshots",
 }
@@ -132,3 +133,12 @@ def test_stated_cut_loci_are_where_geodesics_stop_being_shortest(M):
 def test_a_product_is_as_costly_as_its_costliest_factor():
     M = mn.Product(mn.Sphere(3), mn.Power(mn.Stiefel(4, 2), 2))
     assert M.log_iterates and not M.exp_iterates and not mn.Power(mn.SO(3), 2).log_iterates
+
+
+def test_the_contract_catches_a_false_fact():
+    class Flat(Ball):
+        def log_volume(self, x, v):
+            return self.zero_for_each(x, v)
+
+    with pytest.raises(AssertionError, match="log_volume follows exp"):
+        mn.testing.check_manifold(Flat(), skip=set(mn.testing.CHECKS) - {"facts"})
