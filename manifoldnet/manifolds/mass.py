@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from manifoldnet.linalg.rule import Gradients, Rule, transformed
 
 _ASYMMETRY = 1e-5  # of an entry, against its two diagonal entries: what six printed digits leave
 _LANCZOS_STEPS, _CLEARLY_POSITIVE = 60, 1e-2
+_WIDEST_BAND = 1000  # beyond which a Cholesky factor fills in too much, as for meshes of volumes
 _NOT_DEFINITE = (
     "mass is not positive definite: give the mass matrix, not a stiffness matrix, and leave out "
     "constrained degrees of freedom"
@@ -27,7 +29,8 @@ class Mass:
     """A real symmetric positive definite matrix: its diagonal, or dense, or sparse.
 
     Methods take columns (..., n, q), real or complex. `times` costs one pass over the non-zeros.
-    The others use the Cholesky factor R, with M = RᵀR, which is found once, when first needed.
+    The others use a root R, with M = RᵀR, which is found once, when first needed. It is the
+    Cholesky factor or, where that would fill in, a polynomial in M that is exact to rounding.
     """
 
     def __init__(self, matrix: Any, n: int | None = None) -> None:
@@ -35,16 +38,15 @@ class Mass:
         self.n, self.is_sparse = self.matrix.shape[0], not isinstance(self.matrix, np.ndarray)
         self.kind = "sparse" if self.is_sparse else "dense" if self.matrix.ndim > 1 else "diagonal"
         diagonal = self.matrix if self.matrix.ndim == 1 else self.matrix.diagonal()
-        self._parts = {
-            "mass": _tensors(self.matrix),
-            "lengths": _tensors(np.sqrt(diagonal)),
-        }
+        self._parts = {"mass": _tensors(self.matrix), "lengths": _tensors(np.sqrt(diagonal))}
+        self._series: dict[tuple[float, bool], list[float]] = {}
         self._copies: dict[tuple[Any, ...], tuple[Tensor, ...]] = {}
         digest = hashlib.sha256()
         for part in self._parts["mass"]:
             digest.update(part.numpy())
         self.digest = digest.hexdigest()
-        if self.matrix.ndim > 1 and _least_eigenvalue(self.matrix) < _CLEARLY_POSITIVE:
+        self._least = _least_eigenvalue(self.matrix) if self.matrix.ndim > 1 else 1.0
+        if self._least < _CLEARLY_POSITIVE:
             self._factorize()
 
     def tensor(self) -> Tensor:
@@ -68,18 +70,33 @@ class Mass:
     def root_times(self, a: Tensor) -> Tensor:
         """R a, whose plain inner products are those of a under M."""
         self._factorize()
+        if self._series:
+            return self._power(0.5, a * self.lengths(a))
         return self._apply("root", self._permuted("order", a))
 
     def root_solve(self, a: Tensor) -> Tensor:
         """The inverse of `root_times`."""
         self._factorize()
+        if self._series:
+            return self._power(-0.5, a) / self.lengths(a)
         return self._permuted("places", self._apply("root", a, inverse=True))
 
     def solve(self, a: Tensor) -> Tensor:
         """M⁻¹ a."""
         self._factorize()
+        if self._series:
+            return self._power(-1, a / self.lengths(a)) / self.lengths(a)
         ordered = self._permuted("order", a)
         return self.root_solve(self._apply("root", ordered, inverse=True, transposed=True))
+
+    def _power(self, exponent: float, a: Tensor) -> Tensor:
+        """A power of M with its diagonal scaled to 1, times a, by Clenshaw's recurrence."""
+        first, *others, last = self._series[exponent, a.real.dtype == torch.float64]
+        current, later = last * a, torch.zeros_like(a)
+        for coefficient in reversed(others):
+            step = self._apply("shifted", current) - later
+            current, later = step.add_(a, alpha=coefficient), current
+        return first * a + 0.5 * self._apply("shifted", current) - later
 
     def _apply(
         self, name: str, a: Tensor, inverse: bool = False, transposed: bool = False
@@ -111,12 +128,15 @@ class Mass:
         return copy
 
     def _factorize(self) -> None:
-        if "root" in self._parts:
+        if "root" in self._parts or self._series:
             return
         if self.kind == "diagonal":
             self._parts["root"] = self._parts["lengths"]
         elif self.kind == "dense":
             self._parts["root"] = _dense_root(self.matrix)
+        elif self._least >= _CLEARLY_POSITIVE and _bandwidth(self.matrix) > _WIDEST_BAND:
+            shifted, series = _chebyshev(self.matrix, 0.7 * self._least)
+            self._parts["shifted"], self._series = _tensors(shifted), series
         else:
             root, places = _sparse_root(self.matrix)
             self._parts["places"] = _tensors(places.astype(np.int64))
@@ -211,6 +231,38 @@ def _least_eigenvalue(matrix: Any) -> float:
         beside.append(length)
         previous, current = current, following / length
     return np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[: len(diagonal) - 1], -1))[0]
+
+
+def _bandwidth(matrix: Any) -> int:
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    rows, columns = matrix.tocoo().coords
+    return int((places[rows] - places[columns]).max())
+
+
+def _chebyshev(matrix: Any, low: float) -> tuple[Any, dict[tuple[float, bool], list[float]]]:
+    """The scaled matrix with its spectrum moved into (-2, 2), and the series of its powers.
+
+    Each series is under its exponent and whether it is for double precision.
+    """
+    from scipy import sparse
+
+    scale = sparse.diags_array(matrix.diagonal() ** -0.5)
+    scaled = scale @ matrix @ scale
+    high = abs(scaled).sum(1).max()
+    middle, half = (high + low) / 2, (high - low) / 2
+    rate = math.log((high**0.5 + low**0.5) / (high**0.5 - low**0.5))
+    series = {
+        (exponent, is_double): np.polynomial.chebyshev.chebinterpolate(
+            lambda t, exponent=exponent: (middle + half * t) ** exponent,  # type: ignore[misc]
+            2 + math.ceil((35 if is_double else 16) / rate),
+        ).tolist()
+        for exponent in (0.5, -0.5, -1)
+        for is_double in (False, True)
+    }
+    shifted = (scaled - middle * sparse.eye_array(matrix.shape[0])) * (2 / half)
+    return sparse.csr_array(shifted).sorted_indices(), series
 
 
 def _require_pivots(pivots: np.ndarray, diagonal: np.ndarray) -> None:

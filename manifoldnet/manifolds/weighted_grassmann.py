@@ -21,7 +21,7 @@ class WeightedGrassmann(Grassmann):
     """What `Grassmann(n, p, mass=M)` returns: frames with XᴴMX = I, and tangents with XᴴMH = 0.
 
     Only `to_coords`, `from_coords`, `riemannian_gradient`, `whitened` and `unwhitened` use a
-    factorisation of M. Every other member costs a few products with it.
+    root of M. Every other member costs a few products with it.
     """
 
     names = ()

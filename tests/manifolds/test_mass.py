@@ -119,6 +119,21 @@ def test_a_large_sparse_mass_is_never_factorised_by_the_maps(monkeypatch):
     torch.testing.assert_close(G.dist(x, G.exp(x, v)), G.dist(x, y) / 2, rtol=1e-4, atol=0)
 
 
+@pytest.mark.parametrize(("dtype", "tol"), [(torch.float32, 2e-5), (torch.float64, 1e-12)], ids=str)
+def test_the_mass_of_a_volume_has_its_root_without_a_factor(dtype, tol, monkeypatch):
+    monkeypatch.setattr("scipy.sparse.linalg.splu", None)
+    monkeypatch.setattr("manifoldnet.manifolds.mass._WIDEST_BAND", 100)
+    mass = sparse.kron(sparse.kron(elements(12), elements(12)), elements(12))
+    G = mn.Grassmann(12**3, 2, mass=mass)
+    x, y = frames(G, 2).to(dtype).requires_grad_()
+    torch.testing.assert_close(G.whitened(x).mT @ G.whitened(y), G.overlap(x, y), atol=tol, rtol=0)
+    v = G.log(x, y)
+    assert G.norm(x, G.from_coords(x, G.to_coords(x, v)) - v) < tol
+    assert G.norm(x, G.riemannian_gradient(x, G.weighted(v)) - v) < tol
+    (gradient,) = torch.autograd.grad(G.whitened(x).square().sum() / 2, x)
+    assert (gradient - G.weighted(x)).norm() < tol * gradient.norm()
+
+
 @pytest.mark.parametrize("kind", MASSES)
 def test_it_survives_a_checkpoint_and_a_pickle(kind, tmp_path):
     G = mn.Grassmann(7, 2, mass=MASSES[kind])
