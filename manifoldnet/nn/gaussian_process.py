@@ -35,6 +35,8 @@ class GaussianProcessHead(Head):
     """
 
     space_number: Tensor
+    chosen_space: str | None
+    inner: Manifold
 
     def __init__(self, in_features: int, manifold: Manifold, space: SpaceName = "auto") -> None:
         super().__init__()
@@ -59,8 +61,9 @@ class GaussianProcessHead(Head):
         fit = fit_posterior(
             self.manifold, features, targets, self.space, weights, snapshots, groups, effort
         )
-        self.posterior.put(fit.posterior)
-        self.space_number = self.space_number.new_tensor(SPACES.index(fit.space))
+        with torch.inference_mode(False):  # or the buffers could never be loaded into again
+            self.posterior.put(fit.posterior)
+            self.space_number = self.space_number.new_tensor(SPACES.index(fit.space))
         _read_state(self)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -100,9 +103,6 @@ class GaussianProcessHead(Head):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.manifold}, space={self.chosen_space or self.space!r}"
-
-    chosen_space: str | None
-    inner: Manifold
 
 
 def _read_state(head: GaussianProcessHead, *_: Any) -> None:

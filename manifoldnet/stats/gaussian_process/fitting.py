@@ -10,10 +10,10 @@ from manifoldnet.blocks import block_length
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.covariance import tangent_coords
-from manifoldnet.stats.gaussian_process.kernel import Kernel, Process
+from manifoldnet.stats.gaussian_process.kernel import Kernel, Process, own_table
 from manifoldnet.stats.gaussian_process.posterior import Posterior, difficulty_factors
 from manifoldnet.stats.gaussian_process.scales import Noise, Search, compact, factor, solve
-from manifoldnet.stats.gaussian_process.spaces import Sample, Space, Targets, check_space
+from manifoldnet.stats.gaussian_process.spaces import Errors, Sample, Space, Targets, check_space
 
 _SEARCHED = 400  # samples on which the scales are searched
 _CENTERS, _FEWEST_CENTERS = 2000, 256
@@ -116,13 +116,15 @@ class _Problem:
             search = self._search(self._measured(space, values, self.sample))
             search.improve(2, self._steps(_TRIAL_STEPS))
             trials[space.name] = trial = _Trial(space, values, search)
-            errors[space.name] = float(self._left_out(trial)[0].mean().nan_to_num(math.inf))
-        for name in sorted(errors, key=errors.__getitem__)[:2]:
-            if errors[name] <= _CONTENDER * min(errors.values()):
+            errors[space.name] = self._left_out(trial)[0]
+        scores = {name: found.score() for name, found in errors.items()}
+        for name in sorted(scores, key=scores.__getitem__)[:2]:
+            if scores[name] <= _CONTENDER * min(scores.values()):
                 trials[name].search.improve(4, self._steps(_STEPS))
-                errors[name] = float(self._left_out(trials[name])[0].mean().nan_to_num(math.inf))
-        best = min(errors, key=errors.__getitem__)
-        return Fit(self._finish(trials[best]), best, errors)
+                errors[name] = self._left_out(trials[name])[0]
+        best = min(errors, key=lambda name: errors[name].score())
+        means = {name: float(found.distances.mean()) for name, found in errors.items()}
+        return Fit(self._finish(trials[best]), best, means)
 
     def _measured(self, space: Space, values: Tensor, sample: Sample) -> Tensor:
         """Real coordinates of `values`; in a tangent space they follow the manifold's metric."""
@@ -131,7 +133,7 @@ class _Problem:
             return _flat(values)
         return tangent_coords(inner, space.chart.pole, sample.points)
 
-    def _left_out(self, trial: _Trial) -> tuple[Tensor, Tensor]:
+    def _left_out(self, trial: _Trial) -> tuple[Errors, Tensor]:
         """The geodesic error of each searched sample when it is left out, and its variance."""
         kernel, values = trial.search.kernel(), trial.values
         places = kernel.place(self.inputs[self.searched])
@@ -146,7 +148,7 @@ class _Problem:
         if len(self.searched) < _ENOUGH_FOR_DIFFICULTY:
             return none
         errors, variances = self._left_out(trial)
-        ratios = errors / variances.sqrt()
+        ratios = errors.distances / variances.sqrt()
         if not ratios.median() > 0:
             return none
         logs = _centered((ratios + 0.02 * ratios.median()).log())
@@ -160,37 +162,45 @@ class _Problem:
             return none
         return Process(kernel, places, found.coefficients[:, 0], logs.new_zeros(()))
 
+    def _factors(self, difficulty: Process, index: Tensor) -> Tensor:
+        return difficulty_factors(difficulty, self.inputs[index])
+
     def _finish(self, trial: _Trial) -> Posterior:
         space, values, search = trial
         difficulty = self._difficulty(trial)
+        factors = self._factors(difficulty, self.searched)
+        if difficulty.centers.numel():  # noisier samples count for less
+            search.noise_shape = factors.square()
+            search.resume(self._steps(_STEPS))
         kernel, noise, sample = search.kernel(), search.noise(), self.sample
         places = kernel.place(self.inputs[self.centers])
+        products = places @ places.mT
         if len(self.centers) > len(self.searched):
             sample = self.targets.take(self.centers)
             values = space.encode(sample)
-            noise = noise._replace(shape=places.new_ones(len(places)))
-            noise = noise._replace(groups=self._groups(self.centers))
+            shape = self._factors(difficulty, self.centers).square()
+            noise = noise._replace(shape=shape, groups=self._groups(self.centers))
             kernel, noise = self._refined(
-                kernel, noise, places, self._measured(space, values, sample)
+                kernel, noise, products, self._measured(space, values, sample)
             )
-        offset, table = values.mean(0), kernel.table(places, places)
+        offset, table = values.mean(0), own_table(kernel.parts, products)
         found = solve(table, noise, _centered(values))
 
         judged = slice(len(self.searched))
         guesses = values[judged] - _shaped(found.residuals[judged], values)
         errors = self.targets.errors(space, guesses, self.sample)
-        factors = difficulty_factors(difficulty, self.inputs[self.searched])
-        ratios = errors / (found.variances[judged].sqrt() * factors)
+        variances = (found.variances - noise.own * noise.shape)[judged].clamp_min(0) + noise.own
+        ratios = errors.distances / (variances.sqrt() * factors)
         unit = torch.linalg.vector_norm(ratios) / math.sqrt(len(ratios)) * search.optimism
 
         process = Process(kernel, places, _shaped(found.coefficients, values), offset)
         if len(self.used) > len(self.centers):
-            process = self._from_all(process, space, table, noise)
+            process = self._from_all(process, space, table, noise, difficulty)
         total = noise.own + noise.shared
         return Posterior(process, space.chart, found.whitener, total, unit, difficulty)
 
     def _refined(
-        self, kernel: Kernel, noise: Noise, places: Tensor, values: Tensor
+        self, kernel: Kernel, noise: Noise, products: Tensor, values: Tensor
     ) -> tuple[Kernel, Noise]:
         """More samples may bear a shorter length and another noise than the search saw."""
         values = values - values.mean(0)
@@ -200,20 +210,22 @@ class _Problem:
         values = compact(values)
 
         def error(kernel: Kernel, noise: Noise) -> float:
-            residuals = solve(kernel.table(places, places), noise, values).residuals
+            residuals = solve(own_table(kernel.parts, products), noise, values).residuals
             return float(residuals.norm(dim=1).mean())
 
         least = error(kernel, noise)
         for rate, level in [(1, 0.2), (1, 5), (2.5, 1)]:
             for _ in range(2):
-                closer = kernel._replace(parts=kernel.parts * places.new_tensor([rate, 1, 1, 1]))
+                closer = kernel._replace(parts=kernel.parts * products.new_tensor([rate, 1, 1, 1]))
                 other = noise._replace(own=noise.own * level)
                 if not (tried := error(closer, other)) < 0.995 * least:
                     break
                 least, kernel, noise = tried, closer, other
         return kernel, noise
 
-    def _from_all(self, process: Process, space: Space, table: Tensor, noise: Noise) -> Process:
+    def _from_all(
+        self, process: Process, space: Space, table: Tensor, noise: Noise, difficulty: Process
+    ) -> Process:
         """The coefficients of the centres that fit all samples best: the subset of regressors."""
         kernel, count = process.kernel, len(table)
         lower = factor(table + 1e-11 * torch.eye(count).to(table))
@@ -222,16 +234,19 @@ class _Problem:
         groups = self._groups(self.used)
         groups = self.used * 0 if groups is None else groups.unique(return_inverse=True)[1]
         sums = table.new_zeros(int(groups.max()) + 1, count + width)
+        totals = sums.new_zeros(len(sums))
         length = max(256, block_length(table, count + self.size))
         for part, members in zip(self.used.split(length), groups.split(length), strict=True):
             near = kernel.table(kernel.place(self.inputs[part]), process.centers)
             features = torch.linalg.solve_triangular(lower.mT, near, upper=True, left=False)
             values = _flat(space.encode(self.targets.take(part)) - process.offset)
-            rows = torch.cat([features, values], 1)
+            precisions = self._factors(difficulty, part).pow(-2)
+            rows = torch.cat([features, values], 1) * precisions.unsqueeze(1)
+            totals.index_add_(0, members, precisions)
             moments.addmm_(features.mT, rows)
             sums.index_add_(0, members, rows)
         # The inverse of noise that a group shares takes away a part of the group's sum.
-        shares = noise.shared / (noise.own + noise.shared * groups.bincount())
+        shares = noise.shared / (noise.own + noise.shared * totals)
         moments -= (sums[:, :count] * shares.unsqueeze(1)).mT @ sums
         normal = factor(moments[:, :count] + noise.own * torch.eye(count).to(table))
         weights = torch.cholesky_solve(moments[:, count:], normal)

@@ -72,6 +72,12 @@ def covariance(parts: Tensor, distances2: Tensor, products: Tensor) -> Tensor:
     return smooth + matern + roughest * (-squares.sqrt()).exp() + trend * products + _CONSTANT
 
 
+def own_table(parts: Tensor, products: Tensor) -> Tensor:
+    """The covariances among places whose inner products are (N, N)."""
+    lengths2 = products.diagonal()
+    return covariance(parts, lengths2.unsqueeze(1) + lengths2 - 2 * products, products)
+
+
 class Process(NamedTuple):
     """A fitted Gaussian process, all of whose outputs share one kernel.
 

@@ -10,7 +10,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.gaussian_process.kernel import Process
 from manifoldnet.stats.gaussian_process.spaces import Chart
 
-LARGEST_LOG_FACTOR = 6.0
+_LARGEST_LOG_FACTOR = 4.0
 
 
 class Posterior(NamedTuple):
@@ -59,4 +59,4 @@ def difficulty_factors(difficulty: Process, inputs: Tensor) -> Tensor:
     """How many times larger than usual errors are at inputs (Q, F)."""
     if not difficulty.centers.numel():
         return torch.ones_like(inputs[:, 0], dtype=difficulty.centers.dtype)
-    return difficulty.mean(inputs).clamp(-LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR).exp()
+    return difficulty.mean(inputs).clamp(-_LARGEST_LOG_FACTOR, _LARGEST_LOG_FACTOR).exp()

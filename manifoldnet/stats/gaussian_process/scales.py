@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.stats.gaussian_process.kernel import Kernel, covariance, warped
+from manifoldnet.stats.gaussian_process.kernel import Kernel, own_table, warped
 
 _MOST_LENGTHS = 100  # inputs with a length and a warp each
 _MOST_MIXED = 24
 _LEAVE_ONE_OUT_SHARE = 0.15
-_PRICE = 0.9  # in log-likelihood, for each further scale
+_PRICE = 1.0  # in log-likelihood, for each further scale
 _MOST_OUTPUTS = 4  # correlated outputs are never worth more than so many independent ones
 
 
@@ -135,7 +135,7 @@ class Search:
         self.stages = np.repeat([0] * _COMMON + [1, 2, 3], sizes)
         self.settings, self.reached = np.array(self.priors.mean), dict[int, np.ndarray]()
         own, pairs = self.active * bool(self.own), math.comb(self.active, 2) * bool(self.mixed)
-        self.counts, self.fitted = [2, max(0, own - 1), own, pairs], 0
+        self.counts, self.stage = [2, max(0, own - 1), own, pairs], 0
         self._start()
 
     def _start(self) -> None:
@@ -150,7 +150,7 @@ class Search:
             for rate, noise in itertools.product((-3, -1, 1, 3, 5), (-12, -5, -1)):
                 settings = self.settings.copy()
                 settings[[_RATE, _NOISE]] = rate, noise
-                table = _table(torch.from_numpy(settings[:_NOISE]).exp(), self.products)
+                table = own_table(torch.from_numpy(settings[:_NOISE]).exp(), self.products)
                 cost = self._cost(torch.from_numpy(settings), table)[0]
                 found.append((cost, settings, self.units, self.products))
         _, self.settings, self.units, self.products = min(found, key=lambda each: each[0])
@@ -170,12 +170,16 @@ class Search:
             cost, reached = self._descend(start, self.stages <= stage, steps)
             self.reached[stage] = reached
             if (cost := cost + _PRICE * counts[stage] / self.evidence) < best:
-                best, self.settings, self.fitted = cost, reached, int(counts[stage])
+                best, self.settings, self.stage = cost, reached, stage
+
+    def resume(self, steps: int) -> None:
+        """Descend further with the scales that were kept, after a change of `noise_shape`."""
+        self.settings = self._descend(self.settings, self.stages <= self.stage, steps)[1]
 
     @property
     def optimism(self) -> float:
         """By what factor new errors exceed those on which the scales were chosen, after Akaike."""
-        return math.exp(min(self.fitted / self.evidence, 1))
+        return math.exp(min(sum(self.counts[: self.stage + 1]) / self.evidence, 1))
 
     def _descend(self, start: np.ndarray, free: np.ndarray, steps: int) -> tuple[float, np.ndarray]:
         from scipy.optimize import minimize
@@ -224,7 +228,7 @@ class Search:
             if moves:
                 places = self.kernel(settings).place(self.inputs)
                 products = places @ places.mT
-            return self._cost(settings, _table(settings[:_NOISE].exp(), products))
+            return self._cost(settings, own_table(settings[:_NOISE].exp(), products))
 
     def _cost(self, settings: Tensor, table: Tensor) -> tuple[float, np.ndarray]:
         """And its gradient, if `settings` ask for one."""
@@ -249,11 +253,6 @@ class Search:
             pull = (1 - share) / (2 * len(table)) * inverse - inverse @ pull @ inverse
             gradient += torch.autograd.grad(table, settings, pull)[0].numpy()
         return cost, gradient
-
-
-def _table(parts: Tensor, products: Tensor) -> Tensor:
-    lengths2 = products.diagonal()
-    return covariance(parts, lengths2.unsqueeze(1) + lengths2 - 2 * products, products)
 
 
 def compact(values: Tensor) -> Tensor:

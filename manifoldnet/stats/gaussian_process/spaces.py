@@ -71,7 +71,7 @@ class Chart(NamedTuple):
         if not self.probe.numel():
             return inner.unembed(values.to(dtype))
         if space == "snapshots":
-            columns = values @ _leading_part(values.mH @ values, self.probe)
+            columns = values @ _leading_part(values.mH @ values, self.probe, semidefinite=True)
         else:
             columns = _leading_part(values, self.probe)
         frames = polar(columns).to(dtype)
@@ -82,11 +82,11 @@ class Chart(NamedTuple):
         return lift_frames(self.basis.to(points.dtype), points) if self.basis.numel() else points
 
 
-def _leading_part(hermitian: Tensor, probe: Tensor) -> Tensor:
+def _leading_part(hermitian: Tensor, probe: Tensor, semidefinite: bool = False) -> Tensor:
     """The projection of `probe` (r, p) on the eigenspace of the p largest eigenvalues."""
     side, p = probe.shape
     if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
-        return purified(hermitian, p) @ probe
+        return purified(hermitian, p, semidefinite) @ probe
     poison = (hermitian.detach() * 0).sum((-2, -1), keepdim=True)  # one NaN fails LAPACK's batch
     values, vectors = torch.linalg.eigh(hermitian.detach().where(poison == 0, 0))
     rest, top = (vectors + poison).split([side - p, p], -1)
@@ -97,14 +97,15 @@ def _leading_part(hermitian: Tensor, probe: Tensor) -> Tensor:
     return top @ (top.mH @ probe)
 
 
-def purified(symmetric: Tensor, p: int) -> Tensor:
+def purified(symmetric: Tensor, p: int, semidefinite: bool) -> Tensor:
     """The projector on the p leading eigenvectors by products alone, as ONNX has no `eigh`.
 
     Each step takes X² or 2X - X², whichever has its trace nearer to p (Niklasson, 2002).
     """
     identity = torch.eye(symmetric.shape[-1], dtype=symmetric.dtype, device=symmetric.device)
     size = (symmetric * symmetric).sum((-2, -1), keepdim=True).sqrt()
-    x = (symmetric / size + identity) / 2
+    # A gap near 0 doubles with each step; one in the middle takes over three times as many.
+    x = symmetric / size if semidefinite else (symmetric / size + identity) / 2
     for _ in range(_PURIFICATIONS):
         step = x @ x - x
         excess = (x * identity).sum((-2, -1), keepdim=True) - p
@@ -127,6 +128,20 @@ class Space(NamedTuple):
     name: str
     chart: Chart
     encode: Callable[[Sample], Tensor]
+
+
+class Errors(NamedTuple):
+    """For each sample, the geodesic distance, and the share of its snapshots that is `missed`."""
+
+    distances: Tensor
+    missed: Tensor | None
+
+    def score(self) -> float:
+        """What spaces are compared by: a weak mode counts in full, but in one factor of two."""
+        score = self.distances.mean()
+        if self.missed is not None:
+            score = (score * self.missed.mean()).sqrt()
+        return float(score.nan_to_num(math.inf))
 
 
 class Targets:
@@ -197,15 +212,18 @@ class Targets:
         probe = torch.randn(side, inner.p, generator=generator, dtype=torch.float64, device="cpu")
         return Space(name, self.chart._replace(probe=probe.to(sample.points.dtype)), encode)
 
-    def errors(self, space: Space, values: Tensor, sample: Sample) -> Tensor:
-        """The geodesic distances from the points that `values` stand for to those of `sample`."""
+    def errors(self, space: Space, values: Tensor, sample: Sample) -> Errors:
+        """Those of the points that `values` stand for, against the points of `sample`."""
 
-        def distances(values: Tensor, points: Tensor) -> Tensor:
-            found = space.chart.decode(self.inner, space.name, values, torch.float64)
-            return self.inner.dist(found, points)
+        def decode(block: Tensor) -> Tensor:
+            return space.chart.decode(self.inner, space.name, block, torch.float64)
 
-        errors = in_blocks(distances, 4 * values[0].numel(), values, sample.points)
-        return torch.hypot(errors, sample.lost.sqrt())
+        found = in_blocks(decode, 4 * values[0].numel(), values)
+        distances = torch.hypot(self.inner.dist(found, sample.points), sample.lost.sqrt())
+        if sample.snapshots is None:
+            return Errors(distances, None)
+        modes = sample.points @ (sample.points.mH @ _normalized(sample))
+        return Errors(distances, torch.linalg.matrix_norm(modes - found @ (found.mH @ modes)))
 
 
 def _side(manifold: Grassmann, affordable: int) -> int:
