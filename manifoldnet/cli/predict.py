@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--coverage", type=float, default=0.9, help="the share of targets within the radius: 0.9"
     )
+    parser.add_argument("--rank", type=int, help="the columns of each frame, for a spectral head")
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     add_device(parser)
 
@@ -51,6 +52,7 @@ def run(options: Namespace, overrides: list[str]) -> None:
         device=options.device,
         trust=options.trust,
         overwrite=options.overwrite,
+        rank=options.rank,
         tell=print,
     )
     print(f"Wrote {count:,} predictions to {options.out}")

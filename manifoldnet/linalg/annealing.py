@@ -9,27 +9,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from manifoldnet.linalg.kernels.guard import guarded
-
 _COOLING = 300  # the first temperature over the last
 
 
 def anneal(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> tuple[Tensor, Tensor]:
-    """The labels (runs, N) and the cost of each run.
+    """The labels (runs, N) and the cost of each run, uncompiled.
 
     `squares` are (N, N), and `starts` (runs, 1, N + 1) are labels and a seed. Both are contiguous,
     in float64 and on the CPU.
     """
-    return guarded("cpu", _by_kernel, _uncompiled)(squares, starts, k, sweeps)
-
-
-def _by_kernel(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> tuple[Tensor, Tensor]:
-    from manifoldnet.linalg.kernels.cpu import annealing  # Numba loads slowly
-
-    return annealing.anneal(squares, starts, k, sweeps)(squares, starts)
-
-
-def _uncompiled(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> tuple[Tensor, Tensor]:
     n, flat, labels, costs = len(squares), squares.flatten().numpy(force=True).data, [], []
     for start in starts[:, 0].tolist():
         # Single entries come faster from a memoryview than from an array.

@@ -9,6 +9,9 @@ from manifoldnet.report.html import REPORT_FILE, render
 from manifoldnet.training.config import dump_config
 from manifoldnet.training.files import write_folder
 from manifoldnet.training.runs import Result
+from manifoldnet.training.specs import without_arrays
+
+_SHOWN = ("data", "architecture")
 
 
 def write_report(result: Result, folder: str | os.PathLike[str]) -> Path:
@@ -36,5 +39,5 @@ def report_page(result: Result, folder: Path) -> str:
         curves=metrics["history"] and learning_curves(metrics["history"], metrics["best_epoch"]),
         errors=error_charts(errors),
         gallery=gallery_by_error(evaluation) if evaluation.data.image_shape else None,
-        settings=dump_config({key: result.header[key] for key in ("data", "architecture")}),
+        settings=dump_config({key: without_arrays(result.header[key]) for key in _SHOWN}),
     )

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from manifoldnet.blocks import block_length
 from manifoldnet.linalg.annealing import anneal
+from manifoldnet.linalg.kernels.guard import guarded
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.seeding import device_of
 from manifoldnet.shapes.distances import distance_table
@@ -47,8 +48,14 @@ def anneal_clusters(
     draws = torch.rand(size("restarts", restarts), 1, count + 1, generator=generator, device=source)
     draws = draws.cpu().double()
     starts = torch.cat([draws[..., 1:].argsort() % k, draws[..., :1] * 2**31], -1)
-    labels, costs = anneal(squares, starts, k, sweeps)
+    labels, costs = guarded("cpu", _by_kernel, anneal)(squares, starts, k, sweeps)
 
     best = labels[costs.argmin()].long()
     firsts = best.new_full((k,), count).scatter_reduce(0, best, torch.arange(count), "amin")
     return Clusters(firsts.argsort().argsort()[best].to(distances.device), float(costs.min()))
+
+
+def _by_kernel(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> tuple[Tensor, Tensor]:
+    from manifoldnet.linalg.kernels.cpu import annealing  # Numba loads slowly
+
+    return annealing.anneal(squares, starts, k, sweeps)(squares, starts)

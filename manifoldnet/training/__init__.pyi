@@ -1,4 +1,3 @@
-from .baselines import FrobeniusLoss
 from .checkpoint import load
 from .classifier import SphereClassifier
 from .config import read_config
@@ -6,6 +5,7 @@ from .datamodule import ManifoldData, Splits
 from .evaluation import Evaluation, evaluate
 from .exporting import export
 from .fitting import Training
+from .frobenius import FrobeniusLoss
 from .illumination import RenderedFaces, SubjectFolders
 from .labelled_images import CIFAR10, MNIST, ImageArrays, LabelledImages
 from .model import ManifoldModel

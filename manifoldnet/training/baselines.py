@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from manifoldnet.data.stream import blocks, spread_over
 from manifoldnet.nn import GaussianProcessHead
@@ -80,16 +80,3 @@ BASELINES = {
     "kernel": kernel,
     SIMPLE: gaussian_process,
 }
-
-
-class FrobeniusLoss(nn.Module):
-    """Squared error between a head's raw output and the target's entries, ignoring the geometry.
-
-    It pairs with `ProjectionHead`, whose projection is then used for predictions only.
-    """
-
-    reads = "ambient"
-
-    def forward(self, ambient: Tensor, target: Tensor) -> Tensor:
-        difference = (ambient - target).flatten(1)
-        return torch.linalg.vecdot(difference, difference).real.mean()

@@ -21,7 +21,7 @@ from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
 
 # The parser knows a class by its bare name, as in --data MNIST, only once it is imported.
-from manifoldnet.training import baselines, labelled_images, own_files, synthetic_subjects  # noqa: F401
+from manifoldnet.training import frobenius, labelled_images, own_files, synthetic_subjects  # noqa: F401
 from manifoldnet.training.candidates import FLATTEN, OWN
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.specs import build, find_class, leaves
@@ -242,8 +242,9 @@ def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Config:
     except ArgumentError as error:
         raise ValueError(_explain(" ".join(str(error).split()), parser)) from error
     settings = config["data"].get("init_args", {})
-    if isinstance(settings.get("path"), str):  # a run is resumed and evaluated from anywhere
-        settings["path"] = str(Path(os.path.expandvars(settings["path"])).expanduser().resolve())
+    for key in ("path", "mass"):  # a run is resumed and evaluated from anywhere
+        if isinstance(settings.get(key), str):
+            settings[key] = str(Path(os.path.expandvars(settings[key])).expanduser().resolve())
     return config
 
 

@@ -154,20 +154,17 @@ class Training:
         self.trainer.fit(self.regressor, datamodule=self.data, ckpt_path=resume, weights_only=True)
         if not self.record.best:
             raise ValueError("no epoch was run: raise trainer.max_epochs or trainer.max_steps")
-        if self.regressor.averages_at_end:
-            self._validate_average()
-        else:
+        if not self.regressor.averages_at_end:
             self.regressor.load_state_dict(self.record.best)
         if weight_of(self.model).element_size() < 4:  # half precision is for training alone
             self.regressor.float()
-
-    def _validate_average(self) -> None:
-        """Give the last epoch the error of the averaged weights, which Lightning leaves out."""
         model, val, history = self.model.eval(), self.data.splits.val, self.record.history
-        as_head(model.head).calibrate(*head_inputs(model, val))
-        error = measure(model.unchecked, val, model.gauge).summary()["geodesic"]
-        last = {key: value for key, value in history[-1].items() if not key.startswith("val/")}
-        history[-1] = last | {"val/geodesic": error, "averaged": True}
+        with torch.no_grad():
+            as_head(model.head).calibrate(*head_inputs(model, val))
+        if self.regressor.averages_at_end:  # Lightning does not validate the average
+            error = measure(model.unchecked, val, model.gauge).summary()["geodesic"]
+            last = {key: value for key, value in history[-1].items() if not key.startswith("val/")}
+            history[-1] = last | {"val/geodesic": error, "averaged": True}
 
 
 def _prepare_backbone(model: ManifoldModel, data: ManifoldData) -> None:

@@ -15,6 +15,7 @@ from manifoldnet.data.arrays import Arrays, read_arrays
 from manifoldnet.data.checks import Checked, check_samples
 from manifoldnet.data.dependence import LEFT_OUT, Dealt, deal_samples, row_hashes
 from manifoldnet.data.images import height_and_width
+from manifoldnet.data.mass_files import read_mass
 from manifoldnet.data.reading import warn_of_data
 from manifoldnet.data.splits import split_units
 from manifoldnet.data.stream import blocks
@@ -62,6 +63,7 @@ class Files(ManifoldData):
         split: Without groups, `auto` keeps repeated inputs together, and splits rows that resemble
             their neighbours in blocks. `random` deals the samples one by one.
         angles: The unit of targets that are angles; by default degrees if any is beyond 2π.
+        mass: A file with the matrix M of the inner product, for subspaces with frames X'MX = I.
     """
 
     def __init__(
@@ -87,6 +89,7 @@ class Files(ManifoldData):
         batch_size: int = 64,
         split: Literal["auto", "random"] = "auto",
         angles: Literal["degrees", "radians"] | None = None,
+        mass: str | None = None,
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
@@ -97,7 +100,7 @@ class Files(ManifoldData):
         )
         self.names = {"x": x, "y": y, "group": group}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
-        self.angles = angles
+        self.angles, self.mass = angles, mass
         self.size = None if size is None else height_and_width(size)
         self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
         self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
@@ -140,7 +143,7 @@ class Files(ManifoldData):
         checked = check_samples(
             self.arrays,
             None if numbered or self.manifold == "classes" else self.manifold,
-            Targets(self.shape, False, self.rank, quaternion, angles=angles),
+            Targets(self.shape, False, self.rank, quaternion, angles=angles, mass=self._mass()),
             self.memory * 2**30,
             self.skip_bad,
             (self.stored or {}).get("classes"),
@@ -149,6 +152,14 @@ class Files(ManifoldData):
             checksum = format_1.checksum(self.arrays, bool(checked.classes), old["bytes"])
             return replace(checked, checksum=checksum)
         return checked
+
+    def _mass(self) -> Tensor | None:
+        """A run's checkpoint holds the matrix, whose file may since have gone."""
+        if self.mass is None:
+            return None
+        stored = (self.stored or {}).get("architecture", {}).get("manifold", {})
+        mass = stored.get("init_args", {}).get("mass")
+        return read_mass(self.mass) if mass is None else build_nested(mass, Manifold)
 
     def read(self) -> Splits:
         samples = self.checked.samples

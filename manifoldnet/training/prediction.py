@@ -1,5 +1,6 @@
 """A trained model's answers for the inputs in a file. This does not import Lightning."""
 
+import inspect
 import math
 import os
 import tempfile
@@ -40,12 +41,14 @@ def predict(
     device: torch.device | str = "cpu",
     trust: Iterable[str] = (),
     overwrite: bool = False,
+    rank: int | None = None,
     tell: Callable[[str], object] | None = None,
 ) -> int:
     """Write `y` and `radius` for each input in `path` to `out`, and return how many there are.
 
     `x` names the inputs, if not as in training. The suffix of `out` picks its format. `tell`
-    is given a text that says what was read from the file, and what was left.
+    is given a text that says what was read from the file, and what was left. `rank` asks a
+    spectral head for frames of that many columns.
     """
     out = Path(out)
     if out.suffix.lower() not in _WRITERS:
@@ -56,6 +59,11 @@ def predict(
     checkpoint = read_trusted(run, trust)
     model = restore_model(checkpoint, run).to(device)
     model.radius(coverage)  # it refuses what is no share
+    if rank is not None and "rank" not in inspect.signature(model.head.forward).parameters:
+        raise ValueError(
+            f"the run's {type(model.head).__name__} predicts one rank only: leave out --rank, or "
+            "train with --model.head manifoldnet.nn.SpectralHead"
+        )
     if model.calibration and not model.calibration.suffices(coverage):
         warn_of_data(
             f"{run} was calibrated on too few samples or groups to promise {coverage:.4g} "
@@ -78,13 +86,13 @@ def predict(
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
         options = {"quaternion": settings.get("quaternion")} | checkpoint[HEADER].get("targets", {})
-        answers = _answers(model, arrays, coverage, Targets(model.manifold.shape, **options))
+        answers = _answers(model, arrays, coverage, rank, Targets(model.manifold.shape, **options))
         _WRITERS[out.suffix.lower()](answers, partial)
     return len(arrays)
 
 
 def _answers(
-    model: ManifoldModel, arrays: Arrays, coverage: float, targets: Targets
+    model: ManifoldModel, arrays: Arrays, coverage: float, rank: int | None, targets: Targets
 ) -> Iterator[Columns]:
     names = arrays.labels("id") if "id" in arrays.found else None
     numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
@@ -95,7 +103,8 @@ def _answers(
         if watch:
             watch.see(inputs)
         inputs = inputs.nan_to_num() if blank.any() else inputs
-        points = model.points(features := model.features(inputs))
+        features = model.features(inputs)
+        points = model.points(features) if rank is None else model.head(features, rank=rank)
         assert model.calibration is not None
         columns = {
             "y": points,

@@ -47,7 +47,7 @@ METRICS_FORMAT = 1
 
 _NOT_EMPTY = "choose another --out, or add --resume to go on with the run in it"
 # Where a run's data lies, and where and how visibly it trains, may change when it is resumed.
-_FREE_ON_RESUME = {"data.init_args.path", *WHERE_IT_RUNS}
+_FREE_ON_RESUME = {"data.init_args.path", "data.init_args.mass", *WHERE_IT_RUNS}
 
 
 @dataclass(frozen=True)

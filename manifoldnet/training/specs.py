@@ -32,12 +32,18 @@ def build(spec: Spec, kind: type | tuple[type, ...] = object, **context: Any) ->
     data reach a backbone or a head.
     """
     cls = find_class(spec["class_path"], kind)
-    parameters = inspect.signature(cls).parameters
+    parameters = _parameters(cls)
     given = {**spec.get("init_args", {}), **spec.get("dict_kwargs", {})}
     arguments = {name: build_nested(value, kind) for name, value in given.items()}
     arguments |= {name: value for name, value in context.items() if name in parameters}
     starred = [name for name, each in parameters.items() if each.kind is each.VAR_POSITIONAL]
     return cls(*(arguments.pop(starred[0], ()) if starred else ()), **arguments)
+
+
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """Those of `__init__`, as a class's own `__new__` may take anything."""
+    own = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
+    return dict(list(own.items())[1:]) if cls.__init__ is not object.__init__ else {}  # type: ignore[misc]
 
 
 def build_nested(value: Any, kind: type | tuple[type, ...] = object) -> Any:
@@ -78,7 +84,7 @@ def describe(value: Any) -> Any:
             )
         return value
     cls = type(value)
-    names = inspect.signature(cls).parameters
+    names = _parameters(cls)
     if missing := [name for name in names if not hasattr(value, name)]:
         raise ValueError(
             f"{cls.__name__} cannot be saved: keep its argument {missing[0]!r} as an attribute"

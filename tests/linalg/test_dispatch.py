@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.linalg import annealing, primitive, use_kernels
+from manifoldnet.linalg import primitive, use_kernels
 from manifoldnet.linalg.kernels import cpu
 from manifoldnet.manifolds.constrained import flow
 
@@ -130,6 +130,6 @@ def test_the_annealing_kernel_runs_and_takes_the_steps_of_the_plain_loop(n, k, s
 
     with use_kernels(False):
         expected = clusters()
-    monkeypatch.setattr(annealing, "_uncompiled", refuse)
+    monkeypatch.setattr("manifoldnet.shapes.clustering.anneal", refuse)
     found = clusters()
     assert torch.equal(found.labels, expected.labels) and found.cost == pytest.approx(expected.cost)

@@ -106,4 +106,4 @@ def test_images_are_classified_from_the_shipped_config(tmp_path):
     assert roots.argmax(1).tolist() == labels[200:].tolist()
     torch.testing.assert_close(roots.square().sum(1), torch.ones(40))
     assert result.metrics()["baselines"]["constant"]["accuracy"] == 0.5
-    assert "test split is <b>100.00%" in write_report(result, tmp_path / "run").read_text()
+    assert "held-out samples is <b>100.00%" in write_report(result, tmp_path / "run").read_text()
