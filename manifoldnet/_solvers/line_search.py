@@ -110,10 +110,11 @@ def conjugate(problem: Problem, at: Place, last: Secant, memory: Tensor, count: 
     vectors = torch.stack([at.gradient, line[0], last.step])
     slope2, slope, last_slope = problem.inner(at, vectors, at.gradient)
     overlap, bend, _ = problem.inner(at, vectors, line[1])
-    way = per_item((overlap / bend).clamp_min(0), last.step) * line[0] - at.gradient
+    share = (overlap / bend).clamp_min(0)
+    way = per_item(share, last.step) * line[0] - at.gradient
     both = torch.stack([way, last.step])
     way2, step2 = problem.inner(at, both, both)
-    length = (slope2 - (overlap / bend).clamp_min(0) * slope) / way2 * (step2 / last.bend)
+    length = (slope2 - share * slope) / way2 * (step2 / last.bend)
     level = (slope.abs() <= _LEVEL * bend) | (bend <= 0)
     line *= per_item(~level, way)
     onward = per_item(-last_slope / last.bend, way) * last.step

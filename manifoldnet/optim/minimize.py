@@ -14,7 +14,7 @@ from manifoldnet._solvers.active import choose, per_item
 from manifoldnet._solvers.implicit import NewtonStep, limited_to_order
 from manifoldnet._solvers.space import rounding_noise
 from manifoldnet.convergence import warn_unconverged
-from manifoldnet.linalg import full_precision
+from manifoldnet.linalg import full_precision, widen
 from manifoldnet.linalg.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare, size
@@ -66,6 +66,9 @@ def minimize(
         >>> found.value.round()
         tensor([1., 1., 1., 1., 1.])
     """
+    if torch.compiler.is_compiling():
+        eager = torch.compiler.disable(minimize)
+        return eager(manifold, cost, x0, method, tol=tol, max_iter=max_iter)
     if not isinstance(manifold, Manifold) or not callable(cost):
         raise TypeError("minimize takes a manifold, then the cost as a function, then the starts")
     if method not in get_args(Method):
@@ -74,10 +77,11 @@ def minimize(
         raise ValueError(f"tol must be at least 0, or None, not {tol}")
     if transformed():
         raise RuntimeError("minimize has no forward mode or torch.func: use batches and backward()")
-    (x0,), max_iter = prepare(manifold, ["x0"], [x0]), size("max_iter", max_iter, least=0)
+    (start,), max_iter = prepare(manifold, ["x0"], [x0]), size("max_iter", max_iter, least=0)
     manifold.validate(x0, "x0", allow_nan=True)
+    inference = torch.is_inference_mode_enabled()
     with torch.inference_mode(False), torch.no_grad(), full_precision(x0):
-        problem = _Problem(manifold, cost, manifold.project(x0.detach().clone()))
+        problem = _Problem(manifold, cost, manifold.project(start.detach().clone()), inference)
         converged, residual = problem.solve(method, tol, max_iter)
     remedy = "raise max_iter or tol, and check that the cost is finite, smooth and bounded below"
     warn_unconverged("minimize", converged, residual, remedy)
@@ -105,8 +109,13 @@ class _Place(NamedTuple):
 class _Problem(line_search.Problem):
     """The solvers see a flat batch of the items that still move, and the cost sees all."""
 
-    def __init__(self, manifold: Manifold, cost: Cost, x0: Tensor) -> None:
-        self.manifold, self.cost, self.steps = manifold, cost, 0
+    weight: Tensor  # the factor that brings each cost to a scale of 1
+    noise: Tensor  # the rounding of the weighted costs
+    record: Tensor  # each item's value and least gradient when progress was last checked
+    next_check: int
+
+    def __init__(self, manifold: Manifold, cost: Cost, x0: Tensor, inference: bool) -> None:
+        self.manifold, self.cost, self.inference, self.steps = manifold, cost, inference, 0
         self.turns_tangents = not getattr(type(manifold).inner, "is_steady", False)
         self.is_ambient = inherits(manifold, "inner")
         self.batch = x0.shape[: x0.ndim - len(manifold.shape)]
@@ -130,9 +139,9 @@ class _Problem(line_search.Problem):
         stalled = idle = torch.zeros_like(items, dtype=torch.bool)
         while True:
             x, ones = self.points, torch.ones_like(start_size)
-            self.weight = ones  # the factor of each cost
+            self.weight = ones
             value, gradient = self._evaluate(x)
-            residual = manifold.norm(x, gradient) + 0 * value
+            residual = self._norm(x, gradient) + 0 * value
             if tol is not None and self.steps and (converged := residual <= tol).all():
                 break
             # Entries of 0 have no rounding of their own to go by.
@@ -178,10 +187,9 @@ class _Problem(line_search.Problem):
         going = at.slope2 > at.goal
         if self.steps >= self.next_check:
             self.next_check = self.steps + max(_PATIENCE, self.steps // 3)
-            record = torch.stack([at.value, at.lowest], -1)
             value, lowest = self.record[at.items].unbind(-1)
             going &= (at.value < value - self.noise[at.items]) | (at.lowest < 0.8 * lowest)
-            self.record[at.items] = record
+            self.record[at.items] = torch.stack([at.value, at.lowest], -1)
         return going
 
     def inner(self, at: _Place, u: Tensor, v: Tensor) -> Tensor:
@@ -240,8 +248,11 @@ class _Problem(line_search.Problem):
             )
         first = (radius * at.slope2.rsqrt()).fmin(self.share * reach / floor)
         way = per_item(-first, at.point) * at.gradient
-        options = {"directions": line_search.conjugate, "pairs": 1} if method == "cg" else {}
-        return line_search.search(self, at, way, self.noise, max_iter, **options)
+        if method == "lbfgs":
+            return line_search.search(self, at, way, self.noise, max_iter)
+        return line_search.search(
+            self, at, way, self.noise, max_iter, directions=line_search.conjugate, pairs=1
+        )
 
     def _nudged(self, gradient: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
         """The size of the points, and how far the gradient moves if they do by `share` of that."""
@@ -251,8 +262,11 @@ class _Problem(line_search.Problem):
         nudge = own + per_item((unit / manifold.norm(x, aside)).nan_to_num(0, 0), x) * aside
         y = manifold.retract(x, self.share * nudge)
         there = self._evaluate(y)[1]
-        change = manifold.norm(y, there - manifold.carry_momentum(x, y, gradient))
+        change = self._norm(y, there - manifold.carry_momentum(x, y, gradient))
         return manifold.norm(x, nudge), change.nan_to_num(0, 0)
+
+    def _norm(self, x: Tensor, gradient: Tensor) -> Tensor:
+        return self.manifold.norm(widen(x), widen(gradient)).to(x.real.dtype)  # of any scale
 
     def _evaluate(self, x: Tensor, items: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The weighted costs and their gradients at the points x of some items, or of all."""
@@ -265,16 +279,21 @@ class _Problem(line_search.Problem):
     def _first_order(self, x: Tensor, items: Any, create_graph: bool) -> tuple[Tensor, ...]:
         """All points as a leaf, their costs, and the ambient gradients of the weighted costs."""
         whole = self.points.index_copy(0, items, x) if len(x) < len(self.points) else x
-        leaf, ambient = self.unflattened(whole).detach().requires_grad_(), None
-        with torch.enable_grad():
-            value = self.cost(leaf)
+        leaf, pull, ambient = self.unflattened(whole).detach(), None, None
+        if self.inference and not create_graph:  # autograd refuses data made in inference mode
+            value, pull = torch.func.vjp(self.cost, leaf)[:2]
+        else:
+            with torch.enable_grad():
+                value = self.cost(leaf.requires_grad_())
         if value.shape != self.batch:
             raise ValueError(
                 f"cost must give one value for each point, of shape {tuple(self.batch)}, not "
                 f"{tuple(value.shape)}: sum over the axes of a point, and no others"
             )
-        if value.requires_grad:
-            weight = self.weight.view(self.batch)
+        weight = self.weight.view(self.batch)
+        if pull:
+            (ambient,) = pull(weight.to(value.dtype))
+        elif value.requires_grad:
             (ambient,) = torch.autograd.grad(
                 value, leaf, weight, create_graph=create_graph, allow_unused=True
             )

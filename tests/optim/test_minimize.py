@@ -116,9 +116,9 @@ def test_the_midpoint_and_its_gradient_on_any_manifold(space, method):
 @given(st.integers(-25, 25), st.sampled_from([0, 1e4]))
 def test_the_scale_and_the_offset_of_a_cost_do_not_matter(power, offset):
     torch.manual_seed(power)
-    space, a = mn.Sphere(4), torch.randn(4)
-    found = minimize(space, lambda x: 10.0**power * (offset - x @ a), space.random(2))
-    assert space.dist(found.point, a / a.norm()).max() < 1e-5
+    space, a = mn.Stiefel(4, 1), torch.randn(4, 1)
+    found = minimize(space, lambda x: 10.0**power * (offset - x.mT @ a)[:, 0, 0], space.random(2))
+    assert (found.point - a / a.norm()).abs().max() < 1e-5
 
 
 @methods
@@ -219,6 +219,9 @@ def test_a_cost_without_second_derivatives_still_has_a_value_with_a_gradient():
 def test_it_runs_where_gradients_are_off(mode):
     layer, space = torch.nn.Linear(3, 1), mn.Sphere(3)
     with mode():
+        y = space.random(2)
+        assert space.dist(minimize(space, lambda x: space.dist2(x, y), y[0]).point, y).max() < 1e-5
+        assert space.dist(minimize(space, lambda x: -x @ y[0], y[1]).point, y[0]) < 1e-5
         found = minimize(space, lambda x: layer(x)[..., 0], space.random(2))
         assert space.dist(found.point, space.project(-layer.weight)).max() < 1e-5
     assert layer.weight.grad is None and not found.value.requires_grad
