@@ -97,8 +97,8 @@ def read_trajectory(
         times = _seconds(values[:, 3 + len(columns.rotation) :], columns.unit or time_unit)
     if left := [name for place, name in enumerate(names) if name and place not in columns.places]:
         warn_of_data(f"{path}: left out the columns {listed(left)}")
-    times, rows = torch.from_numpy(times).sort(stable=True)
-    return Trajectory(times, poses[rows])
+    ascending, rows = torch.from_numpy(times).sort(stable=True)
+    return Trajectory(ascending, poses[rows])
 
 
 def is_trajectory(path: str | os.PathLike[str]) -> bool:

@@ -39,6 +39,7 @@ class ClassHead(Head):
     """
 
     classifies = True
+    manifold: Sphere
     temperature: Tensor
 
     def __init__(

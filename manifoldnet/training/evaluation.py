@@ -98,7 +98,7 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
     errors = measure(model.eval().unchecked, test, model.gauge, head.classifies)
     with torch.no_grad():
         scores = head.scores(*head_inputs(model, test))
-    radii = model.calibration and model.calibration.radii(doubts(model, test))
+    radii = model.calibration.radii(doubts(model, test)) if model.calibration else None
     return Evaluation(
         model, data, errors, score_baselines(data, model.head), scores, radii, list(test.groups)
     )

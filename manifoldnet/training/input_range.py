@@ -124,7 +124,7 @@ class Watch:
             )
             return
         faint = (self.nonzero > 0) & (_FAINT * self.largest < known.typical)
-        if self.nonzero[faint].sum() < max(_FEWEST_FAINT, self.nonzero.sum()):
+        if self.nonzero[faint].sum() < self.nonzero.sum().clamp_min(_FEWEST_FAINT):
             faint &= self.nonzero >= _FEWEST_IN_A_COLUMN
         if faint.any():
             column = int(faint.int().argmax())
