@@ -1,6 +1,6 @@
 """Gaussian-process regression as a scikit-learn estimator."""
 
-from typing import Self
+from typing import Literal, Self, overload
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class GaussianProcessRegression(ManifoldRegressor):
     Attributes:
         space_: The space that was chosen.
         errors_: The mean leave-one-out distance in each space that was tried. The scales were
-            chosen on the same samples, so it is hopeful.
+            chosen on the same samples, so expect new errors to be larger.
 
     Example:
         >>> x = torch.linspace(0, 5, 12).unsqueeze(1)
@@ -82,6 +82,12 @@ class GaussianProcessRegression(ManifoldRegressor):
         self._remember_columns(X)
         self._target_columns = column_names(y)
         return self
+
+    @overload
+    def predict(self, X: Points, return_std: Literal[False] = False) -> Tensor: ...
+
+    @overload
+    def predict(self, X: Points, return_std: Literal[True]) -> tuple[Tensor, Tensor]: ...
 
     def predict(self, X: Points, return_std: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """The points (Q, *shape) at the inputs X (Q, ...).

@@ -71,11 +71,14 @@ class _Problem:
         side = min(effort, 8) ** (1 / 3)  # the work grows with the cube of the samples
         centers = int(side * min(_CENTERS, max(_FEWEST_CENTERS, _NUMBERS // self.size)))
         centers = max(centers, 32)
-        most = max(centers, int(effort * _PRODUCTS / (centers * (1.5 * centers + self.size))))
-        self.used = self._without_copies(order[:most])
+        self.used = self._without_copies(order[: self._affordable(centers, self.size)])
         self.centers = self.used[:centers]
         self.searched = self.centers[: max(32, int(side * _SEARCHED))]
         self.sample = targets.take(self.searched)
+
+    def _affordable(self, centers: int, size: int) -> int:
+        """How many samples of `size` numbers there is time to regress on so many centres."""
+        return max(centers, int(self.effort * _PRODUCTS / (centers * (1.5 * centers + size))))
 
     def _without_copies(self, index: Tensor) -> Tensor:
         """One sample for each input whose repeats all have one target, which would hide noise."""
@@ -194,6 +197,7 @@ class _Problem:
         unit = torch.linalg.vector_norm(ratios) / math.sqrt(len(ratios)) * search.optimism
 
         process = Process(kernel, places, _shaped(found.coefficients, values), offset)
+        self.used = self.used[: self._affordable(len(places), offset.numel())]
         if len(self.used) > len(self.centers):
             process = self._from_all(process, space, table, noise, difficulty)
         total = noise.own + noise.shared
@@ -235,7 +239,7 @@ class _Problem:
         groups = self.used * 0 if groups is None else groups.unique(return_inverse=True)[1]
         sums = table.new_zeros(int(groups.max()) + 1, count + width)
         totals = sums.new_zeros(len(sums))
-        length = max(256, block_length(table, count + self.size))
+        length = max(256, block_length(table, count + self.size + width))
         for part, members in zip(self.used.split(length), groups.split(length), strict=True):
             near = kernel.table(kernel.place(self.inputs[part]), process.centers)
             features = torch.linalg.solve_triangular(lower.mT, near, upper=True, left=False)

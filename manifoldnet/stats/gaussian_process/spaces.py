@@ -137,7 +137,7 @@ class Errors(NamedTuple):
     missed: Tensor | None
 
     def score(self) -> float:
-        """What spaces are compared by: a weak mode counts in full, but in one factor of two."""
+        """What spaces are compared by. The distance alone would let weak modes decide."""
         score = self.distances.mean()
         if self.missed is not None:
             score = (score * self.missed.mean()).sqrt()
