@@ -6,6 +6,7 @@ else at a tie, use `matrix_function`, `trace_function` or `polar`.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -97,7 +98,8 @@ class _Known(Rule):
     """A function of a whose value has been computed."""
 
     keeps_output = True
-    vjp = jvp = None
+    vjp: Any = None
+    jvp: Any = None
 
     @staticmethod
     def value(_: None, a: Tensor, known: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ class NamedColumns(BaseEstimator):
     def _remember_columns(self, X: Points) -> None:
         self._columns = column_names(X)
         for stale in ("feature_names_in_", "n_features_in_"):
-            vars(self).pop(stale, None)
-        if len(shape := getattr(X, "shape", ())) == 2:
+            self.__dict__.pop(stale, None)
+        if len(shape := list(getattr(X, "shape", []))) == 2:
             self.n_features_in_ = shape[1]
         if self._columns and all(isinstance(name, str) for name in self._columns):
             self.feature_names_in_ = np.array(self._columns, dtype=object)
