@@ -7,7 +7,9 @@ likelihood and a prior.
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -102,6 +104,17 @@ def factor(table: Tensor) -> Tensor:
     raise ValueError("the inputs or targets are too large for double precision: rescale them")
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On small matrices, torch's threads and SciPy's only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class Search:
     """The scales for inputs (N, F) and real values (N, D), which `improve` makes better.
 
@@ -131,13 +144,14 @@ class Search:
         self.mixed = self.own if 1 < self.active <= min(_MOST_MIXED, count // 3) else 0
 
         sizes = [1] * _COMMON + [self.own, self.own, self.mixed**2]
-        self.priors = Prior(*np.repeat(list(_PRIORS.values()), sizes, 0).T)
+        self.priors: Any = Prior(*np.repeat(list(_PRIORS.values()), sizes, 0).T)
         self.stages = np.repeat([0] * _COMMON + [1, 2, 3], sizes)
         self.settings, self.reached = np.array(self.priors.mean), dict[int, np.ndarray]()
         own, pairs = self.active * bool(self.own), math.comb(self.active, 2) * bool(self.mixed)
         self.counts, self.stage = [2, max(0, own - 1), own, pairs], 0
         self._start()
 
+    @_one_thread()
     def _start(self) -> None:
         """The best of a coarse grid. Inputs without a length each also choose their units."""
         deviations = self.shares.std(0, correction=0).where(self.varies, 1)
@@ -181,6 +195,7 @@ class Search:
         """By what factor new errors exceed those on which the scales were chosen, after Akaike."""
         return math.exp(min(sum(self.counts[: self.stage + 1]) / self.evidence, 1))
 
+    @_one_thread()
     def _descend(self, start: np.ndarray, free: np.ndarray, steps: int) -> tuple[float, np.ndarray]:
         from scipy.optimize import minimize
 
@@ -189,7 +204,7 @@ class Search:
 
         def cost_and_gradient(scaled: np.ndarray) -> tuple[float, np.ndarray]:
             settings[free] = scaled * units
-            cost, gradient = self._cost_and_gradient(settings, free[_COMMON:].any())
+            cost, gradient = self._cost_and_gradient(settings, bool(free[_COMMON:].any()))
             return cost, gradient[free] * units
 
         found = minimize(
