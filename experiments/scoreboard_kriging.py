@@ -130,7 +130,10 @@ def regress(x: Array, targets: Array, new: Array, judge: Judge) -> tuple[Array, 
         [True, False],
         [False, True] if size <= _FEW_INPUTS and len(x) <= _SEARCHED else [False],
     )
-    tried = [Process(*kind, start).tuned(some, root, _STEPS) for kind in kinds]
+    tried = [
+        Process(kernel, by_likelihood, warped, start).tuned(some, root, _STEPS)
+        for kernel, by_likelihood, warped in kinds
+    ]
     estimates = (each.weights(some, new[:1])[1][judged] @ targets[:_SEARCHED] for each in tried)
     errors = [judge(each, judged) for each in estimates]
     best = tried[np.argmin(errors)]

@@ -113,7 +113,7 @@ def long_string(random: Random, train: int, test: int, nodes: int) -> Pairs:
     x, places = 2 * unit_cube(random, train, test, 3) - 1, np.linspace(0, 1, nodes + 2)[1:-1]
     orders = np.arange(1, 4)[:, None]
     phases = np.pi * places + 0.15 * x @ (np.sin(np.pi * orders * places) / orders)
-    y = np.empty((len(x), nodes, 20), np.float32)
+    y: Array = np.empty((len(x), nodes, 20), np.float32)
     for waves, phase in zip(y, phases, strict=True):
         np.sin(np.outer(phase, np.arange(1, 21)).astype(np.float32), out=waves)
     return x, y

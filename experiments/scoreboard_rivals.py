@@ -21,7 +21,7 @@ def common_span(y: Array) -> Array:
     scales = np.array([np.linalg.norm(each) for each in y], float)[:, None, None]
 
     def rows(start: int) -> Array:  # in blocks, to hold no second copy of y
-        return np.hstack(y[:, start : start + 4096] / scales)
+        return np.hstack(list(y[:, start : start + 4096] / scales))
 
     starts, tall = range(0, n, 4096), n > count * m
     blocks = map(rows, starts) if tall else [np.vstack([rows(start) for start in starts]).T]
@@ -49,7 +49,7 @@ class Subspaces:
         return error, to_frames((weights @ flat).reshape(shape))
 
     def tangent(self) -> Array:
-        columns = np.hstack(self.frames)
+        columns = np.hstack(list(self.frames))
         pole = leading(columns @ columns.T, self.rank)
         turn, cosines, back = np.linalg.svd(pole.T @ self.frames)
         away = self.frames @ back.swapaxes(1, 2) - pole @ turn * cosines[:, None]
@@ -124,10 +124,9 @@ class Rivals:
                 "Nearest sample": Subspaces.nearest,
                 "Global basis": Subspaces.global_basis,
             }
-        for factor in (2, 8) if problem.takes_wider_bases else ():
-            self.methods[f"Global basis, {factor}p"] = partial(
-                Subspaces.global_basis, factor=factor
-            )
+        if problem.takes_wider_bases:
+            for k in (2, 8):
+                self.methods[f"Global basis, {k}p"] = partial(Subspaces.global_basis, factor=k)
 
     @cached_property
     def _shared(self) -> Subspaces | Directions:
