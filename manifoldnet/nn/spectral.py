@@ -80,9 +80,10 @@ class SpectralHead(StartsFromTargets):
         """The predicted matrices, (..., r, r)."""
         if features.shape[-1:] != (self.in_features,):
             raise ValueError(
-                f"features have shape {tuple(features.shape)}, but must be (..., {self.in_features})"
+                f"features have shape {tuple(features.shape)}, "
+                f"but must be (..., {self.in_features})"
             )
-        dtype = self._dtype.to_real()
+        dtype = self._real
         with full_precision(features):
             features = features.to(dtype)
             if self.directions.ndim == 2:
@@ -157,7 +158,7 @@ class SpectralHead(StartsFromTargets):
             effort: The factor on the usual amount of work.
         """
         self._check(features, targets, weights, effort)
-        p, x = self.manifold.p, features.to(self.bias.device, self._dtype.to_real())
+        p, x = self.manifold.p, features.to(self.bias.device, self._real)
         targets = targets.to(x.device)
         if weights is None:
             weights = x.new_ones(len(x), p)
@@ -171,7 +172,7 @@ class SpectralHead(StartsFromTargets):
             outside = (1 - lengths2 - 8 * torch.finfo(targets.dtype).eps).clamp_min(0).sqrt()
             samples = Samples(x, torch.cat([reduced, outside], 1), weights)
             levels = resting_levels(reduced.abs().square().sum(2).mean(0), p)
-            model, values, errors = Search(samples, levels, span.missed, groups, effort).run()
+            model, (values, _, errors) = Search(samples, levels, span, groups, effort).run()
             model = model.with_size(levels[: self.size or max(model.size, 3 * p)])
             terms, turn = model.standard_form()
         terms, encoder = packed(terms), {name: getattr(model, name) for name in _ENCODER}
@@ -185,14 +186,16 @@ class SpectralHead(StartsFromTargets):
         return f"{self.in_features}, {self.manifold}, size={len(self.bias)}"
 
     @property
-    def _dtype(self) -> torch.dtype:
+    def _real(self) -> torch.dtype:
         """What it computes in: its parameters' precision, but at least single."""
-        return torch.promote_types(
-            self.bias.dtype, torch.cfloat if self.manifold.complex else torch.float
-        )
+        return torch.promote_types(self.bias.dtype, torch.float32)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self._real.to_complex() if self.manifold.complex else self._real
 
     def _held(self, buffer: Tensor) -> Tensor:
-        buffer = buffer.to(self._dtype.to_real())
+        buffer = buffer.to(self._real)
         return torch.view_as_complex(buffer) if self.manifold.complex else buffer
 
     def _set(self, **tensors: Tensor) -> None:
@@ -205,7 +208,7 @@ class SpectralHead(StartsFromTargets):
             own.grad = None
 
     def _span(self, targets: Tensor, weights: Tensor | None, most: int) -> Span:
-        count, n, p = targets.shape
+        count, _, p = targets.shape
         most = max(p, min(max(most, 4 * p), 3 * count * p // 4))
         targets = (
             targets.to(torch.promote_types(targets.dtype, torch.cfloat))

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 _OWN_WARPS = 16  # so many inputs get a warp each; more share one
-_FIRST_SPREAD = 0.3
+# A looser prior lets entries that no sample sees grow, until they raise false eigenvalues.
+_CONSTANT_SPREAD, _FIRST_SPREAD = 0.05, 0.1
 
 
 def hermitian(packed: Tensor, is_complex: bool) -> Tensor:
@@ -66,8 +67,11 @@ class Model:
     # and each spread is a factor of a covariance.
     levels: Tensor  # (r,)
     spread: Tensor  # (1 + K + H, 1 + K + H)
+    reach: Tensor  # (r,), a factor on the spread of each row and column
     first_hidden: Tensor  # (1 + K, H)
     hidden_spread: Tensor  # (1 + K, 1 + K)
+    has_metric: bool = False  # whether the metric may leave the identity
+    gap_floor: float = 1.0  # in the weights of the errors, relative to a usual gap
 
     @classmethod
     def constant(cls, inputs: int, levels: Tensor, dtype: torch.dtype) -> "Model":
@@ -75,7 +79,16 @@ class Model:
         zeros, one = levels.new_zeros, levels.new_ones(1, 1)
         metric = torch.eye(len(levels), dtype=dtype, device=levels.device)
         encoder = zeros(inputs), zeros(inputs, 0), zeros(0), zeros(1, 0)
-        return cls(*encoder, levels.diag()[None], metric, levels, one / 2, zeros(1, 0), one)
+        return cls(
+            *encoder,
+            levels.diag()[None],
+            metric,
+            levels,
+            _CONSTANT_SPREAD * one,
+            1 + 0 * levels,
+            zeros(1, 0),
+            one,
+        )
 
     @property
     def size(self) -> int:
@@ -92,7 +105,7 @@ class Model:
     @property
     def entry_spread(self) -> Tensor:
         """How freely each entry (r, r) of a term varies: with the depth of its row and column."""
-        roots = (1 - self.levels).clamp_min(1).sqrt()
+        roots = self.reach * (1 - self.levels).clamp_min(1).sqrt()
         return roots[:, None] * roots
 
     @property
@@ -121,7 +134,8 @@ class Model:
         lowest = (self.terms[0].diagonal() / self.metric.diagonal().real).min()
         terms[0].diagonal()[old:] = levels[old:] + (lowest - self.levels[-1]).clamp_max(0)
         metric.diagonal()[old:] = 1
-        return replace(self, terms=terms, metric=metric, levels=levels)
+        reach = torch.cat([self.reach, self.reach[-4:].mean().expand(more)])
+        return replace(self, terms=terms, metric=metric, levels=levels, reach=reach)
 
     def with_components(self, x: Tensor, projectors: Tensor, count: int, draw: "Draw") -> "Model":
         """The same model with up to `count` components, adding those that it has not yet seen.

@@ -16,7 +16,6 @@ from manifoldnet.blocks import block_slices, in_blocks
 from manifoldnet.nn.spectral_model import Draw, Model, hermitian, packed, warped
 
 _METRIC_SPREAD = 0.1
-_GAP_FLOOR = 1.0
 
 
 class Samples(NamedTuple):
@@ -45,7 +44,8 @@ def spectra(model: Model, samples: Samples) -> Spectra:
 
     def answer(x: Tensor, frames: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
         values, vectors = torch.linalg.eigh(_mixed(model.features(x), terms))
-        values, vectors = values.flip(-1), back @ vectors.flip(-1)
+        values, vectors = values.flip(-1), vectors.flip(-1)
+        vectors = back @ vectors if model.has_metric else vectors
         top, inside = torch.linalg.qr(vectors[..., :p]).Q, frames[:, :size]
         left = torch.cat([inside - top @ (top.mH @ inside), frames[:, size:]], 1)
         return values, vectors, torch.linalg.matrix_norm(left * weights[:, None])
@@ -62,6 +62,8 @@ class Step:
         known: `spectra(model, samples)`.
         fitted: How many degrees of freedom the last step used, for the estimate of the noise.
         only_terms: Whether to leave the metric, the warp and the hidden units alone.
+        at_target: Whether to take V₁ and V₂ from the targets. Invariance is linear in S, so this
+            holds for long steps; but repeated, it lets the targets' errors shrink the gaps.
         draw: For the estimate of the hidden units' curvature.
     """
 
@@ -72,11 +74,12 @@ class Step:
         known: Spectra,
         fitted: float,
         only_terms: bool,
+        at_target: bool,
         draw: Draw,
     ) -> None:
         self.model, self.free = model, float(not only_terms)
         self.is_complex = model.metric.is_complex()
-        self._linearise(samples, known, fitted)
+        self._linearise(samples, known, fitted, at_target)
         self.features = model.features(samples.x)
         self.linear = 1 + model.components
         self.slopes = 1 - self.features[:, self.linear :].square()
@@ -112,18 +115,21 @@ class Step:
             step, residual = step + length * direction, residual - length * image
         return step
 
+    def longest(self, step: Tensor) -> float:
+        """The share of `step`, at most 1, that leaves the metric safely positive definite."""
+        inverse = torch.linalg.inv(torch.linalg.cholesky(self.model.metric))
+        lowest = torch.linalg.eigvalsh(inverse @ self._changes(step)[1] @ inverse.mH)[0]
+        return 0.6 / max(0.6, -float(lowest))
+
     def taken(self, step: Tensor) -> Model:
         """The model after `step`."""
         model, (terms, metric, rates, hidden) = self.model, self._changes(step)
-        # Through the exponential, the metric stays positive definite.
-        lower = torch.linalg.cholesky(model.metric)
-        inverse = torch.linalg.inv(lower)
-        logs, axes = torch.linalg.eigh(inverse @ metric @ inverse.mH)
-        root = lower @ axes * (logs.clamp(-0.7, 0.7) / 2).exp()
+        metric = model.metric + metric
+        unit = metric.diagonal().real[: 2 * self.top.shape[-1]].mean()  # the pencil has no scale
         return replace(
             model,
-            terms=model.terms + _mixed(model.spread, packed(terms)),
-            metric=root @ root.mH,
+            terms=(model.terms + _mixed(model.spread, packed(terms))) / unit,
+            metric=metric / unit,
             rates=model.rates + model.rate_spread @ rates,
             hidden=model.hidden + hidden,
         )
@@ -141,7 +147,14 @@ class Step:
         varying = axes * sizes.clamp_min(1e-3 * sizes[0]) @ axes.mT
         return torch.block_diag(self.model.spread[:1, :1], varying)
 
-    def _linearise(self, samples: Samples, known: Spectra, fitted: float) -> None:
+    def likelier_reach(self, step: Tensor) -> Tensor:
+        """The same for the rows and columns, which mutes the directions that hold only noise."""
+        squares = self._parts(self.position + step)[0][1:].square().sum((0, 1))
+        freedom = self.entry_freedom.sum(0) * (1 - 1 / len(self.freedom))
+        ratios = (squares / squares.sum() * freedom.sum() + 3) / (freedom + 3)
+        return self.model.reach * ratios.clamp(0.4, 2.5) ** 0.35
+
+    def _linearise(self, samples: Samples, known: Spectra, fitted: float, at_target: bool) -> None:
         values, vectors, _ = known
         p = samples.frames.shape[-1]
         lower = torch.linalg.cholesky(self.model.metric)
@@ -155,7 +168,7 @@ class Step:
 
         # Near a right angle, two eigenvalues must swap, which V₂ᴴ dS V₁ cannot express. Halfway to
         # the target it can. Small angles stay put, or noise would shrink the gaps.
-        turns = torch.atan2(sines, cosines[:, None]) / 2 * sines**4
+        turns = torch.atan2(sines, cosines[:, None]) * (1 if at_target else sines**4 / 2)
         top, rest, away = vectors[..., :p], vectors[..., p:], away / sines
         inner, outer = top @ u, rest @ away
         self.top = top + (inner * (turns.cos() - 1) + outer * turns.sin()) @ u.mH
@@ -165,7 +178,11 @@ class Step:
         # An error of the matrix is as telling at a small gap as at a usual one, though it does
         # more harm: so the gaps are floored. Samples that fit badly count less.
         usual = (values[:, :p].mean(1) - values[:, p : 2 * p].mean(1)).median()
-        self.gains = (gaps.square() + (_GAP_FLOOR * usual).square() + 1e-20).rsqrt()
+        self.gains = (gaps.square() + (self.model.gap_floor * usual).square() + 1e-20).rsqrt()
+        if self.model.has_metric:  # count errors in the span's own lengths, not in the metric's
+            inside = torch.linalg.qr(top).Q.mH @ rest
+            outside = (_lengths2(rest) - _lengths2(inside)).clamp_min(1e-12)
+            self.gains *= (outside.mT / _lengths2(top)).sqrt()
         self.columns = None
         if (samples.weights != 1).any():
             aligned = u @ vh
@@ -233,17 +250,19 @@ class Step:
             terms = torch.cat([terms, hidden_terms])
             moved = torch.cat([self.scaled, self.slopes * (z @ hidden)], 1)
         of_terms, of_metric = torch.zeros_like(_flat(self.terms)), torch.zeros_like(self.terms[0])
-        of_units = torch.empty_like(self.slopes)
+        of_units, has_metric = torch.empty_like(self.slopes), self.model.has_metric
         for rows in self._blocks():
             top, by_values, rest = self.top[rows], self.top_by_values[rows], self.rest[rows]
             if step is not None:
-                residuals[rows] += rest.mH @ (_mixed(moved[rows], terms) @ top - metric @ by_values)
+                image = _mixed(moved[rows], terms) @ top
+                residuals[rows] += rest.mH @ (image - metric @ by_values if has_metric else image)
             residuals[rows] = self._weighted(residuals[rows], rows)
             lifted = rest @ residuals[rows]
             gradients = _flat(lifted @ top.mH)
             of_terms.addmm_(self.scaled[rows].mT, gradients)
-            of_metric -= torch.einsum("nai,nbi->ab", lifted, by_values.conj())
             of_units[rows] = gradients @ _flat(hidden_terms).mT
+            if has_metric:
+                of_metric -= torch.einsum("nai,nbi->ab", lifted, by_values.conj())
         of_hidden = self.model.hidden_spread.mT @ (z.mT @ (of_units * self.slopes))
         of_terms = packed(_unflat(of_terms, self.terms)) * self.entries
         of_rates = _flat(self.rate_effects) @ _flat(residuals[None])[0]
@@ -265,6 +284,9 @@ class Step:
         self.axes = axes.to(shares)
         entries = (by_entry(self.top) * self.entries.square()).flatten()
         of_terms = moments.clamp_min(0).to(shares)[:, None] * entries
+        self.entry_freedom = (of_terms / (1 + of_terms)).sum(0).view_as(self.entries) / (
+            2 - self.is_complex
+        )
         self.freedom = (of_terms / (1 + of_terms)).sum(1) / (2 - self.is_complex)
 
         of_units = torch.empty_like(self.slopes)
@@ -284,6 +306,10 @@ class Step:
         terms = self.axes @ ((self.axes.mT @ terms) / (curvature + ridge))
         result[: terms.numel()] = terms.flatten()
         return result
+
+
+def _lengths2(columns: Tensor) -> Tensor:
+    return torch.linalg.vecdot(columns, columns, dim=-2).real.unsqueeze(-2)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
