@@ -24,21 +24,28 @@ nav:
       - choosing.md
       - training.md
       - export.md
+      - scoreboard.md
       - grassmannnet.md
       - yale-b.md
       - classification.md
   - Worked examples:
       - examples/eigenspace.md
+      - examples/galerkin.md
+      - examples/lobpcg.md
       - examples/direction-finding.md
       - examples/rotation.md
       - examples/diffusion-tensors.md
   - Layers:
       - layers.md
       - heads.md
+      - spectral.md
+      - gaussian-processes.md
       - parameters.md
+      - minimize.md
   - Geometry:
       - manifolds.md
       - rotations.md
+      - hyperbolic.md
       - level-sets.md
   - Statistics:
       - statistics.md

@@ -11,14 +11,14 @@ OWN = "network"
 """The candidate that the `model` section of a config describes."""
 FLATTEN = {"class_path": "torch.nn.Flatten"}
 _HEADS = {SIMPLE: "GaussianProcessHead", "spectral": "SpectralHead"}
-_WIDEST_OUTPUT = 50_000  # beyond it, a network's last layer takes most of the time and memory
+WIDEST_OUTPUT = 50_000  # beyond it, a network's last layer takes most of the time and memory
 _FEWEST_FOR_NETWORK, _FEWEST_FOR_SPECTRAL = 30, 10
 
 
 def suited(manifold: Manifold, count: int) -> list[str]:
     """For `count` samples with targets on `manifold`."""
     spectral = isinstance(manifold, Grassmann) and count >= _FEWEST_FOR_SPECTRAL
-    network = count >= _FEWEST_FOR_NETWORK and math.prod(manifold.shape) <= _WIDEST_OUTPUT
+    network = count >= _FEWEST_FOR_NETWORK and math.prod(manifold.shape) <= WIDEST_OUTPUT
     return [SIMPLE, *["spectral"] * spectral, *[OWN] * network]
 
 

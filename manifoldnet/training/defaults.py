@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from manifoldnet.convergence import ConvergenceWarning
-from manifoldnet.data import Samples
 from manifoldnet.data.checks import TARGET_OFFSET
 from manifoldnet.data.stream import spread_over
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.scaling import needs_double
+from manifoldnet.training.candidates import WIDEST_OUTPUT
 from manifoldnet.training.datamodule import ManifoldData
 from manifoldnet.training.specs import Spec
 from manifoldnet.training.target_scaling import TargetScaling
 
 _INSPECTED = 1024
-_NUMBERS = 1 << 20
+_NUMBERS, _MOST_NUMBERS = 1 << 20, 1 << 23
 _REACH = 1.25
 _VALIDATIONS = 25
 
@@ -58,22 +58,35 @@ def _precision(data: ManifoldData) -> dict[str, str]:
     return {"precision": "64-true"} if lost else {}
 
 
-def near_cut_locus(manifold: Manifold, pole: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
-    """The samples that were looked at, and which of them lie near the cut locus of `pole`.
+def near_cut_locus(data: ManifoldData) -> tuple[Tensor, Tensor]:
+    """The samples that were looked at, and which of them lie near the cut locus of their mean.
 
-    There, the geodesic from the pole stops being the shortest if it goes a quarter further.
+    There, the geodesic from the mean stops being the shortest if it goes a quarter further.
     """
+    manifold, samples = data.splits.manifold, data.splits.train
     most = 256 if manifold.log_iterates else 256 + _NUMBERS // math.prod(manifold.shape)
     if manifold.resolution:  # its distances are too rough to tell
         return torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.bool)
-    inspected = spread_over(len(samples), most)
+    inspected = spread_over(len(samples), _affordable(manifold, most))
     points = samples.points[samples.point_index[inspected]]
-    pole, points = manifold.project(widen(pole)), manifold.project(widen(points))
+    pole, points = manifold.project(widen(_center(data))), manifold.project(widen(points))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # logarithms do fail near it
         further = _REACH * manifold.log(pole, points)
         back = manifold.dist(pole, manifold.exp(pole, further))
     return inspected, ~(back >= 0.99 * manifold.norm(pole, further) - 1e-6)
+
+
+def _affordable(manifold: Manifold, count: int) -> int:
+    return min(count, max(2, _MOST_NUMBERS // math.prod(manifold.shape)))
+
+
+def _center(data: ManifoldData) -> Tensor:
+    """The mean; of huge targets, which are seldom given to a network, a point between two."""
+    manifold, train = data.splits.manifold, data.held
+    if math.prod(manifold.shape) <= WIDEST_OUTPUT:
+        return data.mean
+    return manifold.geodesic(train[0][1], train[len(train) // 2][1], 0.5)
 
 
 def _for_classes() -> dict[str, Spec]:
@@ -93,8 +106,8 @@ def _for_points(data: ManifoldData, wide: bool) -> dict[str, Spec]:
 
 def _gain(data: ManifoldData) -> float | list[float]:
     """The size of a tangent's entries, for each column where the columns have their own units."""
-    manifold, mean, train_points = data.splits.manifold, data.mean, data.held.points[:]
-    points = data.held[spread_over(len(data.held), _INSPECTED)][1]
+    manifold, mean, train_points = data.splits.manifold, _center(data), data.held.points[:]
+    points = data.held[spread_over(len(data.held), _affordable(manifold, _INSPECTED))][1]
     scaling = TargetScaling.fitted(manifold, train_points, math.inf)
     spread = manifold.spread(mean, points) / (scaling.scale if scaling else 1)
     return [_rounded(each) for each in spread.tolist()] if spread.ndim else _rounded(float(spread))

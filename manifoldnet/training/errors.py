@@ -1,5 +1,6 @@
 """The errors of a predictor on held-out samples, and what they show."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -8,10 +9,12 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data import Samples
+from manifoldnet.linalg import widen
 
 Predictor = Callable[[Tensor], Tensor]
 
 EVALUATION_BATCH = 256
+_BATCH_NUMBERS = 1 << 23
 _CONFIDENCE = 0.975
 
 
@@ -19,7 +22,9 @@ _CONFIDENCE = 0.975
 class Errors:
     """Each sample's distance from its target, and its principal angles where points have them.
 
-    `rows` says which samples these are, and `units` which of them depend on each other.
+    `rows` says which samples these are, and `units` which of them depend on each other. Where
+    targets were snapshots, `missed` is the share of their leading modes, each at its own strength,
+    that lies outside the prediction.
     """
 
     distances: Tensor
@@ -27,6 +32,7 @@ class Errors:
     hits: Tensor | None  # for classes, where a distance would favour overconfidence
     rows: Tensor
     units: Tensor
+    missed: Tensor | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Errors"]) -> "Errors":
@@ -35,8 +41,15 @@ class Errors:
 
     @property
     def losses(self) -> Tensor:
-        """What predictors are ranked by: the distance or, for classes, the share of mistakes."""
+        """What a verdict compares: the distance or, for classes, the share of mistakes."""
         return (self.distances if self.hits is None else 1 - self.hits).double()
+
+    def score(self) -> float:
+        """What candidates are chosen by. The distance alone would let weak modes decide."""
+        score = self.losses.mean()
+        if self.missed is not None:
+            score = (score * self.missed.mean()).sqrt()
+        return float(score.nan_to_num(math.inf))
 
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {
@@ -46,6 +59,8 @@ class Errors:
         }
         if self.angles is not None:
             summary["principal_angles"] = self.angles.double().mean(0).tolist()
+        if self.missed is not None:
+            summary["snapshots_missed"] = self.missed.double().mean().item()
         if self.hits is not None:
             summary["accuracy"] = self.hits.double().mean().item()
         return summary
@@ -84,7 +99,7 @@ def measure(
 ) -> Errors:
     """The errors of `predict`; with `classes`, also how often it names the right one."""
     principal_angles = getattr(manifold, "principal_angles", None)
-    distances, angles, hits = [], [], []
+    distances, angles, hits, missed, done = [], [], [], [], 0
     for inputs, targets in batches(samples, batch_size):
         points = predict(inputs)
         dtype = torch.promote_types(points.dtype, targets.dtype)  # targets keep their digits
@@ -94,6 +109,10 @@ def measure(
             angles.append(principal_angles(points, targets).cpu())
         if classes:
             hits.append(targets.gather(1, points.argmax(1, keepdim=True))[:, 0].square().cpu())
+        if samples.snapshots is not None and hasattr(manifold, "weighted"):
+            snapshots = samples.snapshots[done : done + len(points)].to(points.device)
+            missed.append(_missed(manifold, points, targets, snapshots).cpu())
+        done += len(points)
     rows = torch.arange(len(samples))
     return Errors(
         torch.cat(distances),
@@ -101,10 +120,21 @@ def measure(
         torch.cat(hits) if hits else None,
         rows,
         rows if samples.units is None else samples.units,
+        torch.cat(missed) if missed else None,
     )
+
+
+def _missed(manifold: Any, points: Tensor, targets: Tensor, snapshots: Tensor) -> Tensor:
+    dual = manifold.weighted(targets)
+    modes = widen(dual).mH @ snapshots.to(widen(dual).dtype)
+    modes = (modes / torch.linalg.matrix_norm(modes, keepdim=True)).to(dual.dtype)
+    outside = targets - points @ (points.mH @ dual)
+    overlaps = outside.mH @ manifold.weighted(outside)
+    return (modes.conj() * (overlaps @ modes)).sum((-2, -1)).real.clamp_min(0).sqrt()
 
 
 def batches(samples: Samples, size: int = EVALUATION_BATCH) -> Iterator[tuple[Tensor, Tensor]]:
     """Of `size` samples, or fewer where targets are large."""
-    size = max(1, min(size, (1 << 23) // samples.points.shape[1:].numel()))
+    targets = samples.points if samples.snapshots is None else samples.snapshots
+    size = max(1, min(size, _BATCH_NUMBERS // targets.shape[1:].numel()))
     return (samples[start : start + size] for start in range(0, len(samples), size))

@@ -150,7 +150,10 @@ class Files(ManifoldData):
         )
         if old := (self.stored or {}).get("format_1"):
             checksum = format_1.checksum(self.arrays, bool(checked.classes), old["bytes"])
-            return replace(checked, checksum=checksum)
+            checked = replace(checked, checksum=checksum)
+        held = isinstance(checked.samples.points, Tensor) and checked.samples.snapshots is None
+        if held and isinstance(self.arrays.found["y"], np.ndarray):
+            del self.arrays.found["y"]  # or large targets would take their room twice
         return checked
 
     def _mass(self) -> Tensor | None:
@@ -243,7 +246,7 @@ class Files(ManifoldData):
 
     @cached_property
     def _far(self) -> tuple[Tensor, Tensor]:
-        return near_cut_locus(self.splits.manifold, self.mean, self.splits.train)
+        return near_cut_locus(self)
 
     def warn_about(self, head: nn.Module) -> None:
         if self.classes or not isinstance(head, TangentHead | ProjectionHead):

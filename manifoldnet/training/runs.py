@@ -133,6 +133,7 @@ def require_new_run(out: Path) -> None:
 @contextmanager
 def _alone_in(out: Path) -> Iterator[None]:
     """The system drops the lock when its process ends, so a killed run leaves none behind."""
+    is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(out / ".lock", timeout=0)
     try:
@@ -147,7 +148,9 @@ def _alone_in(out: Path) -> Iterator[None]:
     finally:
         lock.release()
         with suppress(OSError):
-            (out / ".lock").unlink()
+            (out / ".lock").unlink(missing_ok=True)
+            if is_new:
+                out.rmdir()  # only if nothing came of the run
 
 
 def _finish(selection: Selection, out: Path, writes: bool) -> Result:

@@ -1,6 +1,5 @@
 """Choose among candidate models, score the choice on samples that it did not use, and refit it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -175,7 +174,7 @@ class Selection:
 
 
 def _error(*parts: Errors) -> float:
-    return float(Errors.joined(parts).losses.mean().nan_to_num(math.inf))
+    return Errors.joined(parts).score()
 
 
 def _leaders(errors: dict[str, float], factor: float) -> list[str]:

@@ -55,15 +55,12 @@ def smaller_twin(manifold: Manifold, samples: Samples) -> tuple[Manifold, Sample
     if not isinstance(manifold, Grassmann) or columns > min(_MOST_COLUMNS, manifold.n // 2):
         return manifold, samples
     frames = samples.targets() if snapshots is None else snapshots
-    parts = frames.split(max(1, _GRAM_NUMBERS // frames[0].numel()))
-
-    def side_by_side(part: Tensor) -> Tensor:
-        return part.transpose(0, 1).flatten(1).to(torch.promote_types(part.dtype, torch.float64))
-
-    rows = []
-    for place, part in enumerate(parts):  # the lower triangle is all that eigh reads
-        dual = manifold.weighted(side_by_side(part)).mH
-        row = torch.cat([dual @ side_by_side(other) for other in parts[: place + 1]], 1)
+    wide, rows = torch.promote_types(frames.dtype, torch.float64), []
+    length, widened = max(1, _GRAM_NUMBERS // frames[0].numel()), frames[0].to(wide, copy=True)
+    for first in range(0, len(frames), length):  # the lower triangle is all that eigh reads
+        part = frames[first : first + length].mT.to(wide, memory_format=torch.contiguous_format)
+        dual = manifold.weighted(part.flatten(0, 1).mT).mH
+        row = torch.cat([dual @ widened.copy_(other) for other in frames[: first + length]], 1)
         rows.append(torch.nn.functional.pad(row, (0, columns - row.shape[1])))
     values, vectors = torch.linalg.eigh(torch.cat(rows))
     size = max(manifold.p + 1, int((values > 1e-14 * values[-1]).sum()))

@@ -13,7 +13,7 @@ from manifoldnet.cli import main
 from manifoldnet.data import Samples
 from manifoldnet.training import Files, evaluate_run, fit, predict, read_config, selection
 from manifoldnet.training.calibration import Calibration
-from manifoldnet.training.errors import Errors, standard_error
+from manifoldnet.training.errors import Errors, measure, standard_error
 from manifoldnet.training.solving import smaller_twin
 
 RANDOM = np.random.default_rng(0)
@@ -175,3 +175,12 @@ def test_a_mass_matrix_gives_the_inner_product_and_travels_with_the_run(tmp_path
     frames = mn.load(tmp_path / "run")(X[9:12]).numpy()
     np.testing.assert_allclose(frames.mT @ mass.toarray() @ frames, [np.eye(2)] * 3, atol=1e-5)
     assert evaluate_run(tmp_path / "run").metrics() == metrics
+
+
+def test_a_weak_mode_counts_as_little_as_it_weighs():
+    axes = torch.eye(4)
+    snapshots = (axes[:, :3] * torch.tensor([4, 3, 0.1]))[None].double() * 1e-30
+    samples = Samples(torch.zeros(1, 1), axes[None, :, :2], torch.arange(1), snapshots=snapshots)
+    for columns, missed in [([0, 3], 3 / 5), ([3, 1], 4 / 5)]:
+        errors = measure(lambda _, c=columns: axes[None, :, c], samples, mn.Grassmann(4, 2))
+        assert errors.score() == pytest.approx((np.pi / 2 * missed) ** 0.5)
