@@ -112,18 +112,17 @@ class Rivals:
 
     def __init__(self, problem: Problem, load: Callable[[], tuple[Array, Array, Array]]) -> None:
         self.problem, self.load = problem, load
-        self.methods: dict[str, Callable] = {
-            "Process, one radius": Directions.one_radius,
-            "Process, scaled radius": Directions.scaled_radius,
-        }
-        if problem.manifold == "grassmann":
-            self.methods = {
-                "Tangent process": Subspaces.tangent,
-                "Projector process": Subspaces.projectors,
-                **({"Interpolated snapshots": Subspaces.snapshots} if problem.rank else {}),
-                "Nearest sample": Subspaces.nearest,
-                "Global basis": Subspaces.global_basis,
-            }
+        self.methods: dict[str, Callable] = {}
+        if problem.manifold == "sphere":
+            self.methods["Process, one radius"] = Directions.one_radius
+            self.methods["Process, scaled radius"] = Directions.scaled_radius
+            return
+        self.methods["Tangent process"] = Subspaces.tangent
+        self.methods["Projector process"] = Subspaces.projectors
+        if problem.rank:
+            self.methods["Interpolated snapshots"] = Subspaces.snapshots
+        self.methods["Nearest sample"] = Subspaces.nearest
+        self.methods["Global basis"] = Subspaces.global_basis
         if problem.takes_wider_bases:
             for k in (2, 8):
                 self.methods[f"Global basis, {k}p"] = partial(Subspaces.global_basis, factor=k)
