@@ -13,11 +13,12 @@ from manifoldnet.nn.head import StartsFromTargets
 from manifoldnet.nn.losses import require_paired
 from manifoldnet.nn.spectral_eigen import leading_space
 from manifoldnet.nn.spectral_fit import Search
-from manifoldnet.nn.spectral_model import encoded, hermitian, packed, resting_levels
+from manifoldnet.nn.spectral_model import Draw, encoded, hermitian, packed, resting_levels
 from manifoldnet.nn.spectral_step import Samples
 from manifoldnet.stats.span import Span, find_span, lift_frames, reduce_frames
 
 _ENCODER = ("rates", "directions", "offset", "hidden")
+_SPAN_COLUMNS = 50_000  # more would cost memory, and hardly move the span
 
 
 class SpectralHead(StartsFromTargets):
@@ -33,7 +34,8 @@ class SpectralHead(StartsFromTargets):
     Args:
         in_features: The width of the features.
         manifold: A `Grassmann`, real or complex, with or without a mass.
-        size: The number of directions in the span; by default chosen from held-out targets.
+        size: The number of directions in the span, if the targets have so many. By default it is
+            chosen from held-out targets.
 
     Example:
         >>> head = SpectralHead(4, Grassmann(100, 3))
@@ -209,6 +211,9 @@ class SpectralHead(StartsFromTargets):
 
     def _span(self, targets: Tensor, weights: Tensor | None, most: int) -> Span:
         count, _, p = targets.shape
+        if count * p > _SPAN_COLUMNS:
+            chosen = Draw(self.bias.float())(count).argsort()[: _SPAN_COLUMNS // p]
+            targets, weights = targets[chosen], None if weights is None else weights[chosen]
         most = max(p, min(max(most, 4 * p), 3 * count * p // 4))
         targets = (
             targets.to(torch.promote_types(targets.dtype, torch.cfloat))

@@ -12,7 +12,7 @@ from manifoldnet.nn.spectral_model import Draw, Model, packed
 from manifoldnet.nn.spectral_step import Samples, Spectra, Step, spectra
 from manifoldnet.stats.span import Span
 
-_MOST_NUMBERS = 4e7  # in the eigenvectors and Jacobians of one step
+_MOST_NUMBERS = 8e7  # in the eigenvectors and Jacobians of one step
 _TRIAL_STEPS, _LAST_STEPS = 5, 3
 _CHANGES = ("metric", "span", "components", "units", "floor")
 
@@ -81,7 +81,7 @@ class Search:
 
     def _widened(self, model: Model, count: int) -> Model:
         """With `count` components of the input, if it has so many and the samples allow."""
-        x, frames, _ = self.train.take(slice(max(2000, 10**7 // self.all.x.shape[1])))
+        x, frames, _ = self.train.take(slice(max(1000, 10**7 // self.all.x.shape[1])))
         corner = frames[:, : min(model.size, 24)]
         count = min(count, max(1, len(x) - 1))
         return model.with_components(x, packed(corner @ corner.mH).flatten(1), count, self.draw)
@@ -101,7 +101,7 @@ class Search:
             found = spectra(changed, self.held)
             gain = _gain(held.errors, found.errors)
             # A metric can also mimic a larger span, and then hinders growing to one.
-            if gain > (0.05 if name == "metric" else 0):
+            if gain > (0.15 if name == "metric" else 0):
                 model, held = changed, found
                 waiting = list(_CHANGES) if gain > 0.05 else waiting
             else:
@@ -157,9 +157,7 @@ class Search:
     def _count(self, model: Model, samples: Samples, last: bool = False) -> int:
         """How many samples a step takes: a trial needs no more than its unknowns call for."""
         numbers = model.size * (3 * model.size + self.p * (8 + model.rate_spread.shape[1]))
-        count = min(
-            len(samples.x), max(50, int(_MOST_NUMBERS * 2 / (numbers + 4 * len(model.rates))))
-        )
+        count = min(len(samples.x), max(50, int(_MOST_NUMBERS / (numbers + 4 * len(model.rates)))))
         needed = 3 * len(model.terms) * model.size // self.p
         affordable = int(
             count * self.budget / (15 if last else 120) / self._step_cost(model, count)
