@@ -125,7 +125,8 @@ class Rivals:
         self.methods["Global basis"] = Subspaces.global_basis
         if problem.takes_wider_bases:
             for k in (2, 8):
-                self.methods[f"Global basis, {k}p"] = partial(Subspaces.global_basis, factor=k)
+                wider: Any = partial(Subspaces.global_basis, factor=k)
+                self.methods[f"Global basis, {k}p"] = wider
 
     @cached_property
     def _shared(self) -> Subspaces | Directions:

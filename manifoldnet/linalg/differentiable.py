@@ -6,7 +6,7 @@ else at a tie, use `matrix_function`, `trace_function` or `polar`.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -98,8 +98,8 @@ class _Known(Rule):
     """A function of a whose value has been computed."""
 
     keeps_output = True
-    vjp: Any = None
-    jvp: Any = None
+    vjp: ClassVar[Any] = None
+    jvp: ClassVar[Any] = None
 
     @staticmethod
     def value(_: None, a: Tensor, known: Tensor) -> Tensor:

@@ -32,6 +32,8 @@ class Hyperbolic(Manifold):
     """
 
     injectivity_radius = math.inf
+    curvature: float
+    radius: float
 
     def __init__(self, n: int, curvature: float = -1.0) -> None:
         self.n = size("n", n, least=2)

@@ -43,7 +43,7 @@ class Mass:
         self._copies: dict[tuple[Any, ...], tuple[Tensor, ...]] = {}
         digest = hashlib.sha256()
         for part in self._parts["mass"]:
-            digest.update(part.numpy())
+            digest.update(part.numpy().data)
         self.digest = digest.hexdigest()
         self._least = _least_eigenvalue(self.matrix) if self.matrix.ndim > 1 else 1.0
         if self._least < _CLEARLY_POSITIVE:
@@ -220,7 +220,7 @@ def _least_eigenvalue(matrix: Any) -> float:
     """
     scale = matrix.diagonal() ** -0.5
     current = np.random.default_rng(0).standard_normal(len(scale))
-    current, previous, length = current / np.linalg.norm(current), 0.0, 0.0
+    current, previous, length = current / np.linalg.norm(current), 0 * current, 0.0
     diagonal, beside = [], []
     for _ in range(_LANCZOS_STEPS):
         following = scale * (matrix @ (scale * current)) - length * previous

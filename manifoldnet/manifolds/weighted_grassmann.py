@@ -24,7 +24,7 @@ class WeightedGrassmann(Grassmann):
     root of M. Every other member costs a few products with it.
     """
 
-    names = ()
+    names = ()  # type: ignore[assignment]
 
     def __init__(self, n: int, p: int, complex: bool = False, mass: Any = None) -> None:
         super().__init__(n, p, complex)

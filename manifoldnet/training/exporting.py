@@ -48,9 +48,7 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
                 "backbone, or manifoldnet.load"
             ) from error
         expected = model.unchecked(inputs)
-        gap = float((written - expected).abs().max())
-        offset = model.target_scaling.offset if model.target_scaling else 0
-        difference = gap / float((expected - offset).abs().max())
+        gap, difference = _mismatch(model, written, expected)
         # Single precision cannot tell apart the targets of some models that were trained in double.
         rounded = written.element_size() < expected.element_size() and model.calibration
         if not difference <= TOLERANCE or (rounded and gap > model.radius() / 10):
@@ -59,6 +57,19 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
                 "use the other format, or manifoldnet.load"
             )
     return difference
+
+
+def _mismatch(model: ManifoldModel, written: Tensor, expected: Tensor) -> tuple[float, float]:
+    """The largest difference, and the same relative to the size of the points."""
+    manifold, gap = model.manifold, float((written - expected).abs().max())
+    offset = model.target_scaling.offset if model.target_scaling else 0
+    difference = gap / float((expected - offset).abs().max())
+    is_unitless = written.shape[1:] == manifold.shape and not manifold.translation_mask().any()
+    if difference > TOLERANCE and is_unitless and manifold.contains(written, TOLERANCE).all():
+        # Another frame of the same subspace is the same point.
+        distance = float(manifold.dist(written.to(expected), expected).max())
+        return min(gap, distance), min(difference, distance)
+    return gap, difference
 
 
 def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:

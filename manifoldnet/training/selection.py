@@ -125,11 +125,9 @@ class Selection:
                 fitted.append(self._fit(name, part, _FOLD_EFFORT if large else 1.0))
                 errors[name].append(placed(fitted[-1].errors(part.splits.test), fold))
             means = {name: _error(*errors[name]) for name in found}
-            if fold + 1 == len(parts) or (len(found) > 1 and (large or fold)):
-                # The simple model stays, as it is a baseline too.
-                kept = {*_leaders(means, _LEFT_BEHIND), SIMPLE}
-                if fold + 1 == len(parts) or not kept.issuperset(found):
-                    self._record(means, f"Error on {fold + 1} of {len(parts)} folds")
+            self._record(means, f"Error on {fold + 1} of {len(parts)} folds")
+            if large or fold:
+                kept = {*_leaders(means, _LEFT_BEHIND), SIMPLE}  # which is a baseline too
                 found = {name: each for name, each in found.items() if name in kept}
 
         def best(without: int | None) -> str:
@@ -170,7 +168,8 @@ class Selection:
 
     def _record(self, errors: dict[str, float], title: str) -> None:
         self.tried |= errors
-        self.tell(f"{title}: " + ", ".join(f"{name} {error:.4g}" for name, error in errors.items()))
+        if len(self.config["candidates"]) > 1:
+            self.tell(f"{title}: " + ", ".join(f"{n} {error:.4g}" for n, error in errors.items()))
 
 
 def _error(*parts: Errors) -> float:
