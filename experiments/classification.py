@@ -14,9 +14,9 @@ from experiments.ledger import Ledger, Row
 from manifoldnet import training
 from manifoldnet.data import Samples
 from manifoldnet.nn import ClassHead, ConvNet
-from manifoldnet.nn.classes import CLASS_LOSSES, ClassLoss
-from manifoldnet.training.labelled_images import LabelledImages
-from manifoldnet.training.replay import train_in_memory
+from manifoldnet.nn.heads.classes import CLASS_LOSSES, ClassLoss
+from manifoldnet.training.datamodules.labelled_images import LabelledImages
+from manifoldnet.training.modules.replay import train_in_memory
 
 
 @dataclass

@@ -9,7 +9,7 @@ import manifoldnet as mn
 from experiments.benchmarks.groups.shapes import fdasrsf_distances
 from experiments.figures import save, write_table
 from experiments.silhouettes import read_silhouettes
-from manifoldnet.manifolds.elastic_search import resampled
+from manifoldnet.manifolds.shapes.elastic_search import resampled
 
 
 def run(out: Path, masks: str, pairs: int = 100, seed: int = 1, cache: Path | None = None) -> None:

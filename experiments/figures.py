@@ -7,8 +7,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from manifoldnet._core.files import write_atomically
 from manifoldnet.report.charts import COLORS, panels
-from manifoldnet.training.files import write_atomically
 
 __all__ = ["COLORS", "data_path", "panels", "save", "write_table"]
 

@@ -22,12 +22,12 @@ from tqdm import tqdm
 from experiments.figures import Table, write_table
 from experiments.ledger import Ledger, Row, timed
 from manifoldnet.cli.console import quiet_lightning
-from manifoldnet.training.checkpoint import restore_model
-from manifoldnet.training.config import find_config, read_config
-from manifoldnet.training.datamodule import ManifoldData
+from manifoldnet.training.config.settings import find_config, read_config
+from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import measure
-from manifoldnet.training.evaluation import evaluate
-from manifoldnet.training.fitting import Training
+from manifoldnet.training.inference.checkpoint import restore_model
+from manifoldnet.training.selection.evaluation import evaluate
+from manifoldnet.training.selection.fitting import Training
 from manifoldnet.training.specs import build
 
 Settings = dict[str, Any]

@@ -15,7 +15,7 @@ from experiments.heads_data import PROBLEMS, Problem
 from experiments.ledger import Ledger, Row
 from manifoldnet import nn
 from manifoldnet.data import Samples
-from manifoldnet.training.replay import train_in_memory
+from manifoldnet.training.modules.replay import train_in_memory
 
 _SIZES = [8000, 1000, 2000]  # training, validation, test
 _WIDTHS = (128, 128, 128)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from manifoldnet.training.files import write_atomically
+from manifoldnet._core.files import write_atomically
 
 Row = dict[str, Any]
 

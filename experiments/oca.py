@@ -9,9 +9,9 @@ import torch
 
 from experiments.figures import COLORS, data_path, panels, save, write_table
 from experiments.oca_baselines import Array, Baselines, error
+from manifoldnet._core.files import write_atomically
 from manifoldnet.data import read_image_matrix, read_subject_folders, render_faces
 from manifoldnet.oca import OCA
-from manifoldnet.training.files import write_atomically
 
 METHODS = ["OCA", "PCA", "ICA", "FDA", "NCA"]
 Split = tuple[Array, Array, Array, Array]

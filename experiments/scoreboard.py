@@ -17,7 +17,7 @@ from experiments.figures import COLORS, panels, save, write_table
 from experiments.ledger import Ledger, Row
 from experiments.scoreboard_problems import PROBLEMS, Array, Scores
 from experiments.scoreboard_rivals import Found, Rivals
-from manifoldnet.training.files import replacing
+from manifoldnet._core.files import replacing
 
 FIT, WIDER = "`fit`", "`fit`, 2p"
 

@@ -15,8 +15,8 @@ from experiments import figures, yale_b_uses
 from experiments.yale_b_model import Frames, Recipe, mean_frames, train_and_predict, true_frames
 from experiments.yale_b_uses import Person
 from manifoldnet import Grassmann
+from manifoldnet._core.files import write_atomically
 from manifoldnet.data import read_subject_folders, split_groups
-from manifoldnet.training.files import write_atomically
 
 _LIGHT = re.compile(r"A([+-]\d+)E([+-]\d+)\.\w+$")
 

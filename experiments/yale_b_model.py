@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from manifoldnet import Grassmann
 from manifoldnet.data import illumination_subspace
-from manifoldnet.data.faces import render_faces
 from manifoldnet.data.synthesis import Variation, synthesize_subjects
+from manifoldnet.data.synthetic.faces import render_faces
 from manifoldnet.nn import GeodesicLoss, PixelHead, UNet
 from manifoldnet.stats import flag_mean, karcher_mean
-from manifoldnet.training.replay import train_in_memory
+from manifoldnet.training.modules.replay import train_in_memory
 
 Frames = dict[int, Tensor]
 """Dimension -> frames (..., pixels, dimension)."""

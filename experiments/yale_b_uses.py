@@ -10,7 +10,7 @@ from torch import Tensor
 
 from experiments.yale_b_model import Frames
 from manifoldnet import Sphere
-from manifoldnet.data.shading import light_directions
+from manifoldnet.data.synthetic.shading import light_directions
 
 Light = tuple[int, int]
 FRONT, SIDE = (0, 0), (50, 0)

@@ -16,7 +16,7 @@ from . import (
     testing,
     training,
 )
-from .convergence import ConvergenceWarning
+from ._core.convergence import ConvergenceWarning
 from .manifolds import (
     SE3,
     SO,
@@ -38,7 +38,7 @@ from .manifolds import (
     Stiefel,
     Torus,
 )
-from .training.checkpoint import load
+from .training.inference.checkpoint import load
 
 __version__: str
 __all__ = [

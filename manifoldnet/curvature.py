@@ -12,8 +12,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
-from manifoldnet.convergence import first_item
+from manifoldnet._core.blocks import block_length
+from manifoldnet._core.convergence import first_item
 from manifoldnet.linalg import matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare

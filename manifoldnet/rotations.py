@@ -10,10 +10,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg import euler, quaternions
-from manifoldnet.linalg.triad import triad
 from manifoldnet.manifolds.arguments import as_vectors, prepare
-from manifoldnet.manifolds.so import SO
+from manifoldnet.manifolds.rotations import euler, quaternions
+from manifoldnet.manifolds.rotations.six_numbers import triad
+from manifoldnet.manifolds.rotations.so import SO
 
 Order = Literal["wxyz", "xyzw"]
 

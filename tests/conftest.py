@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from manifoldnet.linalg.kernels.guard import failures
+from manifoldnet._ops.guard import failures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -17,7 +17,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 def pytest_collection_finish():
     """Every run fits a Gaussian process as a baseline, whose accuracy has tests of its own."""
-    if baselines := sys.modules.get("manifoldnet.training.baselines"):
+    if baselines := sys.modules.get("manifoldnet.training.selection.baselines"):
         baselines._EFFORT = 0.003
 
 

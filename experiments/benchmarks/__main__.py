@@ -11,7 +11,7 @@ from pathlib import Path
 from experiments.benchmarks import groups, results, tables
 from experiments.benchmarks.row import Entry, describe
 from experiments.benchmarks.timing import Clock
-from manifoldnet.training.files import write_atomically
+from manifoldnet._core.files import write_atomically
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from experiments.benchmarks.row import Record
-from manifoldnet.training.files import write_atomically
+from manifoldnet._core.files import write_atomically
 
 FOLDER = Path(__file__).with_name("results")
 _PACKAGES = [

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manifoldnet._core.convergence import Estimate
 from manifoldnet._solvers.space import Space, default_tol, rounding_step
-from manifoldnet.convergence import Estimate
 
 Field = Callable[[Tensor], Tensor]
 Move = Callable[[Tensor, Tensor], Tensor]

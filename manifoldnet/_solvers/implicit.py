@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from manifoldnet._core.convergence import warn_unconverged
+from manifoldnet._ops.pullback import Map, pullback
+from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet._solvers import newton
 from manifoldnet._solvers.space import Space, rounding_step
-from manifoldnet.convergence import warn_unconverged
 from manifoldnet.linalg import matmul, widen
-from manifoldnet.linalg.implicit import Map, pullback
-from manifoldnet.linalg.rule import Gradients, Rule
 from manifoldnet.linalg.scalar import elementwise
 
 _MOST_STEPS = 200

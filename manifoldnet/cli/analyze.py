@@ -63,14 +63,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace, overrides: list[str]) -> None:
     refuse_unknown("analyze", overrides)
-    from manifoldnet.training.files import require_empty
+    from manifoldnet._core.files import require_empty
 
     require_empty(options.out, "choose another --out")
     (_analyze_flow if options.manifold.lower() == "flow" else _analyze_points)(options)
 
 
 def _analyze_flow(options: Namespace) -> None:
-    from manifoldnet.data.views import read_views
+    from manifoldnet.data.datasets.views import read_views
     from manifoldnet.flow import FlowGraph, analyze
     from manifoldnet.report.flow import write_flow_analysis
 
@@ -92,7 +92,7 @@ def _analyze_flow(options: Namespace) -> None:
 def _analyze_points(options: Namespace) -> None:
     import torch
 
-    from manifoldnet.data.point_sets import Reading, read_groups, read_points
+    from manifoldnet.data.user_files.point_sets import Reading, read_groups, read_points
     from manifoldnet.report.analysis import write_analysis
     from manifoldnet.stats.analysis import analyze
 

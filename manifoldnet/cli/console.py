@@ -94,7 +94,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def quiet_lightning() -> None:
     """Hide Lightning's banners, and its advice that does not apply to data held in memory."""
-    import manifoldnet.training.fitting  # noqa: F401  # Lightning sets its log level on import
+    import manifoldnet.training.selection.fitting  # noqa: F401  # Lightning sets its log level on import
 
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

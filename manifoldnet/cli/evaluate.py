@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace, overrides: list[str]) -> None:
-    from manifoldnet.training.files import require_empty, write_folder
+    from manifoldnet._core.files import require_empty, write_folder
 
     if options.out:
         require_empty(options.out, "choose another --out")

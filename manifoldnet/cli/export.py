@@ -24,8 +24,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace, overrides: list[str]) -> None:
     refuse_unknown("export", overrides)
-    from manifoldnet.training.checkpoint import load
-    from manifoldnet.training.exporting import SUFFIXES, check_exportable, export, fits_onnx
+    from manifoldnet.training.inference.checkpoint import load
+    from manifoldnet.training.inference.exporting import (
+        SUFFIXES,
+        check_exportable,
+        export,
+        fits_onnx,
+    )
 
     model = load(options.run, trust=options.trust)
     out = options.out or (options.run if options.run.is_dir() else options.run.parent)

@@ -47,7 +47,7 @@ def run(options: Namespace, overrides: list[str]) -> None:
     if options.out is None and not options.print_config:
         raise ValueError("--out is missing: name a folder for the run, such as --out runs/mine")
     from manifoldnet.report import write_report
-    from manifoldnet.training.config import dump_config, plan_run
+    from manifoldnet.training.config.settings import dump_config, plan_run
     from manifoldnet.training.runs import (
         CONFIG_FILE,
         fit,

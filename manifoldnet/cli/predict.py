@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace, overrides: list[str]) -> None:
     refuse_unknown("predict", overrides)
-    from manifoldnet.training.prediction import predict
+    from manifoldnet.training.inference.prediction import predict
 
     count = predict(
         options.run,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from manifoldnet.seeding import noise
+from manifoldnet._core.seeding import noise
 
 
 def shift_images(

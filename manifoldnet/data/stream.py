@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_slices
+from manifoldnet._core.blocks import block_slices
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from manifoldnet._core.seeding import noise
 from manifoldnet.data.samples import Samples
 from manifoldnet.data.subjects import require_room
 from manifoldnet.linalg import eigh
-from manifoldnet.seeding import noise
 
 # Fixed, unlike `block_length`, as they decide the order of the random draws.
 _PIXELS_AT_ONCE = {"cpu": 2**22, "cuda": 2**26}

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.rule import Gradients, Rule, differentiating
+from manifoldnet._ops.rule import Gradients, Rule, differentiating
 
 Real = TypeVar("Real", float, Tensor)
 

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import in_blocks
-from manifoldnet.convergence import warn_unconverged
+from manifoldnet._core.blocks import in_blocks
+from manifoldnet._core.convergence import warn_unconverged
+from manifoldnet._core.seeding import noise, normal
+from manifoldnet._ops.rule import Gradients, Rule, differentiating
 from manifoldnet.distributions.contour import Contour, saddle
 from manifoldnet.distributions.law import (
     Law,
@@ -19,11 +21,9 @@ from manifoldnet.distributions.law import (
 )
 from manifoldnet.linalg import Eigen, dot, matmul, sym, widen
 from manifoldnet.linalg.factor import eigh
-from manifoldnet.linalg.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Euclidean, Sphere
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.seeding import noise, normal
 from manifoldnet.stats.sample import Points, as_tensor
 
 _SCRATCH = 256  # about how many numbers a contour holds for each eigenvalue

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import noise
 from manifoldnet.distributions.von_mises_fisher import draw_versines
-from manifoldnet.seeding import noise
 
 # From the frames and two lists of rows: the coefficients of cos mφ and sin mφ in the exponent.
 Conditional = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]

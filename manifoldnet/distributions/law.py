@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
+from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import full_precision
-from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normalized

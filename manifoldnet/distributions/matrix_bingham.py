@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
+from manifoldnet._core.blocks import block_length
+from manifoldnet._core.seeding import noise
 from manifoldnet.distributions import givens
 from manifoldnet.distributions.bessel import log_area
 from manifoldnet.distributions.bingham import (
@@ -22,7 +23,6 @@ from manifoldnet.linalg.factor import eigh, identity
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.seeding import noise
 from manifoldnet.stats.sample import Points, as_tensor
 
 

@@ -11,11 +11,11 @@ from manifoldnet.distributions.law import Law, fitting_sample, last_size
 from manifoldnet.distributions.von_mises_fisher import VonMisesFisher
 from manifoldnet.linalg import dot, gram, matmul, safe_sqrt, widen
 from manifoldnet.linalg.factor import eigh, identity, svd
-from manifoldnet.linalg.quaternions import matrix_to_quaternion, quaternion_to_matrix
 from manifoldnet.linalg.skew_coords import hat, vee
 from manifoldnet.manifolds import SO
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.so import planar
+from manifoldnet.manifolds.rotations.quaternions import matrix_to_quaternion, quaternion_to_matrix
+from manifoldnet.manifolds.rotations.so import planar
 from manifoldnet.stats.sample import Points, as_tensor
 
 # The sphere of quaternions has the area 2π², and SO(3) the volume 8π².

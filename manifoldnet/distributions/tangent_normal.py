@@ -6,15 +6,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import normal
+from manifoldnet._ops.precision import has_room
 from manifoldnet.distributions.law import Law, fitting_sample, real_like, refuse
 from manifoldnet.linalg import cholesky, full_precision, gram, matmul, widen
 from manifoldnet.linalg.factor import identity
-from manifoldnet.linalg.precision import has_room
 from manifoldnet.linalg.products import einsum
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare, size
-from manifoldnet.seeding import normal
-from manifoldnet.stats.covariance import tangent_covariance
+from manifoldnet.stats.components.covariance import tangent_covariance
 from manifoldnet.stats.sample import Points, as_tensor
 
 Measure = Literal["volume", "tangent"]

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributions import register_kl
 
-from manifoldnet.blocks import in_blocks
+from manifoldnet._core.blocks import in_blocks
+from manifoldnet._core.seeding import noise, normal
+from manifoldnet._ops.rule import differentiating
 from manifoldnet.distributions.bessel import Real, log_integral, mean_cosine
 from manifoldnet.distributions.law import (
     Law,
@@ -18,10 +20,8 @@ from manifoldnet.distributions.law import (
 )
 from manifoldnet.linalg import widen
 from manifoldnet.linalg.products import einsum
-from manifoldnet.linalg.rule import differentiating
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.arguments import prepare
-from manifoldnet.seeding import noise, normal
 from manifoldnet.stats.sample import Points, as_tensor
 
 _NODES = 48

@@ -12,7 +12,7 @@ from manifoldnet.flow.embedding import Embedding, cluster, embed
 from manifoldnet.flow.graph import DisconnectedError, FlowGraph, as_graph
 from manifoldnet.flow.interpolation import FlowWarning
 from manifoldnet.flow.mean import Mean, karcher_mean
-from manifoldnet.stats.hierarchy import AgglomerativeClustering
+from manifoldnet.stats.clustering.hierarchy import AgglomerativeClustering
 
 _FEWEST, _COORDINATES, _FRAMES = 4, 3, 9
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
 
 _OVERSHOOT = 1.0  # noise and ringing leave [0, 1] a little; values up to 255 are another scale
 

@@ -22,7 +22,11 @@ from manifoldnet.flow.graph import (
 )
 from manifoldnet.flow.matching import pixel_distances
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.stats.hierarchy import AgglomerativeClustering, Linkage, tree_from_distances
+from manifoldnet.stats.clustering.hierarchy import (
+    AgglomerativeClustering,
+    Linkage,
+    tree_from_distances,
+)
 
 Method = Literal["isomap", "lle", "laplacian"]
 

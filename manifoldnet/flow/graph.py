@@ -12,7 +12,7 @@ from scipy.sparse import csgraph, csr_matrix, identity
 from torch import Tensor
 from tqdm import tqdm
 
-from manifoldnet.blocks import block_slices
+from manifoldnet._core.blocks import block_slices
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.flow.interpolation import Times, as_times, morph
 from manifoldnet.flow.matching import Tolerance, match, pixel_distances, thumbnails

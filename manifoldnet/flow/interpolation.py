@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
 from manifoldnet.flow.checks import as_images
 from manifoldnet.flow.matching import Tolerance, match
 from manifoldnet.flow.solvers import Solver, in_image_blocks, optical_flow

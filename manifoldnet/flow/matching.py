@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from manifoldnet.blocks import block_length
+from manifoldnet._core.blocks import block_length
 from manifoldnet.flow.checks import as_images
 from manifoldnet.flow.solvers import Solver, in_image_blocks, optical_flow
 from manifoldnet.flow.warping import compose, smooth, stays_inside, warp

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from manifoldnet.convergence import warn_unconverged
+from manifoldnet._core.convergence import warn_unconverged
 from manifoldnet.flow.graph import FlowGraph, as_graph, require_connected
 from manifoldnet.flow.matching import edge_weights, flow_norm
 from manifoldnet.flow.solvers import optical_flow

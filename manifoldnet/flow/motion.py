@@ -7,7 +7,7 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
 from manifoldnet.flow.checks import as_flow, as_images
 from manifoldnet.flow.matching import Tolerance, edge_weights, warp_error
 from manifoldnet.flow.solvers import Solver, optical_flow

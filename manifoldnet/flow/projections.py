@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import noise
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.seeding import noise
 
 
 def projection_distortion(

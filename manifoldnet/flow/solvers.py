@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from manifoldnet._core.blocks import block_length
 from manifoldnet._core.color import LUMA
-from manifoldnet.blocks import block_length
 from manifoldnet.flow.checks import as_flow, as_images
 from manifoldnet.flow.warping import compose, sharp_warp, smooth
 from manifoldnet.manifolds.arguments import size

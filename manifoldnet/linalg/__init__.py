@@ -3,12 +3,12 @@
 Leading axes broadcast, nothing waits for the device, and a non-finite item spoils only itself.
 """
 
+from manifoldnet._ops.guard import KernelWarning, use_kernels
+from manifoldnet._ops.precision import full_precision, widen
 from manifoldnet.linalg.complement import from_complement, to_complement
 from manifoldnet.linalg.differentiable import eigh, qr, svd, svdvals
 from manifoldnet.linalg.factor import SVD, Eigen, cholesky
-from manifoldnet.linalg.kernels.guard import KernelWarning, use_kernels
 from manifoldnet.linalg.polar import nearest_rotation, polar, sylvester
-from manifoldnet.linalg.precision import full_precision, widen
 from manifoldnet.linalg.products import dot, gram, matmul, skew, sym
 from manifoldnet.linalg.scalar import elementwise, safe_sqrt
 from manifoldnet.linalg.spectral import matrix_function, trace_function

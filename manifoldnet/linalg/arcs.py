@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.primitive import accelerated, primitive
+from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg import scalar
-from manifoldnet.linalg.primitive import accelerated, primitive
-from manifoldnet.linalg.rule import Gradients, Rule
 
 
 @primitive

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.kernels.guard import kernels_enabled
-from manifoldnet.linalg.primitive import primitive
+from manifoldnet._ops.guard import kernels_enabled
+from manifoldnet._ops.primitive import primitive
 
 # The distance between vectors, the angle between unit vectors, and that between their lines.
 STRAIGHT, ARCS, LINES = range(3)

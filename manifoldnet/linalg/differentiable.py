@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg import factor
 from manifoldnet.linalg.factor import SVD, Eigen, lower_half
 from manifoldnet.linalg.products import matmul, skew, sym
-from manifoldnet.linalg.rule import Gradients, Rule, differentiating
 
 
 def svd(a: Tensor, proper: bool = False) -> SVD:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.primitive import primitive
+from manifoldnet._ops.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg import scalar
 from manifoldnet.linalg.factor import SVD, Eigen, identity, svd
 from manifoldnet.linalg.polar import polar
-from manifoldnet.linalg.primitive import primitive
 from manifoldnet.linalg.products import matmul, skew, sym
-from manifoldnet.linalg.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg.spectral import matrix_function
 
 # The Taylor polynomial of this degree is exact to rounding up to a norm of 1 halved this often.

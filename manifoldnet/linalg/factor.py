@@ -11,9 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.primitive import primitive
+from manifoldnet._ops.primitive import primitive
+from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg.products import matmul, sym
-from manifoldnet.linalg.rule import Gradients, Rule
 
 
 class SVD(NamedTuple):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.primitive import primitive
 from manifoldnet.linalg import scalar
 from manifoldnet.linalg.factor import identity
-from manifoldnet.linalg.primitive import primitive
 from manifoldnet.linalg.products import full_product, gram, matmul
 
 _FEW_NUMBERS, _MANY_COLUMNS = 1 << 14, 24

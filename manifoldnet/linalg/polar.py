@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg.arcs import unit
 from manifoldnet.linalg.factor import SVD, Eigen, identity, svd
 from manifoldnet.linalg.products import matmul
-from manifoldnet.linalg.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg.spectral import weigh_in_basis
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.torch_private import is_autocasting
-from manifoldnet.linalg.precision import rounds_products, widen
-from manifoldnet.linalg.primitive import accelerated, primitive
-from manifoldnet.linalg.rule import Gradients, Rule
+from manifoldnet._ops.precision import rounds_products, widen
+from manifoldnet._ops.primitive import accelerated, primitive
+from manifoldnet._ops.rule import Gradients, Rule
 
 _FEW = 2048  # numbers, or multiplications, that torch is done with before a kernel is reached
 

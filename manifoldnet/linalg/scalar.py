@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.rule import Gradients, Rule
+from manifoldnet._ops.rule import Gradients, Rule
 
 Scalar = Callable[[Tensor, int], Tensor]
 

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.precision import widen
+from manifoldnet._ops.primitive import primitive
+from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg import scalar
 from manifoldnet.linalg.factor import Eigen, eigh
-from manifoldnet.linalg.precision import widen
-from manifoldnet.linalg.primitive import primitive
 from manifoldnet.linalg.products import dot, matmul
-from manifoldnet.linalg.rule import Gradients, Rule
 from manifoldnet.linalg.scalar import Scalar
 
 # These vary on the scale of their argument; all others on the scale of 1.

@@ -9,15 +9,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
+from manifoldnet._core.seeding import device_of
+from manifoldnet._ops.precision import wide_enough
 from manifoldnet.linalg import dot, safe_sqrt
-from manifoldnet.linalg.precision import wide_enough
-from manifoldnet.manifolds import numerical, pairwise, tables
+from manifoldnet.manifolds import numerical
 from manifoldnet.manifolds.arguments import Method, member, spread_over, with_coords
 from manifoldnet.manifolds.compiled_loops import registering
 from manifoldnet.manifolds.layout import Layout
+from manifoldnet.manifolds.pairwise import blocks as pairwise
+from manifoldnet.manifolds.pairwise import tables
 from manifoldnet.manifolds.targets import TargetForm, Targets, rounded_points, sized_for
-from manifoldnet.seeding import device_of
 
 # How many leading arguments of each member are points or tangents.
 _MEMBERS = (

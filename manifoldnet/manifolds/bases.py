@@ -6,9 +6,9 @@ from torch import Tensor
 
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean
-from manifoldnet.manifolds.grassmann import Grassmann
+from manifoldnet.manifolds.grassmann.grassmann import Grassmann
 from manifoldnet.manifolds.product import Power
-from manifoldnet.manifolds.stiefel import Stiefel
+from manifoldnet.manifolds.stiefel.stiefel import Stiefel
 
 Space = Literal["grassmann", "stiefel", "directions", "euclidean"]
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.rule import transformed
 from manifoldnet.linalg import widen
-from manifoldnet.linalg.rule import transformed
 
 
 def mean_angle(angles: Tensor, weights: Tensor, period: float = 2 * math.pi) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg import dot
-from manifoldnet.linalg.rule import Gradients, Rule
 
 
 class SquaredDistance(Rule):

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
+from manifoldnet._ops.precision import free_to_read
+from manifoldnet._ops.primitive import accelerated
+from manifoldnet._ops.rule import Gradients, Rule, transformed
 from manifoldnet.linalg import widen
-from manifoldnet.linalg.precision import free_to_read
-from manifoldnet.linalg.primitive import accelerated
-from manifoldnet.linalg.rule import Gradients, Rule, transformed
 from manifoldnet.manifolds.arguments import as_vectors, member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.targets import ROUNDING, Faults, TargetForm, Targets

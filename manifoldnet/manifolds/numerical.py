@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import in_blocks
+from manifoldnet._core.blocks import in_blocks
 from manifoldnet.linalg import cholesky, matmul, widen
 from manifoldnet.manifolds.protocol import Geometry
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.precision import widen_if_extreme
+from manifoldnet._ops.precision import widen_if_extreme
 from manifoldnet.manifolds.arguments import member, prepare, size
 from manifoldnet.manifolds.base import Manifold, inherits, keeps_geometry
 

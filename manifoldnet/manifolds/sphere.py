@@ -19,7 +19,7 @@ from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.base import Manifold, inherits
 from manifoldnet.manifolds.circle import mean_direction
 from manifoldnet.manifolds.distance_rule import SquaredDistance
-from manifoldnet.manifolds.tables import angles_from_cosines, refined_table
+from manifoldnet.manifolds.pairwise.tables import angles_from_cosines, refined_table
 from manifoldnet.manifolds.targets import (
     Faults,
     TargetForm,

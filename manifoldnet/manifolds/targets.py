@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.quaternions import matrix_to_quaternion, quaternion_to_matrix
+from manifoldnet.manifolds.rotations.quaternions import matrix_to_quaternion, quaternion_to_matrix
 
 Faults = dict[str, Tensor]
 """What is wrong and its remedy -> the items of which it is true."""

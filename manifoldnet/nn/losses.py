@@ -6,8 +6,8 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._ops.precision import free_to_read, has_room
 from manifoldnet.linalg import safe_sqrt, widen
-from manifoldnet.linalg.precision import free_to_read, has_room
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
 from manifoldnet.manifolds.distance_rule import SquaredDistance

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn.head import zero_linear
-from manifoldnet.nn.heads import TangentHead
+from manifoldnet.nn.heads.base import zero_linear
+from manifoldnet.nn.heads.plain import TangentHead
 
 _DARK = 0.1  # of an image's mean brightness: below it, the logarithm would show only noise
 

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.neighbors import class_neighbors
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.bases import Space
+from manifoldnet.oca.neighbors import class_neighbors
 
 
 class Projection(NamedTuple):

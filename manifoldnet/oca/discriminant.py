@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_slices, in_blocks
+from manifoldnet._core.blocks import block_slices, in_blocks
 from manifoldnet.oca.spectrum import Spectrum
 
 _RIDGES = [10 ** (power / 2) for power in range(-10, 5)]

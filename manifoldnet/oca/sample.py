@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import device_of
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.oca.criteria import Projection
-from manifoldnet.seeding import device_of
 
 _TOGETHER = 4  # an item, and the three mates that recognition looks for by default
 

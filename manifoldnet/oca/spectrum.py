@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
+from manifoldnet._core.blocks import block_length
 
 MAX_RANK = 16_384
 _NEGLIGIBLE = 1e-12  # a share of the largest variance

@@ -5,6 +5,6 @@ The only importer of geoopt. Names load on first use, so that `minimize` does wi
 
 import lazy_loader
 
-from manifoldnet.optim.minimize import minimize as minimize  # or its module would take the name
+from manifoldnet.optim.minimization import minimize as minimize  # or its module would take the name
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,5 @@
 from .adapter import GeooptManifold
-from .minimize import Minimum, minimize
+from .minimization import Minimum, minimize
 from .optimizers import RiemannianAdam, RiemannianSGD, riemannian
 from .parameters import ManifoldParameter, parameter, project_parameters
 

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
+from manifoldnet._core.blocks import block_length
 from manifoldnet._core.torch_private import (
     UnscaledBeforeStep,
     copy_each_,
     never_compiled,
     without_hooks,
 )
-from manifoldnet.blocks import block_length
 from manifoldnet.optim.adapter import GeooptManifold
 from manifoldnet.optim.parameters import is_curved, is_riemannian
 

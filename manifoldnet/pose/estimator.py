@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet import seeding
-from manifoldnet.blocks import block_length, in_blocks
-from manifoldnet.convergence import Estimate, first_item, warn_unconverged
+from manifoldnet._core import seeding
+from manifoldnet._core.blocks import block_length, in_blocks
+from manifoldnet._core.convergence import Estimate, first_item, warn_unconverged
 from manifoldnet.distributions import TangentNormal
 from manifoldnet.linalg import dot, full_precision, widen
 from manifoldnet.manifolds.arguments import size

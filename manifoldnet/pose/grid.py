@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from manifoldnet.linalg.quaternions import quaternion_to_matrix
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.manifolds.rotations.quaternions import quaternion_to_matrix
 
 _PERIODS = math.sqrt(2), 1.533751168755204288  # the second solves t⁴ = t + 4
 

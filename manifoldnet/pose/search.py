@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet._core.blocks import in_blocks
+from manifoldnet._core.convergence import Estimate
 from manifoldnet._solvers.line_search import Problem, search, shortened
-from manifoldnet.blocks import in_blocks
-from manifoldnet.convergence import Estimate
 from manifoldnet.linalg import eigh, gram, widen
 from manifoldnet.manifolds import SO
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from manifoldnet._core.files import Content, csv_header, csv_rows, write_folder
 from manifoldnet.data.stream import blocks
 from manifoldnet.manifolds import Targets
 from manifoldnet.report import pictures
 from manifoldnet.report.html import REPORT_FILE, render
 from manifoldnet.stats.analysis import Analysis
-from manifoldnet.training.files import Content, csv_header, csv_rows, write_folder
 
 FORMAT_VERSION = 1
 

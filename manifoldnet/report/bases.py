@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from manifoldnet.manifolds import Grassmann
-from manifoldnet.nn.containing import Containment
-from manifoldnet.training.evaluation import Evaluation
+from manifoldnet.nn.heads.containing import Containment
+from manifoldnet.training.selection.evaluation import Evaluation
 
 MAX_COLUMNS = 6
 _BRIGHTEN = 0.7

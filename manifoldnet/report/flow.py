@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from manifoldnet._core.files import csv_header, csv_rows
 from manifoldnet.flow.analysis import Analysis
 from manifoldnet.report.analysis import write_results
 from manifoldnet.report.charts import COLORS, panels
 from manifoldnet.report.html import render
 from manifoldnet.report.pictures import dendrogram
-from manifoldnet.training.files import csv_header, csv_rows
 
 _MOST_CHARTS = 12
 

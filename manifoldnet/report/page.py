@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from manifoldnet._core.files import write_folder
 from manifoldnet.report.bases import gallery_by_error
 from manifoldnet.report.charts import error_charts, learning_curves
 from manifoldnet.report.html import REPORT_FILE, render
-from manifoldnet.training.config import dump_config
-from manifoldnet.training.files import write_folder
+from manifoldnet.training.config.settings import dump_config
 from manifoldnet.training.runs import Result
 from manifoldnet.training.specs import without_arrays
 

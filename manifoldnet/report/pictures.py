@@ -7,11 +7,11 @@ import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from manifoldnet.manifolds.shape_space import ShapeSpace
+from manifoldnet.manifolds.shapes.shape_space import ShapeSpace
 from manifoldnet.report.charts import panels
 from manifoldnet.report.points import draw, strips
 from manifoldnet.stats.analysis import Analysis
-from manifoldnet.stats.hierarchy import AgglomerativeClustering
+from manifoldnet.stats.clustering.hierarchy import AgglomerativeClustering
 
 _MOST_MODES, _MOST_LEAVES, _MOST_OVERLAID, _MOST_NAMED = 6, 60, 200, 10
 

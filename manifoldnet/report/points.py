@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from manifoldnet.manifolds import Kendall, Manifold
-from manifoldnet.manifolds.curve_space import CurveSpace
+from manifoldnet.manifolds.shapes.curve_space import CurveSpace
 from manifoldnet.report.charts import COLORS
 
 _GHOST = "#cfd4da"

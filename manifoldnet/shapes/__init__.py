@@ -1,6 +1,6 @@
 """Shape analysis: Procrustes alignment, annealed clusters, hierarchies and class models."""
 
-from manifoldnet.manifolds.polygons import resample_outline
+from manifoldnet.manifolds.shapes.polygons import resample_outline
 from manifoldnet.shapes.classifier import ShapeClassifier
 from manifoldnet.shapes.clustering import Clusters, anneal_clusters
 from manifoldnet.shapes.hierarchy import ShapeHierarchy

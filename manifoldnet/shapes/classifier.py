@@ -9,7 +9,7 @@ from torch import Tensor
 
 from manifoldnet.distributions import TangentNormal
 from manifoldnet.manifolds import Manifold
-from manifoldnet.stats.classifiers import LikelihoodClassifier
+from manifoldnet.stats.clustering.classifiers import LikelihoodClassifier
 
 
 class ShapeClassifier(LikelihoodClassifier):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet.blocks import block_length
-from manifoldnet.linalg.annealing import anneal
-from manifoldnet.linalg.kernels.guard import guarded
+from manifoldnet._core.blocks import block_length
+from manifoldnet._core.seeding import device_of
+from manifoldnet._ops.annealing import anneal
+from manifoldnet._ops.guard import guarded
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.seeding import device_of
 from manifoldnet.shapes.distances import distance_table
 from manifoldnet.stats.sample import Points
 
@@ -56,6 +56,6 @@ def anneal_clusters(
 
 
 def _by_kernel(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> tuple[Tensor, Tensor]:
-    from manifoldnet.linalg.kernels.cpu import annealing  # Numba loads slowly
+    from manifoldnet._ops.cpu import annealing  # Numba loads slowly
 
     return annealing.anneal(squares, starts, k, sweeps)(squares, starts)

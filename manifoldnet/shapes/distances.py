@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from manifoldnet.convergence import first_item
+from manifoldnet._core.convergence import first_item
 from manifoldnet.stats.estimator import detached
 from manifoldnet.stats.sample import Points
 

@@ -7,12 +7,12 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from manifoldnet.convergence import Estimate
+from manifoldnet._core.convergence import Estimate
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.shapes.clustering import anneal_clusters
+from manifoldnet.stats.centers.groups import group_centers
 from manifoldnet.stats.estimator import NamedColumns, RandomState, data_set, generator_from
-from manifoldnet.stats.groups import group_centers
 from manifoldnet.stats.sample import Points, exact
 
 MAX_POINTS = 20_000  # their distances take 12 to 16 N² bytes

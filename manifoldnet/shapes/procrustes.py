@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from manifoldnet._core.convergence import first_item
 from manifoldnet._solvers.space import default_tol
-from manifoldnet.convergence import first_item
 from manifoldnet.linalg import dot, matmul, widen
 from manifoldnet.manifolds import Kendall
-from manifoldnet.stats.extrinsic import extrinsic_mean
+from manifoldnet.stats.centers.extrinsic import extrinsic_mean
 from manifoldnet.stats.sample import Points, as_tensor
 
 _GOWER_STEPS = 20

@@ -1,25 +1,31 @@
 from .analysis import analyze
-from .bootstrap import bootstrap_region
-from .circle import circle_mean
-from .classifiers import KNeighborsClassifier, LikelihoodClassifier, NearestCentroid
-from .covariance import tangent_covariance
-from .extrinsic import extrinsic_mean
-from .flags import flag_mean, flag_median
-from .gaussian_process.estimator import GaussianProcessRegression
-from .geodesic_regression import GeodesicRegression
-from .goodall import goodall_test
-from .hierarchy import AgglomerativeClustering
-from .hotelling import hotelling_test
-from .karcher import karcher_mean
-from .kernel_regression import KernelRegression
-from .kmeans import KMeans
-from .median import geometric_median
-from .particle_filter import ParticleFilter
-from .pca import TangentPCA
-from .permutation import permutation_test, two_sample_test
-from .pga import ExactPGA
-from .pga_start import pga_indicators
-from .subspaces import GEODESIC_PAIR, NORMAL_PAIR, SuppressOutliers, TangentPair, subspace_mean
+from .centers.circle import circle_mean
+from .centers.extrinsic import extrinsic_mean
+from .centers.flags import flag_mean, flag_median
+from .centers.karcher import karcher_mean
+from .centers.median import geometric_median
+from .centers.subspaces import (
+    GEODESIC_PAIR,
+    NORMAL_PAIR,
+    SuppressOutliers,
+    TangentPair,
+    subspace_mean,
+)
+from .clustering.classifiers import KNeighborsClassifier, LikelihoodClassifier, NearestCentroid
+from .clustering.hierarchy import AgglomerativeClustering
+from .clustering.kmeans import KMeans
+from .components.covariance import tangent_covariance
+from .components.pca import TangentPCA
+from .components.pga import ExactPGA
+from .components.pga_start import pga_indicators
+from .inference.bootstrap import bootstrap_region
+from .inference.goodall import goodall_test
+from .inference.hotelling import hotelling_test
+from .inference.particle_filter import ParticleFilter
+from .inference.permutation import permutation_test, two_sample_test
+from .regression.gaussian_process.estimator import GaussianProcessRegression
+from .regression.geodesic import GeodesicRegression
+from .regression.kernel import KernelRegression
 
 __all__ = [
     "GEODESIC_PAIR",

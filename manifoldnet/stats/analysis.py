@@ -10,14 +10,14 @@ from torch import Tensor
 
 from manifoldnet.manifolds import Euclidean, Kendall, Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.stats.covariance import tangent_coords
+from manifoldnet.stats.centers.karcher import karcher_mean
+from manifoldnet.stats.clustering.hierarchy import AgglomerativeClustering, tree_from_distances
+from manifoldnet.stats.components.covariance import tangent_coords
+from manifoldnet.stats.components.pca import TangentPCA
 from manifoldnet.stats.estimator import data_set
-from manifoldnet.stats.goodall import goodall_test
-from manifoldnet.stats.hierarchy import AgglomerativeClustering, tree_from_distances
-from manifoldnet.stats.hotelling import Significance, hotelling_test
-from manifoldnet.stats.karcher import karcher_mean
-from manifoldnet.stats.pca import TangentPCA
-from manifoldnet.stats.permutation import permutation_test
+from manifoldnet.stats.inference.goodall import goodall_test
+from manifoldnet.stats.inference.hotelling import Significance, hotelling_test
+from manifoldnet.stats.inference.permutation import permutation_test
 from manifoldnet.stats.sample import Points
 
 MAX_POINTS = 10_000  # all their distances are held, and written out as text

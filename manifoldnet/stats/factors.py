@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from manifoldnet.convergence import Estimate
+from manifoldnet._core.convergence import Estimate
 from manifoldnet.manifolds import Manifold
 
 

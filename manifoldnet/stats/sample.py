@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from manifoldnet.convergence import ConvergenceWarning, Estimate, first_item, warn_unconverged
+from manifoldnet._core.convergence import ConvergenceWarning, Estimate, first_item, warn_unconverged
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare

@@ -1,21 +1,21 @@
-from .checkpoint import load
-from .classifier import SphereClassifier
-from .config import read_config
-from .datamodule import ManifoldData, Splits
-from .evaluation import Evaluation, evaluate
-from .exporting import export
-from .fitting import Training
-from .frobenius import FrobeniusLoss
-from .illumination import RenderedFaces, SubjectFolders
-from .labelled_images import CIFAR10, MNIST, ImageArrays, LabelledImages
-from .model import ManifoldModel
-from .oca import OCAModule
-from .own_files import Files
-from .prediction import predict
-from .regressor import ManifoldRegressor
-from .replay import train_in_memory
+from .config.settings import read_config
+from .datamodules.base import ManifoldData, Splits
+from .datamodules.illumination import RenderedFaces, SubjectFolders
+from .datamodules.labelled_images import CIFAR10, MNIST, ImageArrays, LabelledImages
+from .datamodules.own_files import Files
+from .datamodules.synthetic_subjects import SynthesizedSubjects
+from .inference.checkpoint import load
+from .inference.exporting import export
+from .inference.model import ManifoldModel
+from .inference.prediction import predict
+from .modules.classifier import SphereClassifier
+from .modules.frobenius import FrobeniusLoss
+from .modules.oca import OCAModule
+from .modules.regressor import ManifoldRegressor
+from .modules.replay import train_in_memory
 from .runs import evaluate_run, fit
-from .synthetic_subjects import SynthesizedSubjects
+from .selection.evaluation import Evaluation, evaluate
+from .selection.fitting import Training
 
 __all__ = [
     "CIFAR10",

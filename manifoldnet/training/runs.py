@@ -13,10 +13,19 @@ import filelock
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
-from manifoldnet.data.reading import group_key
-from manifoldnet.training.callbacks import best_epoch
+from manifoldnet._core.files import require_empty, write_atomically
+from manifoldnet.data.formats.reading import group_key
 from manifoldnet.training.candidates import OWN, candidate_config
-from manifoldnet.training.checkpoint import (
+from manifoldnet.training.config.settings import (
+    WHERE_IT_RUNS,
+    Config,
+    build_data,
+    dump_config,
+    override_data,
+    read_yaml,
+)
+from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.inference.checkpoint import (
     HEADER,
     MODEL_FILE,
     RESUME_FILE,
@@ -26,19 +35,10 @@ from manifoldnet.training.checkpoint import (
     restore_model,
     write_checkpoint,
 )
-from manifoldnet.training.config import (
-    WHERE_IT_RUNS,
-    Config,
-    build_data,
-    dump_config,
-    override_data,
-    read_yaml,
-)
-from manifoldnet.training.datamodule import ManifoldData
-from manifoldnet.training.evaluation import Evaluation, evaluate
-from manifoldnet.training.files import require_empty, write_atomically
-from manifoldnet.training.fitting import describe_run, is_first_process, restoring_flags
-from manifoldnet.training.selection import Selection, Tell
+from manifoldnet.training.modules.callbacks import best_epoch
+from manifoldnet.training.selection.choice import Selection, Tell
+from manifoldnet.training.selection.evaluation import Evaluation, evaluate
+from manifoldnet.training.selection.fitting import describe_run, is_first_process, restoring_flags
 from manifoldnet.training.specs import require_trusted
 
 CONFIG_FILE = "config.yaml"

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import manifoldnet as mn
 from manifoldnet.cli import main
-from manifoldnet.data.point_sets import Reading, read_groups, read_points
+from manifoldnet.data.user_files.point_sets import Reading, read_groups, read_points
 
 
 def analyze(path, manifold, out, *options):

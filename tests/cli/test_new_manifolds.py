@@ -11,7 +11,7 @@ import torch
 import manifoldnet as mn
 from manifoldnet.cli import main
 from manifoldnet.cli.console import manifold_names
-from manifoldnet.data.point_sets import Reading, read_points
+from manifoldnet.data.user_files.point_sets import Reading, read_points
 from manifoldnet.manifolds.names import manifold_class, named_classes
 from manifoldnet.training import Files, evaluate_run
 

@@ -16,8 +16,9 @@ from scipy.io import loadmat
 
 import manifoldnet as mn
 from manifoldnet.cli import main
-from manifoldnet.training import Files, evaluate_run, exporting, fit, predict
-from manifoldnet.training.config import plan_run
+from manifoldnet.training import Files, evaluate_run, fit, predict
+from manifoldnet.training.config.settings import plan_run
+from manifoldnet.training.inference import exporting
 from manifoldnet.training.specs import describe
 
 QUICK = (

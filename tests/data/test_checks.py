@@ -9,11 +9,11 @@ from scipy.spatial.transform import Rotation
 
 import manifoldnet as mn
 from manifoldnet.data import DataWarning
-from manifoldnet.data.arrays import Arrays
-from manifoldnet.data.checks import check_samples
 from manifoldnet.data.splits import split_units
 from manifoldnet.data.stream import Stream
-from manifoldnet.data.targets import Targets
+from manifoldnet.data.user_files.arrays import Arrays
+from manifoldnet.data.user_files.checks import check_samples
+from manifoldnet.data.user_files.targets import Targets
 
 RANDOM = np.random.default_rng(0)
 TURNS = Rotation.random(12, random_state=0)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy.io import savemat
 
-from manifoldnet.data.arrays import read_arrays
+from manifoldnet.data.user_files.arrays import read_arrays
 
 ROLES = {"x": None, "y": None, "group": None}
 RANDOM = np.random.default_rng(0)

@@ -9,8 +9,8 @@ from scipy.stats import qmc
 
 import manifoldnet as mn
 from manifoldnet.data import Samples
-from manifoldnet.data.dependence import deal_samples
 from manifoldnet.data.splits import split_units
+from manifoldnet.data.user_files.dependence import deal_samples
 
 DEAL = partial(split_units, fold=0, folds=8, shares=(0.075, 0.125), seed=0)
 

@@ -5,7 +5,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from manifoldnet.data import read_subject_folders, read_views
-from manifoldnet.data.arrays import read_arrays
+from manifoldnet.data.user_files.arrays import read_arrays
 
 RANDOM = np.random.default_rng(0)
 GRAY = RANDOM.integers(256, size=(8, 6), dtype=np.uint8)

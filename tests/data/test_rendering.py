@@ -5,7 +5,7 @@ import torch
 
 import manifoldnet as mn
 from manifoldnet.data import Mesh, render_mesh, toy_mesh
-from manifoldnet.data.meshes import _TOYS
+from manifoldnet.data.synthetic.meshes import _TOYS
 
 LIGHT = torch.tensor([0.36, 0.48, 0.8], dtype=torch.float64)
 CROSSED = [((0, 0, 0), (1.6, 0.3, 0.5), (1, 0, 0)), ((0.1, 0, 0.1), (0.3, 1.4, 0.5), (0, 1, 0))]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from manifoldnet.data.arrays import read_arrays
+from manifoldnet.data.user_files.arrays import read_arrays
 
 ROLES = {"x": None, "y": None, "group": None}
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from manifoldnet.data.shading import light_directions, shade, surface_normals, visibility
+from manifoldnet.data.synthetic.shading import light_directions, shade, surface_normals, visibility
 
 
 def light(azimuth, elevation):

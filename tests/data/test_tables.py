@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manifoldnet.data.arrays import read_arrays
-from manifoldnet.data.reading import spellings
+from manifoldnet.data.formats.reading import spellings
+from manifoldnet.data.user_files.arrays import read_arrays
 
 ROLES = {"x": None, "y": None, "group": None}
 

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import manifoldnet as mn
 from manifoldnet.data import DataWarning, read_trajectory
-from manifoldnet.data.trajectories import is_trajectory
+from manifoldnet.data.formats.poses.trajectories import is_trajectory
 
 CLEAN = "1305031098.6659 1 2 3.5 0 0 0.6 0.8\n1305031098.6758 -1 0 0 1 0 0 0\n"
 

@@ -208,5 +208,5 @@ def test_blocks_change_nothing(family, monkeypatch):
         return torch.autograd.grad(law.log_prob(x).sum(), h)
 
     whole = gradient()
-    monkeypatch.setattr("manifoldnet.blocks.block_length", lambda *_: 4)
+    monkeypatch.setattr("manifoldnet._core.blocks.block_length", lambda *_: 4)
     torch.testing.assert_close(gradient(), whole)

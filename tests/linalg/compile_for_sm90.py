@@ -6,7 +6,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from manifoldnet.linalg.kernels import cuda
+from manifoldnet._ops import cuda
 
 triton.runtime.driver.set_active(
     SimpleNamespace(

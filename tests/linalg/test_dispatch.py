@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.linalg import primitive, use_kernels
-from manifoldnet.linalg.kernels import cpu
-from manifoldnet.manifolds.constrained import flow
+from manifoldnet._ops import cpu, primitive
+from manifoldnet.linalg import use_kernels
+from manifoldnet.manifolds.level_set import flow
 
 INTERPRETED = "TRITON_INTERPRET" in os.environ  # see triton_on_cpu.py
 ON_CUDA = {
@@ -97,7 +97,7 @@ def test_every_planner_is_checked_here():
         return {name for name, _ in inspect.getmembers(package, inspect.isfunction)}
 
     assert planners(cpu) == set(arguments())
-    assert planners(pytest.importorskip("manifoldnet.linalg.kernels.cuda")) == ON_CUDA
+    assert planners(pytest.importorskip("manifoldnet._ops.cuda")) == ON_CUDA
 
 
 @pytest.mark.parametrize("name", sorted(ON_CUDA if INTERPRETED else arguments()))

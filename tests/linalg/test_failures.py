@@ -11,10 +11,10 @@ import torch
 from numba.core.caching import IndexDataCacheFile
 
 from manifoldnet import linalg
-from manifoldnet.linalg.kernels import cache, cpu
-from manifoldnet.linalg.kernels.cpu import launch, simd
-from manifoldnet.linalg.kernels.guard import failures, guarded, kernels_enabled
-from manifoldnet.linalg.kernels.layout import describe
+from manifoldnet._ops import cache, cpu
+from manifoldnet._ops.cpu import launch, simd
+from manifoldnet._ops.guard import failures, guarded, kernels_enabled
+from manifoldnet._ops.layout import describe
 
 pytestmark = pytest.mark.filterwarnings("error::manifoldnet.linalg.KernelWarning")
 
@@ -133,11 +133,11 @@ def test_no_key_holds_an_address_which_would_differ_in_the_next_process():
 
 
 def test_the_key_covers_every_file_that_a_kernel_can_reach():
-    from manifoldnet.linalg.kernels.cpu import annealing, rotations
+    from manifoldnet._ops.cpu import annealing, rotations
 
     for body, names in [
         (rotations._turned, {"rotations", "triples", "trig", "simd", "launch", "layout"}),
-        (annealing._runs, {"manifoldnet.linalg.annealing"}),
+        (annealing._runs, {"manifoldnet._ops.annealing"}),
     ]:
         cache._collect(body, sources := {})
         assert all(any(source.endswith(name) for source in sources) for name in names)

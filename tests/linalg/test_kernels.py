@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from manifoldnet import linalg
-from manifoldnet.linalg import quaternions
 from manifoldnet.linalg.arcs import (
     arc_end,
     arc_tangent,
@@ -23,7 +22,8 @@ from manifoldnet.linalg.arcs import (
 from manifoldnet.linalg.factor import right_singular
 from manifoldnet.linalg.frames import coefficients, squared_gaps
 from manifoldnet.linalg.spectral import slopes
-from manifoldnet.linalg.triad import triad
+from manifoldnet.manifolds.rotations import quaternions
+from manifoldnet.manifolds.rotations.six_numbers import triad
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=str)

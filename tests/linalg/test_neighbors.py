@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manifoldnet.linalg import use_kernels
-from manifoldnet.linalg.neighbors import class_neighbors
+from manifoldnet.oca.neighbors import class_neighbors
 
 
 def by_sorting(queries, asked, references, labels, k, leave_out):

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from manifoldnet._ops.guard import failures, guarded
+from manifoldnet._ops.layout import describe
 from manifoldnet.linalg import KernelWarning
-from manifoldnet.linalg.kernels.guard import failures, guarded
-from manifoldnet.linalg.kernels.layout import describe
 
-cuda = pytest.importorskip("manifoldnet.linalg.kernels.cuda")
+cuda = pytest.importorskip("manifoldnet._ops.cuda")
 HERE = Path(__file__).parent
 
 

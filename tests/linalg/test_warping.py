@@ -3,9 +3,9 @@ import itertools
 import pytest
 import torch
 
+from manifoldnet._ops.layout import WARP_STEPS
 from manifoldnet.linalg import use_kernels
-from manifoldnet.linalg.kernels.layout import WARP_STEPS
-from manifoldnet.linalg.warping import Spline, best_warp, integral, refine_warp, spans
+from manifoldnet.manifolds.shapes.warping import Spline, best_warp, integral, refine_warp, spans
 
 
 def problem(count, m, device):

@@ -2,7 +2,7 @@
 
 import os
 
-from manifoldnet.linalg import primitive
+from manifoldnet._ops import primitive
 
 _plan = primitive._plan
 primitive._plan = lambda device, name, args: _plan("cuda", name, args)

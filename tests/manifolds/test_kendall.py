@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import manifoldnet as mn
-from manifoldnet.manifolds.shape_space import ShapeSpace
+from manifoldnet.manifolds.shapes.shape_space import ShapeSpace
 from manifoldnet.testing import check_manifold
 
 SQUARE = torch.tensor([[1.0, 1], [-1, 1], [-1, -1], [1, -1]]).double()

@@ -6,12 +6,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from manifoldnet.manifolds.constrained import straighten
 from scipy.integrate import quad
 from torch.testing import assert_close
 
 import manifoldnet as mn
-from manifoldnet.manifolds.constrained import straighten
-from manifoldnet.manifolds.constrained.tracing import geodesic_programs
+from manifoldnet.manifolds.level_set.tracing import geodesic_programs
 from manifoldnet.testing import check_manifold
 
 DOUBLE = {"dtype": torch.float64}

@@ -8,8 +8,8 @@ import yaml
 from scipy import sparse
 
 import manifoldnet as mn
-from manifoldnet.data.targets import Targets, target_form
-from manifoldnet.nn.containing import Containment
+from manifoldnet.data.user_files.targets import Targets, target_form
+from manifoldnet.nn.heads.containing import Containment
 from manifoldnet.testing import check_manifold
 from manifoldnet.training.specs import build, describe, without_arrays
 
@@ -122,7 +122,7 @@ def test_a_large_sparse_mass_is_never_factorised_by_the_maps(monkeypatch):
 @pytest.mark.parametrize(("dtype", "tol"), [(torch.float32, 2e-5), (torch.float64, 1e-12)], ids=str)
 def test_the_mass_of_a_volume_has_its_root_without_a_factor(dtype, tol, monkeypatch):
     monkeypatch.setattr("scipy.sparse.linalg.splu", None)
-    monkeypatch.setattr("manifoldnet.manifolds.mass._WIDEST_BAND", 100)
+    monkeypatch.setattr("manifoldnet.manifolds.grassmann.mass._WIDEST_BAND", 100)
     mass = sparse.kron(sparse.kron(elements(12), elements(12)), elements(12))
     G = mn.Grassmann(12**3, 2, mass=mass)
     x, y = frames(G, 2).to(dtype).requires_grad_()

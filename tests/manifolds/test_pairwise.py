@@ -3,8 +3,8 @@ import torch
 import torch.distributed as dist
 
 import manifoldnet as mn
-from manifoldnet import blocks
-from manifoldnet.manifolds import pairwise
+from manifoldnet._core import blocks
+from manifoldnet.manifolds.pairwise import blocks as pairwise
 
 MANIFOLDS = [
     mn.Euclidean(3),

@@ -13,7 +13,7 @@ from manifoldnet.testing import check_manifold
 DOUBLE = torch.float64
 ACCURACY = {torch.float32: 5e-6, DOUBLE: 1e-13}
 dtypes = pytest.mark.parametrize("dtype", ACCURACY, ids=str)
-pytestmark = pytest.mark.filterwarnings("error::manifoldnet.convergence.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("error::manifoldnet._core.convergence.ConvergenceWarning")
 
 
 def turning(x, v):

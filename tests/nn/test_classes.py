@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 import manifoldnet as mn
-from manifoldnet.nn.classes import CLASS_LOSSES
+from manifoldnet.nn.heads.classes import CLASS_LOSSES
 
 SPHERE = mn.Sphere(4)
 

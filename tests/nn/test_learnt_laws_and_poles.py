@@ -14,8 +14,8 @@ from torch.nn.utils import prune
 
 import manifoldnet as mn
 from manifoldnet.data import Samples
-from manifoldnet.nn.containing import Containment
-from manifoldnet.training.replay import train_in_memory
+from manifoldnet.nn.heads.containing import Containment
+from manifoldnet.training.modules.replay import train_in_memory
 
 G, COMPLEX = mn.Grassmann(6, 2), mn.Grassmann(5, 2, complex=True)
 HEADS = [

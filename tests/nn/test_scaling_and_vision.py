@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.nn.scaling import likely_layout
+from manifoldnet.nn.layers.scaling import likely_layout
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,9 @@ def test_published_weights_get_the_inputs_that_they_were_made_for(name, options,
     )
     published = theirs.state_dict()
     if name == "densenet121":  # its files have names from before torch forbade dots in them
-        published = {re.sub(r"(layer\d+\.\D+)([12])(?!.num)", r"\1.\2", k): v for k, v in published.items()}
+        published = {
+            re.sub(r"(layer\d+\.\D+)([12])(?!.num)", r"\1.\2", k): v for k, v in published.items()
+        }
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: copy.copy(published))
     ours, images = mn.nn.Torchvision(name, "DEFAULT", 32).eval(), torch.rand(2, 3, 80, 80)
     ours.load_pretrained()

@@ -8,7 +8,7 @@ import torch
 
 from manifoldnet import Grassmann, Sphere
 from manifoldnet.nn import SpectralHead
-from manifoldnet.nn.spectral_eigen import _by_products, leading_space
+from manifoldnet.nn.heads.spectral.eigen import _by_products, leading_space
 
 
 def normal(*shape, seed=0, dtype=torch.float32):
@@ -202,7 +202,7 @@ def test_products_alone_find_the_eigenspace_and_the_gap(rank):
 
 
 def test_onnx_gives_the_same_subspaces(fitted, monkeypatch):
-    monkeypatch.setattr("manifoldnet.nn.spectral_eigen._SQUARINGS", 30)  # a quicker export
+    monkeypatch.setattr("manifoldnet.nn.heads.spectral.eigen._SQUARINGS", 30)  # a quicker export
     pytest.importorskip("onnxscript")
     pytest.importorskip("onnxruntime")
     head, x, _ = fitted

@@ -170,7 +170,7 @@ def test_misuse_is_explained(call, message):
 
 
 def test_a_tree_from_strips_of_distances_is_scipys(monkeypatch):
-    monkeypatch.setattr("manifoldnet.stats.triangle.block_length", lambda *_: 4)
+    monkeypatch.setattr("manifoldnet.stats.pair_distances.block_length", lambda *_: 4)
     points = np.random.default_rng(0).normal(size=(21, 2))
     tree = AgglomerativeClustering(mn.Euclidean(2)).fit(points)
     np.testing.assert_allclose(tree.linkage_, linkage(points, "average"))

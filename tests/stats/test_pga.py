@@ -10,7 +10,7 @@ import manifoldnet as mn
 from experiments.human_poses import read_poses
 from experiments.quadric_pga import POLE, two_lines
 from manifoldnet.stats import ExactPGA, TangentPCA, pga_indicators
-from manifoldnet.stats.projection import Projector, SphereProjector
+from manifoldnet.stats.components.projection import Projector, SphereProjector
 
 
 def cloud(manifold, count, spread, dtype=torch.float64, device="cpu"):

@@ -158,7 +158,7 @@ def test_hotellings_ratio_ignores_the_units_of_coordinates(dtype):
 def test_the_energy_statistic_is_the_same_in_strips(monkeypatch):
     M = mn.Sphere(3)
     groups = cloud(M, 2, 23).split([5, 8, 10], 1)
-    monkeypatch.setattr("manifoldnet.stats.triangle.block_length", lambda *_: 4)
+    monkeypatch.setattr("manifoldnet.stats.pair_distances.block_length", lambda *_: 4)
     within = sum(M.cdist(group).sum((1, 2)) / group.shape[1] for group in groups)
     total = M.cdist(torch.cat(groups, 1)).sum((1, 2)) / 23
     found = permutation_test(M, *groups, permutations=9).statistic

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from manifoldnet import Grassmann
-from manifoldnet.stats.span import find_span
+from manifoldnet.stats.components.span import find_span
 
 
 def family(count, n, p, rank, dtype=torch.float64, decay=0.7, noise=0.0):

@@ -12,7 +12,7 @@ from manifoldnet.stats import (
     flag_median,
     subspace_mean,
 )
-from manifoldnet.stats.leading import leading_eigen
+from manifoldnet.stats.leading_eigenpairs import leading_eigen
 from tests.stats.spaces import around, cloud, plane
 
 F64 = torch.float64

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from manifoldnet.training import fit, read_config
-from manifoldnet.training.config import plan_run
+from manifoldnet.training.config.settings import plan_run
 
 BRIEFLY = (
     "--trainer.max_epochs=10 --trainer.check_val_every_n_epoch=5 --trainer.accelerator=cpu "

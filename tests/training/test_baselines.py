@@ -2,7 +2,7 @@ import torch
 
 import manifoldnet as mn
 from manifoldnet.training import ManifoldData, Splits
-from manifoldnet.training.baselines import nearest_neighbor
+from manifoldnet.training.selection.baselines import nearest_neighbor
 
 
 def test_the_nearest_neighbor_is_found_in_any_block_and_far_from_the_origin():

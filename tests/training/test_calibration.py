@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from manifoldnet.training.calibration import Calibration
+from manifoldnet.training.inference.calibration import Calibration
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.training.files import write_atomically, write_folder
+from manifoldnet._core.files import write_atomically, write_folder
 from manifoldnet.training.specs import build, describe, require_trusted
 
 
@@ -85,7 +85,7 @@ def test_a_foreign_package_is_imported_only_when_trusted(checkpoint, tmp_path, m
 
 def test_a_path_that_leaves_a_known_package_is_not_trusted():
     with pytest.raises(ValueError, match="--trust pathlib"):
-        require_trusted({"class_path": "manifoldnet.training.checkpoint.Path"}, "run")
+        require_trusted({"class_path": "manifoldnet.training.inference.checkpoint.Path"}, "run")
 
 
 def test_a_manifold_that_holds_a_function_cannot_be_described():

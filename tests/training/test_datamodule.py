@@ -5,7 +5,8 @@ import torch
 
 import manifoldnet as mn
 from manifoldnet.data import Samples
-from manifoldnet.training import ManifoldData, Splits, baselines
+from manifoldnet.training import ManifoldData, Splits
+from manifoldnet.training.selection import baselines
 
 
 def on_circle(*angles):

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.training import ManifoldModel, export, exporting
+from manifoldnet.training import ManifoldModel, export
+from manifoldnet.training.inference import exporting
 
 
 def model_of(head, manifold):

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manifoldnet.training.files import csv_header, csv_rows
+from manifoldnet._core.files import csv_header, csv_rows
 
 
 def cells(text):

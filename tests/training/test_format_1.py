@@ -11,7 +11,7 @@ import torch
 import manifoldnet as mn
 from manifoldnet.cli import main
 from manifoldnet.training import evaluate_run, export, predict
-from manifoldnet.training.config import read_config
+from manifoldnet.training.config.settings import read_config
 
 RUN = Path(__file__).parent / "format_1"
 

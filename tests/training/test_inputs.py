@@ -10,7 +10,7 @@ from PIL import Image
 import manifoldnet as mn
 from manifoldnet.data import DataWarning
 from manifoldnet.training import ManifoldModel, evaluate_run, export, fit, predict, read_config
-from manifoldnet.training.input_range import InputRange
+from manifoldnet.training.inference.input_range import InputRange
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*calibrated on too few")
 RANDOM = np.random.default_rng(0)
@@ -75,7 +75,7 @@ def test_channels_in_other_units_are_centred_and_scaled(shape, offset):
     inputs = torch.randn(200, *shape, dtype=torch.float64)
     inputs.select(axis, 0).mul_(1e4)
     inputs.select(axis, 1).mul_(1e-3).add_(offset)
-    scaling = mn.nn.InputScaling(shape, mn.nn.scaling.likely_layout(shape))
+    scaling = mn.nn.InputScaling(shape, mn.nn.layers.scaling.likely_layout(shape))
     scaling.fit(inputs)
     twin = mn.nn.InputScaling(shape, scaling.layout)
     twin.load_state_dict(scaling.state_dict())

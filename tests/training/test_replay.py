@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from manifoldnet.data import Samples
-from manifoldnet.training.replay import train_in_memory, warmup_cosine
+from manifoldnet.training.modules.replay import train_in_memory, warmup_cosine
 
 
 def test_it_takes_the_steps_of_a_plain_loop(device):

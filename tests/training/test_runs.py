@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import manifoldnet as mn
-from manifoldnet.training import ManifoldRegressor, evaluate_run, fit, illumination, read_config
-from manifoldnet.training.config import dump_config
+from manifoldnet.training import ManifoldRegressor, evaluate_run, fit, read_config
+from manifoldnet.training.config.settings import dump_config
+from manifoldnet.training.datamodules import illumination
 from manifoldnet.training.errors import measure
 from manifoldnet.training.runs import saved_config
 

@@ -11,10 +11,11 @@ from scipy import stats
 import manifoldnet as mn
 from manifoldnet.cli import main
 from manifoldnet.data import Samples
-from manifoldnet.training import Files, evaluate_run, fit, predict, read_config, selection
-from manifoldnet.training.calibration import Calibration
+from manifoldnet.training import Files, evaluate_run, fit, predict, read_config
 from manifoldnet.training.errors import Errors, measure, standard_error
-from manifoldnet.training.solving import smaller_twin
+from manifoldnet.training.inference.calibration import Calibration
+from manifoldnet.training.selection import choice as selection
+from manifoldnet.training.selection.solving import smaller_twin
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-1, 1, (900, 2))
@@ -152,7 +153,7 @@ def test_standard_errors_and_verdicts_are_those_of_the_t_test():
 @pytest.mark.parametrize("is_complex", [False, True])
 @pytest.mark.parametrize("mass", [None, torch.linspace(1, 9, 60)])
 def test_the_joint_span_keeps_every_distance(is_complex, mass, monkeypatch):
-    monkeypatch.setattr("manifoldnet.training.solving._GRAM_NUMBERS", 300)
+    monkeypatch.setattr("manifoldnet.training.selection.solving._GRAM_NUMBERS", 300)
     tall = mn.Grassmann(60, 2, is_complex, mass)
     frames = tall.random(7)
     small, twin = smaller_twin(tall, Samples.from_pairs(torch.zeros(7, 1), frames))

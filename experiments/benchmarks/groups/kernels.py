@@ -11,7 +11,9 @@ from experiments.benchmarks.inputs import Inputs, grassmann, normal, rotations, 
 from experiments.benchmarks.row import Function, Record, Row, tensors
 from experiments.benchmarks.timing import Call, Clock, duration, figure
 from manifoldnet import linalg
-from manifoldnet.linalg import arcs, frames, quaternions, spectral, triad
+from manifoldnet.linalg import arcs, frames, spectral
+from manifoldnet.manifolds.rotations import quaternions
+from manifoldnet.manifolds.rotations import six_numbers as triad
 
 
 @dataclass(frozen=True)

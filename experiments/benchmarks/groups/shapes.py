@@ -16,7 +16,7 @@ import manifoldnet as mn
 from experiments.benchmarks import inputs
 from experiments.benchmarks.peers import Lazy
 from experiments.benchmarks.row import Function, Peer, Row
-from manifoldnet.manifolds.curve_space import CurveSpace
+from manifoldnet.manifolds.shapes.curve_space import CurveSpace
 
 Work = functools.partial(Row, dtype=torch.float64)
 ELASTIC, ANGLE = mn.ElasticCurves(100), mn.AngleCurves(100)

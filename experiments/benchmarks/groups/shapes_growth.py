@@ -11,7 +11,7 @@ from experiments.benchmarks import inputs
 from experiments.benchmarks.groups.level_sets import TORUS, shots
 from experiments.benchmarks.groups.methods_growth import growth
 from experiments.benchmarks.groups.shapes import ANGLE, ELASTIC, outlines
-from manifoldnet.manifolds.curve_space import CurveSpace
+from manifoldnet.manifolds.shapes.curve_space import CurveSpace
 
 FLAT, SOLID = mn.Kendall(20), mn.Kendall(20, 3)
 

@@ -26,8 +26,8 @@ class Step:
 
     def measure(self, clock: Clock) -> Record:
         from manifoldnet.cli.console import quiet_lightning  # Lightning is slow to import
-        from manifoldnet.training.config import plan_run
-        from manifoldnet.training.fitting import Training
+        from manifoldnet.training.config.settings import plan_run
+        from manifoldnet.training.selection.fitting import Training
 
         trainer = {"max_epochs": _EPOCHS, "accelerator": clock.device, "limit_val_batches": 0}
         trainer["enable_progress_bar"] = False

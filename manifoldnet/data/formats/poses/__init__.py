@@ -1,0 +1,1 @@
+"""Files of camera paths and motion capture."""

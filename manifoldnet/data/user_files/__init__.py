@@ -1,0 +1,1 @@
+"""From a user's named arrays to checked samples."""

@@ -1,0 +1,214 @@
+"""Find the inputs, targets and groups in a user's file, whatever its format."""
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manifoldnet.data.formats.reading import abridged, plain_label, reading, require_loadable
+from manifoldnet.data.formats.sample_axes import SampleAxis, samples_first
+from manifoldnet.data.user_files.roles import (
+    TITLES,
+    Names,
+    Roles,
+    indices,
+    numbered,
+    quaternion_order,
+)
+from manifoldnet.data.user_files.sample_files import FileArray, file_array, listed_pages
+from manifoldnet.data.user_files.sources import Taken, take
+from manifoldnet.rotations import Order
+
+MOST_SAMPLES = 10**8
+MOST_NUMBERS = 1 << 26
+"""In one sample."""
+FEWEST_SAMPLES = 10
+"""To train on."""
+_MOST_COORDINATES = 4  # of a vector that is not mistaken for a few samples
+_NO_LABEL = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL"}
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Arrays by role, with samples first. Each has a `shape` and is indexed by an array of rows."""
+
+    path: Path
+    found: dict[str, Any]
+    lines: np.ndarray | None = None
+    quaternion: Order | None = None
+    """The order, where the columns' own names give it."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """The columns or arrays that were taken for each role, in the order used."""
+    left: Sequence[str] = ()
+    """The columns, arrays, sheets and files that were not."""
+
+    def __len__(self) -> int:
+        return self.found["x"].shape[0]
+
+    @property
+    def holds_images(self) -> bool:
+        """Whether `x` is read from image files."""
+        return self.white is not None
+
+    @property
+    def white(self) -> float | None:
+        """What was taken for white in any image files of floats, or None without image files."""
+        return self.found["x"].white if isinstance(self.found["x"], FileArray) else None
+
+    def where(self, role: str, row: int) -> str:
+        """A sample's place, as the user would look it up."""
+        if self.lines is not None:
+            return f"{role} in line {self.lines[row]}"
+        if isinstance(files := self.found.get(role), FileArray) and files.pages[row]:
+            return f"{role} in {files.pages[row]}"
+        return f"{role} of sample {row + 1}" if _is_matlab(self.path) else f"{role}[{row}]"
+
+    def labels(self, role: str) -> np.ndarray:
+        """One word for each sample, or "" where it is missing. The number 3.0 is 3."""
+        if math.prod(self.found[role].shape[1:]) != 1:
+            raise ValueError(f"{self.path}: {role} must hold one label for each sample")
+        values = self.found[role][np.arange(len(self))].reshape(-1)
+        distinct, index = np.unique(values, return_inverse=True)
+        typed = np.char.decode(distinct) if distinct.dtype.kind == "S" else distinct.astype(str)
+        words = [plain_label(word.strip()) for word in typed.tolist()]
+        missing = _NO_LABEL | {"-100"} if role == "y" else _NO_LABEL  # torch's ignore_index
+        return np.array(["" if word in missing else word for word in words])[index]
+
+    def summary(self, titles: Mapping[str, str] = TITLES) -> str:
+        """What was taken for each role and, in a second line, what was left."""
+        taken = "; ".join(f"{titles[role]} {abridged(names)}" for role, names in self.names.items())
+        left = f"\nNot used: {abridged(self.left, 20)}" if self.left else ""
+        return f"Read {len(self):,} samples from {self.path.name}: {taken}{left}"
+
+
+def read_arrays(
+    path: str | os.PathLike[str],
+    roles: Mapping[str, Names],
+    *,
+    text: Collection[str] = ("group", "id"),
+    sample_axis: SampleAxis = None,
+    size: Sequence[int] | None = None,
+    input_shape: Sequence[int] | None = None,
+    exact: Mapping[str, Sequence[str]] | None = None,
+    patterns_by_name: bool = False,
+    keep_empty: bool = False,
+    white: float | None = None,
+) -> Arrays:
+    """The arrays or columns that play each of `roles`: `x`, `y`, `group` or `id`.
+
+    A role's value lists names, or patterns whose matches come in the file's order (or, with
+    `patterns_by_name`, sorted). None stands for the usual names, and then only `x` and `y` must
+    exist; "" says that there is none. Roles in `text` hold labels.
+
+    `input_shape`, `exact` and `white` are a trained model's shape, `names` and `white`; the names
+    come before `roles`. With `keep_empty`, a table's row of empty cells is a sample of NaN.
+    """
+    wanted = Roles(roles, text, exact or {}, patterns_by_name)
+    return read_roles(Path(path), wanted, sample_axis, size, input_shape, keep_empty, white)
+
+
+def read_roles(
+    path: Path,
+    roles: Roles,
+    sample_axis: SampleAxis = None,
+    size: Sequence[int] | None = None,
+    input_shape: Sequence[int] | None = None,
+    keep_empty: bool = False,
+    white: float | None = None,
+) -> Arrays:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist: check --data.path")
+    with reading(path):
+        taken = _without_lone_subject(take(path, roles, keep_empty), roles)
+        found = taken.arrays
+        if taken.lines is None:
+            found = _by_role(taken, roles, sample_axis, _is_matlab(path), input_shape)
+        for role in {"x", "y"} & set(found) - set(roles.text):
+            values, names = found[role], taken.names[role]
+            if isinstance(values, np.ndarray) and values.dtype.kind == "U":
+                values = listed_pages(values, path if path.is_dir() else path.parent, role)
+            if isinstance(values, list):
+                values = file_array(values, size, input_shape, white)
+            elif role == "x" and input_shape and len(names) > 1 and _fits(values, input_shape):
+                values = values.reshape(-1, *input_shape)
+            elif not roles.wanted[role] and numbered(names, role) == names:
+                values = _as_matrices(values, names)
+            found[role] = values
+        _require_matching(found, roles)
+    order = quaternion_order(taken.names.get("y", taken.names["x"]))
+    return Arrays(path, found, taken.lines, order, taken.names, taken.left)
+
+
+def _without_lone_subject(taken: Taken, roles: Roles) -> Taken:
+    """A file may say whose it is. That makes no groups, unless they were asked for."""
+    name = taken.names.get("group", [""])[0]
+    if not name or roles.is_named("group") or name.lower() in ("group", "groups"):
+        return taken
+    key = name if taken.lines is None else "group"
+    values = taken.arrays[key]
+    if math.prod(values.shape) > 1 and len(np.unique(values[np.arange(values.shape[0])])) > 1:
+        return taken
+    del taken.names["group"], taken.arrays[key]
+    return taken._replace(left=[name, *taken.left])
+
+
+def _by_role(
+    taken: Taken, roles: Roles, axis: SampleAxis, matlab: bool, input_shape: Sequence[int] | None
+) -> dict[str, Any]:
+    """Arrays with their samples first, and side by side where a role has several."""
+    arrays = taken.arrays
+    if not any(isinstance(each, list) for each in arrays.values()):  # of files
+        fewest = FEWEST_SAMPLES if "y" in roles.wanted else _MOST_COORDINATES + 1
+        input_shape = input_shape if len(taken.names["x"]) == 1 else None
+        arrays = {name: arrays[name] for name in [*taken.names["x"], *arrays]}
+        arrays = samples_first(arrays, axis, matlab, fewest, input_shape)
+    return {
+        role: _joined({n: arrays[n] for n in names}, names) for role, names in taken.names.items()
+    }
+
+
+def _joined(parts: dict[str, Any], names: list[str]) -> Any:
+    if len(names) == 1:
+        return parts[names[0]]
+    require_loadable(8 * sum(math.prod(parts[name].shape) for name in names), abridged(names))
+    if len({(each.shape[0], each.shape[2:]) for each in parts.values()}) > 1:
+        shapes = abridged([f"{name} {each.shape}" for name, each in parts.items()])
+        raise ValueError(f"{shapes} do not fit side by side: give each a row for each sample")
+    return np.column_stack([parts[name][np.arange(parts[name].shape[0])] for name in names])
+
+
+def _fits(values: np.ndarray, shape: Sequence[int]) -> bool:
+    return math.prod(values.shape[1:]) == math.prod(shape)
+
+
+def _as_matrices(values: Any, names: list[str]) -> Any:
+    """Columns such as y_0_0, y_0_1, ... become matrices."""
+    places = [indices(name) for name in names]
+    if len(names) == 1 or max(map(len, places)) < 2:
+        return values
+    shape = [len(set(axis)) for axis in zip(*places, strict=False)]
+    if math.prod(shape) != len(names) or not _fits(values, shape):
+        raise ValueError(f"the columns {abridged(names)} leave gaps: give every entry, once")
+    return values.reshape(-1, *shape)
+
+
+def _require_matching(found: dict[str, Any], roles: Roles) -> None:
+    for role, array in found.items():
+        if array.shape[0] != found["x"].shape[0]:
+            raise ValueError(
+                f"x has shape {found['x'].shape} but {role} {array.shape}: give both one entry "
+                f"for each sample, along the first axis{roles.way_out(role)}"
+            )
+        if array.shape[0] > MOST_SAMPLES or math.prod(array.shape[1:]) > MOST_NUMBERS:
+            raise ValueError(
+                f"{role} has shape {array.shape}, over the limit of {MOST_SAMPLES:,} samples of "
+                f"{MOST_NUMBERS:,} numbers: use fewer or smaller samples"
+            )
+
+
+def _is_matlab(path: Path) -> bool:
+    return path.suffix.lower() == ".mat"

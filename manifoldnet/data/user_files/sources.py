@@ -1,0 +1,98 @@
+"""Open any file or folder, and take from it the columns or arrays that play each role."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manifoldnet.data.formats import containers, images
+from manifoldnet.data.formats.containers import Loaders
+from manifoldnet.data.formats.hdf5 import open_hdf5
+from manifoldnet.data.formats.headers import TABLES, Header, bare_header, find_header
+from manifoldnet.data.formats.matlab import open_mat
+from manifoldnet.data.formats.tables import Table
+from manifoldnet.data.user_files.roles import Roles
+from manifoldnet.data.user_files.sample_files import names_file, open_samples
+
+OPENERS: dict[str, Callable[[Path], Loaders]] = {
+    ".npz": containers.open_npz,
+    ".npy": containers.open_npy,
+    ".mat": open_mat,
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], open_hdf5),
+    **dict.fromkeys([".pt", ".pth"], containers.open_torch),
+    ".parquet": containers.open_parquet,
+}
+
+
+class Taken(NamedTuple):
+    """The `names` for each role, and what they hold: a table's by role, and others' by name."""
+
+    names: dict[str, list[str]]
+    arrays: dict[str, Any]
+    left: list[str]
+    lines: np.ndarray | None = None
+
+
+def take(path: Path, roles: Roles, keep_empty: bool) -> Taken:
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix in TABLES:
+        return _from_table(path, roles, keep_empty)
+    loaders, left = _open(path, suffix, roles)
+    if suffix == ".parquet":
+        names = roles.choose_columns(list(loaders), lambda name: loaders[name]()[0])
+    else:
+        names = roles.choose_arrays(list(loaders))
+    arrays: dict[str, Any] = {}
+    for role, each in names.items():
+        try:
+            arrays |= {name: loaders[name]() for name in each}
+        except ValueError as error:
+            raise ValueError(f"{error}{roles.way_out(role)}") from error
+    return Taken(names, arrays, [name for name in loaders if name not in arrays] + left)
+
+
+def _open(path: Path, suffix: str, roles: Roles) -> tuple[Loaders, list[str]]:
+    if suffix in OPENERS:
+        return OPENERS[suffix](path), []
+    if not path.is_dir() and suffix not in images.SUFFIXES:
+        raise ValueError(f"its format is unknown: use one of {', '.join([*OPENERS, *TABLES])}")
+    files = sorted(path.glob("[!.]*.[nN][pP][yY]"))
+    if files and ("y" in roles.wanted or roles.has_inputs([file.stem for file in files])):
+        return {file.stem: partial(containers.map_npy, file) for file in files}, []
+    if "y" in roles.wanted:
+        raise ValueError(
+            "it has no x.npy and y.npy: give a file, or a manifest that lists each sample's file "
+            "and target, or, for one sub-folder of images per subject, --config subject_folders"
+        )
+    return open_samples(path)
+
+
+def _from_table(path: Path, roles: Roles, keep_empty: bool) -> Taken:
+    header = _header(path, roles)
+    table = Table(path, header, keep_empty=keep_empty)
+    names = roles.choose_columns(header.names, table.typical)
+    arrays = {role: _columns(table, each, role in roles.text) for role, each in names.items()}
+    used = {name for each in names.values() for name in each}
+    left = [name for name in header.names if name and name not in used]
+    left += [f"column {n} (no name)" for n in table.unnamed() if header.names[n - 1] not in used]
+    return Taken(names, arrays, left + [f"sheet {s}" for s in header.other_sheets], table.lines)
+
+
+def _header(path: Path, roles: Roles) -> Header:
+    bare = bare_header(path)
+    if bare and roles.has_inputs(bare.names):
+        return bare
+    remedy = roles.headings() + (
+        f"; as it is, they are column1 to {bare.names[-1]}" if bare else ""
+    )
+    return find_header(path, roles.has_inputs, remedy)
+
+
+def _columns(table: Table, names: list[str], is_text: bool) -> np.ndarray:
+    if is_text or names_file(table.typical(names[0])):
+        values = np.stack([table.text(name) for name in names], 1)
+    else:
+        values = table.exact_numbers(*names)
+    return values[:, 0] if len(names) == 1 else values

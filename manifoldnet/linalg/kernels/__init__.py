@@ -1,1 +1,0 @@
-"""Kernels for the primitives: Numba on the CPU, Triton on CUDA."""

@@ -1,0 +1,1 @@
+"""Subspaces, with or without a mass matrix."""

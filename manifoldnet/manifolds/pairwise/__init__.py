@@ -1,0 +1,1 @@
+"""Distances between all pairs of two sets of points."""

@@ -1,0 +1,1 @@
+"""Rotations and poses: their manifolds, and the closed forms for R³."""

@@ -1,0 +1,1 @@
+"""Shapes of landmarks and of closed curves."""

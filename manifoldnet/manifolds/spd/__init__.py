@@ -1,0 +1,1 @@
+"""Positive definite matrices."""

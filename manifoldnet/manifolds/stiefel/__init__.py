@@ -1,0 +1,1 @@
+"""Orthonormal frames, and the search for their logarithm."""

@@ -1,0 +1,1 @@
+"""Networks that turn inputs into the features that a head reads."""

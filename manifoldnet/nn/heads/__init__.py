@@ -1,0 +1,1 @@
+"""Last layers whose output is a point. `base.Head` is their contract."""

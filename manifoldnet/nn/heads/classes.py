@@ -1,0 +1,192 @@
+"""Classification as regression on the sphere: a class distribution p is the unit vector √p."""
+
+import math
+from typing import Literal, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from manifoldnet._core.convergence import first_item
+from manifoldnet.manifolds import Manifold, Sphere
+from manifoldnet.nn.heads.base import Head
+
+ClassLoss = Literal[
+    "cosine",
+    "angle",
+    "squared_angle",
+    "tangent",
+    "tangent_orthogonal",
+    "tangent_projected",
+    "cross_entropy",
+]
+CLASS_LOSSES: tuple[ClassLoss, ...] = get_args(ClassLoss)
+
+_BINS = 15
+_COLDEST, _HOTTEST = 0.05, 20.0
+
+
+class ClassHead(Head):
+    """A linear map to √p on `Sphere(classes)`, and the loss that trains it.
+
+    Args:
+        in_features: The width of the features.
+        manifold: `Sphere(classes)`.
+        loss: `cosine` (1 - cos θ), `angle` and `squared_angle` normalise the output. The
+            `tangent` losses read it as a tangent at the uniform distribution: as it is, with a
+            penalty on its normal part, or without that part. `cross_entropy` reads it as logits.
+        penalty: The weight of that penalty, in `tangent_orthogonal`.
+    """
+
+    classifies = True
+    manifold: Sphere
+    temperature: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        manifold: Manifold,
+        loss: ClassLoss = "tangent",
+        penalty: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(manifold, Sphere):
+            raise ValueError(f"ClassHead predicts points of Sphere(classes), not of {manifold}")
+        if loss not in CLASS_LOSSES:
+            raise ValueError(f"loss must be one of {', '.join(CLASS_LOSSES)}, not {loss!r}")
+        self.manifold, self.kind, self.penalty = manifold, loss, penalty
+        self.linear = nn.Linear(in_features, manifold.n)
+        self.register_buffer("temperature", torch.ones(()))
+        # Every kind starts at the uniform distribution.
+        direct = loss in ("cosine", "angle", "squared_angle")
+        nn.init.zeros_(self.linear.weight)
+        nn.init.constant_(self.linear.bias, manifold.n**-0.5 if direct else 0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """√p at the head's temperature: square it for the probabilities of the classes."""
+        return (0.5 * self._log_probabilities(features)).exp()
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean loss, for labels (...) or for roots of distributions (..., classes)."""
+        sphere, output = self.manifold, self._output(features)
+        if self.kind == "cross_entropy":
+            targets = self._checked(targets, output)
+            truth = targets.square() if targets.is_floating_point() else targets
+            batch = output.ndim - 1
+            rows = output.reshape(-1, sphere.n)
+            return F.cross_entropy(rows, truth.reshape(len(rows), *truth.shape[batch:]))
+        if self.kind.startswith("tangent"):
+            if self.kind == "tangent_projected":  # the part along the pole is the mean
+                output = output - output.mean(-1, keepdim=True)
+            error = F.mse_loss(output, self._tangents(targets, output))
+            if self.kind == "tangent_orthogonal":
+                error = error + self.penalty * output.mean(-1).square().mean()
+            return sphere.n * error
+        point, roots = sphere.project(output), self.roots(targets, output)
+        if self.kind == "cosine":
+            return sphere.chordal_dist2(point, roots).mean() / 2
+        return (sphere.dist if self.kind == "angle" else sphere.dist2)(point, roots).mean()
+
+    def details(self, features: Tensor) -> dict[str, Tensor]:
+        """The `probabilities` of the classes."""
+        return {"probabilities": self._log_probabilities(features).exp()}
+
+    def roots(self, targets: Tensor, like: Tensor) -> Tensor:
+        """Labels as axes of the sphere, in the shape and type of `like`. Roots stay as they are."""
+        targets = self._checked(targets, like)
+        if targets.is_floating_point():
+            return targets
+        return _by_label(targets, like, 1, 0)
+
+    @torch.no_grad()
+    def calibrate(self, features: Tensor, targets: Tensor) -> None:
+        """Set the temperature at which held-out `targets` are likeliest. No class changes rank.
+
+        If none of them is mistaken, the likelihood has no maximum and the temperature is 1.
+        """
+        logits = self._logits(features)
+        truth = self.roots(targets, logits).square()
+        # The likelihood is concave in 1 / temperature, so bisect on its slope.
+        low, high = logits.new_tensor(_COLDEST), logits.new_tensor(_HOTTEST)
+        for _ in range(20):
+            middle = (low * high).sqrt()
+            too_sharp = (((logits / middle).softmax(-1) - truth) * logits).sum() > 0
+            low, high = middle.where(too_sharp, low), high.where(too_sharp, middle)
+        mistaken = (truth * (logits - logits.amax(-1, keepdim=True))).sum() < 0
+        self.temperature.copy_(middle.where(mistaken, 1))
+
+    @torch.no_grad()
+    def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
+        """Accuracy, negative log-likelihood and the expected calibration error in 15 bins."""
+        logs = self._log_probabilities(features)
+        truth = self.roots(targets, logs).square().reshape(-1, self.manifold.n)
+        logs = logs.reshape(truth.shape)
+        surest, chosen = logs.max(1)
+        confidence, right = surest.exp(), truth.gather(1, chosen[:, None])[:, 0]
+        right = right.where(surest.isfinite(), 0)  # of NaN, `max` would choose the first class
+        bins = (confidence * _BINS).long().clamp(0, _BINS - 1)
+        gaps = right.new_zeros(_BINS).index_add(0, bins, right - confidence)
+        return {
+            "accuracy": right.cpu().double().mean().item(),
+            "nll": -(truth * logs).sum(1).mean().item(),
+            "calibration_error": (gaps.abs().sum() / len(right)).item(),
+        }
+
+    def _checked(self, targets: Tensor, like: Tensor) -> Tensor:
+        labelled = not targets.is_floating_point()
+        if targets.shape != (like.shape[:-1] if labelled else like.shape):
+            raise ValueError(
+                f"targets of shape {tuple(targets.shape)} and type {targets.dtype} do not fit: "
+                f"give integer labels {tuple(like.shape[:-1])}, or the square roots of "
+                f"distributions {tuple(like.shape)}"
+            )
+        targets = targets.long() if labelled else targets
+        if targets.is_cpu and not torch.compiler.is_compiling():  # a GPU would have to wait
+            _check_values(targets, self.manifold.n)
+        return targets.to(like.device) if labelled else targets.to(like)
+
+    def _tangents(self, targets: Tensor, like: Tensor) -> Tensor:
+        """The logarithms at the pole: (e - 1 / n) θ / sin θ for an axis e, with cos²θ = 1 / n."""
+        n, targets = self.manifold.n, self._checked(targets, like)
+        if targets.is_floating_point():
+            return self.manifold.log(self._pole(like), targets)
+        length = math.acos(n**-0.5) / math.sqrt(1 - 1 / n)
+        return _by_label(targets, like, length * (1 - 1 / n), -length / n)
+
+    def _log_probabilities(self, features: Tensor) -> Tensor:
+        return (self._logits(features) / self.temperature).log_softmax(-1)
+
+    def _logits(self, features: Tensor) -> Tensor:
+        sphere, output = self.manifold, self._output(features)
+        if self.kind == "cross_entropy":
+            return output
+        if self.kind.startswith("tangent"):
+            output = sphere.exp(self._pole(output), output - output.mean(-1, keepdim=True))
+        return 2 * output.abs().clamp_min(1e-20).log()  # the softmax normalises it
+
+    def _output(self, features: Tensor) -> Tensor:
+        output = self.linear(features)
+        return output.to(torch.promote_types(output.dtype, torch.float32))
+
+    def _pole(self, like: Tensor) -> Tensor:
+        return like.new_full((self.manifold.n,), self.manifold.n**-0.5)
+
+    def extra_repr(self) -> str:
+        return f"{self.manifold}, loss={self.kind!r}"
+
+
+def _by_label(labels: Tensor, like: Tensor, own: float, other: float) -> Tensor:
+    rows = labels.new_full(like.shape, other, dtype=like.dtype)
+    return rows.scatter_(-1, labels.unsqueeze(-1), own)
+
+
+def _check_values(targets: Tensor, classes: int) -> None:
+    if not targets.is_floating_point():
+        for end in map(int, targets.aminmax() if targets.numel() else ()):
+            if not 0 <= end < classes:
+                raise ValueError(f"there is no class {end}: number them 0 to {classes - 1}")
+    elif (bad := ((targets.norm(dim=-1) - 1).abs() > 0.01) | (targets < -0.01).any(-1)).any():
+        raise ValueError(
+            f"targets{first_item(bad)} is not the square root of a distribution: "
+            "take the root of probabilities that sum to 1"
+        )

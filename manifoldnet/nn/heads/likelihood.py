@@ -1,0 +1,149 @@
+"""Heads that predict a law, and so say how unsure each answer is."""
+
+import torch
+from torch import Tensor, nn
+
+from manifoldnet.distributions import Law, MatrixFisher, TangentNormal, VonMisesFisher
+from manifoldnet.distributions.tangent_normal import Measure
+from manifoldnet.manifolds import SO, Manifold, Sphere
+from manifoldnet.manifolds.arguments import size
+from manifoldnet.nn.heads.base import StartsFromTargets, zero_linear
+from manifoldnet.nn.heads.plain import ProjectionHead, TangentHead, ambient_width, as_ambient
+from manifoldnet.nn.losses import require_paired
+
+_LEAST_SCALE = 1e-5  # exact targets would otherwise drive the likelihood to infinity
+
+
+class LikelihoodHead(StartsFromTargets):
+    """`head(h)` is the mode of `head.law(h)`, and `head.loss` the negative log-likelihood.
+
+    Each law's width comes from a predicted logarithm, so it can span orders of magnitude.
+    `initialize(targets)` starts the head at the targets' centre and spread.
+    """
+
+    log_scale: nn.Linear
+
+    def law(self, features: Tensor) -> Law:
+        """One law for each feature vector (..., in_features)."""
+        raise NotImplementedError
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean of -log p(target), for targets (..., *manifold.shape)."""
+        require_paired(self.manifold, features, targets)
+        return -self.law(features).log_prob(targets).mean()
+
+    @torch.no_grad()
+    def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
+        """That loss, as `nll`."""
+        return {"nll": self.loss(features, targets).item()}
+
+    def doubt(self, features: Tensor) -> Tensor:
+        """The law's width."""
+        return self._scale(
+            features, features.to(torch.promote_types(features.dtype, torch.float32))
+        )
+
+    def details(self, features: Tensor) -> dict[str, Tensor]:
+        """The law's `concentration`: one over the variance along each direction."""
+        return {"concentration": self.doubt(features) ** -2}
+
+    def _scale(self, features: Tensor, like: Tensor) -> Tensor:
+        logarithm = self.log_scale(features).squeeze(-1).to(like.real.dtype)
+        return logarithm.clamp_max(20).exp() + _LEAST_SCALE
+
+    def _start_scale(self, center: Tensor, targets: Tensor) -> None:
+        variance = self.manifold.dist2(center, targets).mean() / self.manifold.dim
+        self.log_scale.weight.zero_()
+        self.log_scale.bias.copy_(variance.clamp_min(_LEAST_SCALE**2).log() / 2)
+
+
+class _Projected(ProjectionHead, LikelihoodHead):
+    def __init__(self, in_features: int, manifold: Manifold, kind: type[Manifold]) -> None:
+        if not isinstance(manifold, kind):
+            raise ValueError(
+                f"{type(self).__name__} is for targets on {kind.__name__}(n): "
+                f"use TangentNormalHead for {manifold}"
+            )
+        super().__init__(in_features, manifold)
+        self.log_scale = zero_linear(in_features, 1, self.linear.bias)
+
+    def _start(self, targets: Tensor) -> None:
+        self.start_at(center := self.manifold.project(targets.mean(0)))
+        self._start_scale(center, targets)
+
+
+class VonMisesFisherHead(_Projected):
+    """A direction on `Sphere(n)` and its concentration."""
+
+    def __init__(self, in_features: int, manifold: Manifold) -> None:
+        super().__init__(in_features, manifold, Sphere)
+
+    def law(self, features: Tensor) -> VonMisesFisher:
+        """The density ∝ exp(κ μᵀx), with κ = 1 / scale²."""
+        loc = self(features)
+        return VonMisesFisher(loc, self._scale(features, loc) ** -2)
+
+
+class MatrixFisherHead(_Projected):
+    """The matrix of a matrix Fisher law on `SO(n)`: a rotation, and how sure each axis is."""
+
+    def __init__(self, in_features: int, manifold: Manifold) -> None:
+        super().__init__(in_features, manifold, SO)
+
+    def law(self, features: Tensor) -> MatrixFisher:
+        """The density ∝ exp(tr FᵀX), with F = `ambient` / (2 scale²)."""
+        ambient = self.ambient(features)
+        return MatrixFisher(ambient / (2 * self._scale(features, ambient)[..., None, None] ** 2))
+
+    def doubt(self, features: Tensor) -> Tensor:
+        """The law's width, to which the size of the matrix adds as much as the scale does."""
+        size = self.ambient(features).square().mean((-2, -1)) * self.manifold.shape[0]
+        return super().doubt(features) / size.clamp_min(1e-12) ** 0.25
+
+
+class TangentNormalHead(TangentHead, LikelihoodHead):
+    """A `TangentHead`'s point on any manifold, and a normal law of tangents around it.
+
+    Args:
+        in_features: The width of the features.
+        manifold: Where the targets lie.
+        pole: As in `TangentHead`; `initialize` fits it if none was given.
+        factors: The number of directions with extra variance: 0 is isotropic, and `dim` - 1
+            gives any covariance.
+        measure: As in `TangentNormal`. A density against the volume grows without bound toward
+            the cut locus, which training can exploit while the law is wide.
+    """
+
+    own_loss = True
+    loss = LikelihoodHead.loss  # type: ignore[assignment]
+    needs_start = LikelihoodHead.needs_start
+
+    def __init__(
+        self,
+        in_features: int,
+        manifold: Manifold,
+        pole: Tensor | None = None,
+        factors: int = 0,
+        measure: Measure = "tangent",
+    ) -> None:
+        super().__init__(in_features, manifold, pole)
+        self.factors, self.measure = size("factors", factors, 0, manifold.dim), measure
+        self.log_scale = zero_linear(in_features, 1, self.pole)
+        if factors:
+            self.directions = zero_linear(in_features, factors * ambient_width(manifold), self.pole)
+            # A factor enters as F Fᵀ, which has no gradient at zero.
+            nn.init.normal_(self.directions.bias, std=0.3 * ambient_width(manifold) ** -0.5)
+
+    def law(self, features: Tensor) -> TangentNormal:
+        """Tangents at the predicted point, of covariance scale² (I + FFᵀ)."""
+        manifold, loc, factor = self.manifold, self(features), None
+        scale = self._scale(features, loc)
+        if self.factors:
+            flat = self.directions(features).unflatten(-1, (self.factors, -1))
+            base = loc.unsqueeze(features.ndim - 1)
+            tangents = manifold.isotropic_tangent(base, as_ambient(manifold, flat))
+            factor = manifold.to_coords(base, tangents).mT * scale[..., None, None]
+        return TangentNormal(manifold, loc, scale, factor=factor, measure=self.measure)
+
+    def _start(self, targets: Tensor) -> None:
+        self._start_scale(self.pole, targets)

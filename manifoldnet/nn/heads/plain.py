@@ -1,0 +1,147 @@
+"""Last layers whose output is a point of a manifold."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from manifoldnet.manifolds import Manifold
+from manifoldnet.nn.heads.base import Head, zero_linear
+from manifoldnet.nn.losses import ManifoldLoss, TangentLoss, require_paired
+from manifoldnet.nn.pole import WithPole, default_point
+
+Gain = float | list[float] | None
+
+
+class TangentHead(WithPole, Head):
+    """A linear map to the tangent space at a fixed pole, followed by exp (GrassmannNet-TS).
+
+    It starts at zero, so an untrained head predicts the pole. The best pole is central to the
+    training targets, such as their Karcher mean. `gain` multiplies the linear map, by one number
+    or by one for each column: set it to the size of the targets' tangents if that is far from 1.
+    """
+
+    own_loss = False
+
+    def __init__(
+        self, in_features: int, manifold: Manifold, pole: Tensor | None = None, gain: Gain = None
+    ) -> None:
+        super().__init__()
+        self.manifold = manifold
+        _register_gain(self, gain)
+        self._register_pole(pole)
+        self.linear = zero_linear(in_features, ambient_width(manifold), self.pole)
+
+    @property
+    def needs_start(self) -> bool:
+        return self._lacks_pole() and not self.linear.weight.any()
+
+    def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
+        """Put the pole at `center`, or at the mean of `targets`, unless it was given one."""
+        if self._lacks_pole():
+            self.set_pole(_center(self.manifold, targets, center))
+        super().initialize(targets)
+
+    def _lacks_pole(self) -> bool:
+        return torch.allclose(self.pole, default_point(self.manifold).to(self.pole))
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean `TangentLoss` at the head's pole."""
+        require_paired(self.manifold, features, targets)
+        tangent = self.tangent(features)
+        pole = self.pole_for(tangent)
+        error = tangent - self.manifold.log(pole, targets)
+        return self.manifold.inner(pole, error, error).mean()
+
+    def default_loss(self) -> ManifoldLoss | None:
+        return None if self.own_loss else TangentLoss(self.manifold, self.pole)
+
+    def tangent(self, features: Tensor) -> Tensor:
+        """The tangent vector at the pole, (..., *manifold.shape)."""
+        ambient = _amplified(self, as_ambient(self.manifold, self.linear(features)))
+        return self.manifold.isotropic_tangent(self.pole_for(ambient), ambient)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to points (..., *manifold.shape)."""
+        tangent = self.tangent(features)
+        return self.manifold.bounded_exp(self.pole_for(tangent), tangent)
+
+
+class ProjectionHead(Head):
+    """A linear map to the ambient space, times `gain`, followed by the manifold's `project`."""
+
+    largest_offset = 8  # further out, weight decay pulls its bias in faster than steps restore it
+
+    def __init__(self, in_features: int, manifold: Manifold, gain: Gain = None) -> None:
+        super().__init__()
+        self.manifold = manifold
+        _register_gain(self, gain)
+        self.linear = nn.Linear(in_features, ambient_width(manifold, manifold.embedding_shape))
+        # Start around a point: near zero, the projection is undefined and its gradient is huge.
+        with torch.no_grad():
+            self.linear.bias.add_(self._bias_for(default_point(manifold)))
+
+    def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
+        """`start_at` the point `center`, or the mean of `targets`."""
+        self.start_at(_center(self.manifold, targets, center))
+        super().initialize(targets)
+
+    def start_at(self, point: Tensor) -> None:
+        """Reset the head so that it predicts `point` for every input, as a new TangentHead does."""
+        self.manifold.validate(point, "point")
+        with torch.no_grad():
+            self.linear.weight.zero_()
+            self.linear.bias.copy_(self._bias_for(point))
+
+    def _bias_for(self, point: Tensor) -> Tensor:
+        return _as_flat(_amplified(self, self.manifold.embed(point), -1))
+
+    def ambient(self, features: Tensor) -> Tensor:
+        """The output before projection, (..., *manifold.embedding_shape)."""
+        shape = self.manifold.embedding_shape
+        return _amplified(self, as_ambient(self.manifold, self.linear(features), shape))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Features (..., in_features) to points (..., *manifold.shape)."""
+        return self.manifold.unembed(self.ambient(features))
+
+    def extra_repr(self) -> str:
+        return repr(self.manifold)
+
+
+def _center(manifold: Manifold, targets: Tensor, center: Tensor | None) -> Tensor:
+    from manifoldnet.stats import karcher_mean  # a head that is given its start needs no statistics
+
+    return karcher_mean(manifold, targets.detach()).point if center is None else center
+
+
+def _register_gain(head: Any, gain: Gain) -> None:
+    factors = None if gain is None else torch.tensor(gain, dtype=torch.get_default_dtype())
+    columns = head.manifold.shape[-1:]
+    if factors is not None and (factors.shape not in [(), columns] or not (factors > 0).all()):
+        raise ValueError(f"gain is {gain}: give a positive number, or one for each column")
+    head.register_buffer("gain", factors)
+
+
+def _amplified(head: Any, ambient: Tensor, power: int = 1) -> Tensor:
+    if head.gain is None:
+        return ambient
+    return ambient * head.gain if power == 1 else ambient / head.gain.to(ambient.device)
+
+
+def ambient_width(manifold: Manifold, shape: tuple[int, ...] = ()) -> int:
+    """How many real numbers a point holds, or a tensor like it of another `shape`."""
+    return math.prod(shape or manifold.shape) * (2 if manifold.is_complex else 1)
+
+
+def _as_flat(point: Tensor) -> Tensor:
+    return (torch.view_as_real(point) if point.is_complex() else point).flatten()
+
+
+def as_ambient(manifold: Manifold, flat: Tensor, shape: tuple[int, ...] = ()) -> Tensor:
+    """Real numbers (..., ambient_width) in the type of a point, and in its shape or in `shape`."""
+    flat = flat.to(torch.promote_types(flat.dtype, torch.float32))
+    if manifold.is_complex:
+        flat = torch.complex(flat[..., 0::2], flat[..., 1::2])
+    return flat.reshape((*flat.shape[:-1], *(shape or manifold.shape)))

@@ -1,0 +1,1 @@
+"""The spectral head, and the Gauss-Newton search that fits it."""

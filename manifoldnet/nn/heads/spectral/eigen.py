@@ -1,0 +1,62 @@
+"""The leading eigenspace of Hermitian matrices, for autograd and for ONNX."""
+
+import torch
+from torch import Tensor
+
+from manifoldnet._ops.rule import differentiating
+from manifoldnet.linalg import matmul
+from manifoldnet.linalg.factor import eigh
+
+_SQUARINGS = 80  # these resolve gaps down to 1e-8 of the matrix's norm
+
+
+def leading_space(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Columns (..., r, rank) that span the leading eigenspace, and the gap (...) under it.
+
+    The columns have the first two derivatives of that space, which need only the gaps between
+    it and the rest: ties on either side do no harm. The gap has no derivative, and is 1 if there
+    is no rest.
+    """
+    if rank == matrices.shape[-1]:
+        columns = torch.eye(rank, device=matrices.device) + 0 * matrices
+        return columns, torch.ones_like(matrices[..., 0, 0].real)
+    if torch.onnx.is_in_onnx_export():
+        return _by_products(matrices, rank)
+    values, vectors = eigh(matrices)
+    top, rest = vectors[..., :rank], vectors[..., rank:]
+    gaps = values[..., None, :rank] - values[..., rank:, None]
+    columns = top
+    if differentiating(matrices):
+        rounding = 16 * torch.finfo(gaps.dtype).eps * values.abs().amax(-1)[..., None, None]
+        inverses = 1 / gaps.masked_fill(gaps <= rounding, torch.inf)
+        change = matrices - matrices.detach()
+        for _ in range(2):  # each round of the Riccati equation adds one order
+            image = matmul(change, columns)
+            image = image - matmul(columns, matmul(top.mH, image))
+            columns = top + matmul(rest, matmul(rest.mH, image) * inverses)
+    return columns, gaps[..., 0, -1]
+
+
+def _by_products(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """ONNX has no eigensolver, and Jacobi's method would take tens of thousands of nodes."""
+    size, wide = matrices.shape[-1], matrices.double().unsqueeze(-3)
+    eye = torch.eye(size, dtype=wide.dtype, device=wide.device)
+    ranks = torch.arange(rank - 1, rank + 2, device=wide.device).to(wide.dtype)[:, None, None]
+    # Niklasson's purification: with eigenvalues in [0, 1], P² lowers them and 2P - P² raises them.
+    # Steering the trace to the rank leaves the projector on the leading eigenspace.
+    norm = (wide * wide).sum((-2, -1), keepdim=True).sqrt() + 1e-30
+    projectors = (wide / norm + eye) / 2
+    for _ in range(_SQUARINGS):
+        fall = projectors - projectors @ projectors
+        excess, drop = ((a * eye).sum((-2, -1), keepdim=True) for a in (projectors, fall))
+        projectors = projectors - ((excess - ranks) * drop).sign() * fall
+    fewer, exact, more = (projectors * wide).sum((-2, -1)).unbind(-1)
+    # The pivoted Cholesky factor of a projector is a frame of its range.
+    left, columns = projectors[..., 1, :, :], []
+    for _ in range(rank):
+        height, place = (left * eye).sum(-1, keepdim=True).max(-2, keepdim=True)
+        pivot = (torch.arange(size, device=wide.device)[:, None] == place).to(wide.dtype)
+        columns.append(left @ pivot / height.sqrt())
+        left = left - columns[-1] * columns[-1].mT
+    gap = (2 * exact - fewer - more).clamp_min(0)
+    return torch.cat(columns, -1).to(matrices.dtype), gap.to(matrices.dtype)

@@ -1,0 +1,1 @@
+"""Layers for the start and the middle of a network."""

@@ -1,0 +1,197 @@
+"""The first layer of a model that takes inputs as they come."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+import torch
+from torch import Tensor, nn
+
+from manifoldnet._core.blocks import block_length
+
+Layout = Literal["array", "hw", "chw", "hwc"]
+
+_SMALLEST_IMAGE = 12
+_SINGLE_OFFSET = 1e4  # deviations from zero, at which float32 rounds by 0.06% of a deviation
+_SINGLE_RANGE = 1e18  # whose squares float32 still holds
+
+
+class FixedPrecision(nn.Module):
+    """A module whose buffers follow `.to()` to another device, but keep their digits.
+
+    `like` is an empty tensor with the dtype that the module was asked to take.
+    """
+
+    like: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("like", torch.empty(0), persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            if name != "like" and getattr(self, name).dtype != old.dtype:
+                setattr(self, name, old.to(self.like.device))
+        return self
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, own in list(self.named_buffers(recurse=False)):
+            # Fitting decides their dtype and, for images, their shape.
+            if (saved := state.get(prefix + name)) is not None and saved.ndim == own.ndim:
+                fits = all(size in (1, new) for size, new in zip(own.shape, saved.shape))  # noqa: B905
+                shape = saved.shape if fits else own.shape
+                setattr(self, name, own.new_empty(shape, dtype=saved.dtype))
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class InputScaling(FixedPrecision):
+    """Centre and scale inputs as the training set says, and put an image's channels first.
+
+    Each entry of a real vector, and each channel of an image, has its own mean and scale. Other
+    arrays have one scale for all entries, which keeps their proportions. In arrays and images, a
+    row or column that is in other units than the rest gets its own. Inputs of any dtype are the
+    numbers that they hold, and are centred before they are rounded to the precision of the model.
+
+    Args:
+        input_shape: The shape of one input.
+        layout: `array`, or the order of an image's height, width and channels.
+        complex: Take complex inputs, and give their two parts as a last axis, or as channels.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, input_shape: Sequence[int], layout: Layout = "array", complex: bool = False
+    ) -> None:
+        super().__init__()
+        if layout not in get_args(Layout):
+            raise ValueError(f"layout must be one of {', '.join(get_args(Layout))}, not {layout!r}")
+        self.input_shape, self.layout, self.complex = tuple(input_shape), layout, complex
+        self.output_shape = tuple(self.arranged(torch.zeros(1, *input_shape)).shape[1:])
+        shape = self.output_shape if layout == "array" else (self.output_shape[0], 1, 1)
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(inputs - mean) / scale, from (N, *input_shape) to (N, *output_shape)."""
+        values = self.arranged(inputs).to(torch.promote_types(self.mean.dtype, self.like.dtype))
+        return ((values - self.mean) / self.scale).to(self.like.dtype)
+
+    @torch.no_grad()
+    def fit(self, batches: Tensor | Iterable[Tensor]) -> None:
+        """Take the mean and the deviation from inputs (N, *input_shape), or batches of them."""
+        if isinstance(batches, Tensor):
+            batches = batches.split(block_length(batches, *self.input_shape))
+        entries, wide = _moments(map(self.arranged, filter(len, batches)))
+        axes = list(range(self.layout != "array", len(self.output_shape)))
+        if self.layout == "array":
+            mean, axes = entries.mean, axes if len(axes) > 1 else []
+        else:
+            mean = entries.pooled(axes).mean
+        scale = entries.standardized(mean, 1.0).pooled(axes).deviation
+        constant = scale <= _rounding(wide) * mean.abs()
+        scale = scale.where(~constant, mean.abs().clamp_min(1))
+        for axis in axes[: len(axes) - (self.complex and self.layout == "array")]:
+            shift, factor = _other_units(entries.standardized(mean, scale), axis, axes)
+            if (factor != 1).any():
+                mean, scale = mean + scale * shift, scale * factor
+        # Single precision holds any scale that data of single precision has.
+        dtype = torch.float64 if wide and needs_double(mean, scale) else torch.float32
+        self.mean, self.scale = (
+            each.to(self.like.device, dtype).contiguous()
+            for each in torch.broadcast_tensors(mean, scale)
+        )
+
+    def arranged(self, inputs: Tensor) -> Tensor:
+        """Inputs in the real axes of `output_shape`, with their values as they are."""
+        item = inputs.shape[inputs.ndim - len(self.input_shape) :]
+        if self.layout == "array" and item != self.input_shape:  # it would broadcast
+            raise ValueError(
+                f"inputs have shape {tuple(inputs.shape)}, but must end with {self.input_shape}"
+            )
+        if inputs.is_complex() and not self.complex:
+            raise ValueError("the model was trained on real inputs: give it real ones")
+        if self.layout in ("hw", "hwc"):
+            inputs = inputs.unsqueeze(1) if self.layout == "hw" else inputs.permute(0, 3, 1, 2)
+        if not self.complex:
+            return inputs
+        parts = [inputs.real, inputs.imag if inputs.is_complex() else torch.zeros_like(inputs)]
+        return torch.stack(parts, -1) if self.layout == "array" else torch.cat(parts, 1)
+
+    def extra_repr(self) -> str:
+        return f"layout={self.layout!r}, complex={self.complex}"
+
+
+def needs_double(center: Tensor, spread: Tensor, offset: float = _SINGLE_OFFSET) -> bool:
+    """Whether a `spread` is extreme, or over `offset` times smaller than its `center`."""
+    extreme = (spread < 1 / _SINGLE_RANGE) | (spread > _SINGLE_RANGE)
+    return bool(((spread > 0) & (extreme | (center.abs() > offset * spread))).any())
+
+
+def likely_layout(shape: Sequence[int]) -> Layout:
+    """Two neighbouring axes of 12 or more are an image; a third, shorter one is its channels."""
+    if len(shape) == 2 and min(shape) >= _SMALLEST_IMAGE:
+        return "hw"
+    if len(shape) == 3:
+        layout: Layout = "chw" if shape[0] <= shape[2] else "hwc"
+        if min(shape[1:] if layout == "chw" else shape[:2]) >= _SMALLEST_IMAGE:
+            return layout
+    return "array"
+
+
+class _Moments(NamedTuple):
+    """Of each entry over the samples, in double precision."""
+
+    mean: Tensor
+    deviation: Tensor
+    low: Tensor
+    high: Tensor
+
+    def standardized(self, center: Tensor, scale: Tensor | float) -> "_Moments":
+        mean, low, high = ((each - center) / scale for each in (self.mean, self.low, self.high))
+        return _Moments(mean, self.deviation / scale, low, high)
+
+    def pooled(self, axes: list[int]) -> "_Moments":
+        if not axes:
+            return self
+        mean = self.mean.mean(axes, keepdim=True)
+        squares = (self.deviation.square() + (self.mean - mean).square()).mean(axes, keepdim=True)
+        return _Moments(mean, squares.sqrt(), self.low.amin(axes, True), self.high.amax(axes, True))
+
+
+def _moments(batches: Iterable[Tensor]) -> tuple[_Moments, bool]:
+    """And whether the batches have more digits than single precision."""
+    count, wide = 0, False
+    mean = squares = torch.zeros((), dtype=torch.float64)
+    low, high = mean + torch.inf, mean - torch.inf
+    for batch in batches:
+        wide |= batch.dtype in (torch.float64, torch.int32, torch.int64)
+        values, count = batch.double(), count + len(batch)
+        variance, center = torch.var_mean(values, 0, correction=0)
+        step, share = center - mean, len(batch) / count
+        squares = squares + len(batch) * (variance + step.square() * (1 - share))
+        mean = mean + step * share
+        low, high = values.amin(0).minimum(low), values.amax(0).maximum(high)
+    if not (count and squares.isfinite().all()):
+        raise ValueError("there are no inputs, or some hold NaN or infinity: give finite ones")
+    deviation = (squares / count).sqrt()
+    varies = deviation > _rounding(wide) * mean.abs()
+    return _Moments(mean, deviation * varies, *(t.where(varies, mean) for t in (low, high))), wide
+
+
+def _rounding(wide: bool) -> float:
+    """The relative deviation under which all that varies is rounding."""
+    return 1e-14 if wide else 1e-7
+
+
+def _other_units(entries: _Moments, axis: int, axes: list[int]) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of each slice across `axis` that the others dwarf; else 0 and 1."""
+    whole, slices = entries.pooled(axes), entries.pooled([a for a in axes if a != axis])
+    extent = slices.high - slices.low
+    share = extent / (whole.high - whole.low)
+    # The rim of a picture, which little ink ever reaches, is faint but in the same units.
+    filled = 20 * slices.deviation > extent
+    dwarfed = (share < torch.where(filled, 0.1, 1e-3)) & (share > _rounding(True))
+    return slices.mean * dwarfed, slices.deviation.where(dwarfed, 1)

@@ -1,0 +1,1 @@
+"""Spread: covariances, principal components and spans."""

@@ -1,0 +1,87 @@
+"""Principal components in the tangent space at the mean."""
+
+from typing import Any, Self
+
+import torch
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from manifoldnet.linalg import matmul
+from manifoldnet.manifolds import Manifold
+from manifoldnet.stats.columns import in_order
+from manifoldnet.stats.components.covariance import tangent_coords, tangent_covariance
+from manifoldnet.stats.estimator import NamedColumns, detached
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample
+
+
+class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
+    """PCA of the logarithms at the Karcher mean, in the manifold's metric.
+
+    Leading axes of X (..., N, *shape) are independent data sets. `fit` sets
+
+    - `mean_` (..., *shape);
+    - `components_` (..., k, *shape), orthonormal tangents at the mean;
+    - `explained_variance_` and `explained_variance_ratio_` (..., k), with the divisor N - 1.
+
+    Without `n_components`, all min(N, dim) are kept. No matrix of side over min(N, dim) is formed.
+    """
+
+    def __init__(self, manifold: Manifold, n_components: int | None = None) -> None:
+        self.manifold = manifold
+        self.n_components = n_components
+
+    def fit(
+        self,
+        X: Points,
+        y: Any = None,
+        sample_weight: Points | None = None,
+        *,
+        mean: Points | None = None,
+    ) -> Self:
+        """`mean` is a base point to use in place of the Karcher mean."""
+        points = checked_sample(self.manifold, detached(X), "X")
+        base = None if mean is None else detached(mean, points)
+        covariance = tangent_covariance(
+            self.manifold,
+            points,
+            None if sample_weight is None else detached(sample_weight),
+            mean=base,
+        )
+        self.explained_variance_, axes = covariance.principal(self.n_components)
+        dtype = points.dtype if base is None else torch.promote_types(points.dtype, base.dtype)
+        self._axes, self._n_features_out = axes.to(dtype.to_real()), axes.shape[-2]
+        self._remember_columns(X)
+        total = covariance.trace().unsqueeze(-1)
+        self.explained_variance_ratio_ = self.explained_variance_ / total.masked_fill(total == 0, 1)
+        self.mean_ = covariance.mean.to(dtype)
+        self.components_ = self.manifold.from_coords(self._base(), self._axes)
+        return self
+
+    def transform(self, X: Points) -> Tensor:
+        """The scores (..., N, k). Gradients flow through a tensor X."""
+        check_is_fitted(self)
+        points = as_tensor(self._as_fitted(X), self.mean_)
+        coords = tangent_coords(
+            self.manifold, self.mean_, checked_sample(self.manifold, points, "X")
+        )
+        return matmul(coords, self._axes.mT.to(coords.dtype))
+
+    def inverse_transform(self, X: Points) -> Tensor:
+        """The points (..., N, *shape) that have the scores X (..., N, k)."""
+        check_is_fitted(self)
+        X = in_order(X, list(self.get_feature_names_out()), strict=False)
+        scores = checked_scores(X, self._axes.shape[-2], self.mean_)
+        dtype = torch.promote_types(scores.dtype, self._axes.dtype)
+        coords = matmul(scores.to(dtype), self._axes.to(dtype))
+        return self.manifold.exp(self._base(), self.manifold.from_coords(self._base(), coords))
+
+    def _base(self) -> Tensor:
+        return self.mean_.unsqueeze(self.manifold.sample_axis)
+
+
+def checked_scores(X: Points, k: int, like: Tensor) -> Tensor:
+    scores = as_tensor(X, like)
+    if scores.ndim < 2 or scores.shape[-1] != k:
+        raise ValueError(f"X has shape {tuple(scores.shape)}, but scores are (..., N, {k})")
+    return scores

@@ -1,0 +1,126 @@
+"""Principal geodesic analysis with true distances and true projections."""
+
+from typing import Any, Self, get_args
+
+import torch
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from manifoldnet._core.convergence import warn_unconverged
+from manifoldnet.linalg import dot, matmul
+from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.arguments import size
+from manifoldnet.stats.components.pca import checked_scores
+from manifoldnet.stats.components.pga_search import Search
+from manifoldnet.stats.components.pga_start import in_double, tangent_start
+from manifoldnet.stats.components.projection import Objective, projector
+from manifoldnet.stats.estimator import RandomState, data_set, detached, generator_from
+from manifoldnet.stats.sample import Points, as_tensor, checked_sample
+
+
+class ExactPGA(TransformerMixin, BaseEstimator):
+    """Nested subspaces exp(mean, span(v₁, ..., vᵢ)) that fit X (N, *shape) best.
+
+    With π(x) the nearest point of a subspace, `objective="variance"` maximises the mean of
+    d²(mean, π(x)), and `"residual"` minimises that of d²(x, π(x)). Components are found one by one,
+    each from `n_init` starts, of which one is that of tangent PCA. With `joint`, all are optimised
+    together, then ordered one by one within their span. `fit` works in double precision.
+
+    A point far enough from the mean has two nearest points on some subspaces, and its variance
+    leaps between them. Such a point counts as d²(mean, x) - d²(x, π(x)), which is the same in a
+    vector space and has no leap. `fit` sets
+
+    - `mean_`, and `components_` (k, *shape), orthonormal tangents there;
+    - `variances_` and `residuals_` (k,): entry i is that mean for the first i + 1 components;
+    - `tangent_variances_` and `tangent_residuals_`: the same for the components of tangent PCA;
+    - `angles_` (k,) to those components, in radians; and `converged_` (k,);
+    - `ambiguous_` (N,): the points that the variance objective counted in that other way.
+    """
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        n_components: int = 1,
+        objective: Objective = "variance",
+        *,
+        joint: bool = False,
+        n_init: int = 4,
+        tol: float = 1e-5,
+        max_iter: int = 100,
+        random_state: RandomState = 0,
+    ) -> None:
+        self.manifold = manifold
+        self.n_components = n_components
+        self.objective = objective
+        self.joint = joint
+        self.n_init = n_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Points,
+        y: Any = None,
+        sample_weight: Points | None = None,
+        *,
+        mean: Points | None = None,
+    ) -> Self:
+        """`mean` is a base point to use in place of the Karcher mean."""
+        if self.objective not in get_args(Objective):
+            raise ValueError(f"objective is {self.objective!r}: choose 'variance' or 'residual'")
+        if not self.tol > 0:
+            raise ValueError(f"tol must be positive, not {self.tol}")
+        n_init, max_iter = size("n_init", self.n_init), size("max_iter", self.max_iter)
+        points = data_set(self.manifold, X)
+        if getattr(y, "shape", None) == self.manifold.shape and y.shape[:1] != points.shape[:1]:
+            raise TypeError("the second argument is y, which is ignored: pass the mean as mean=")
+        given = [None if a is None else detached(a, points) for a in (sample_weight, mean)]
+        onto, weights, tangent = tangent_start(self.manifold, points, self.n_components, *given)
+        if self.objective == "variance":
+            onto.ambiguous = onto.beyond_convexity()
+        generator = generator_from(self.random_state)
+        search = Search(onto, weights, self.objective, n_init, self.tol, max_iter, generator)
+        axes, slopes = search.joint(tangent) if self.joint else search.greedy(len(tangent))
+        self._mean, self._axes = (
+            onto.mean,
+            torch.where(dot(axes, tangent, 1)[:, None] < 0, -axes, axes),
+        )
+
+        both = torch.stack([self._axes, tangent])
+        fits = [onto.fit(both[:, : i + 1]) for i in range(len(axes))]
+        means = [[dot(fit.variance, weights, 1), dot(fit.residual, weights, 1)] for fit in fits]
+        variances, residuals = (
+            torch.stack(m, 1).to(points.real.dtype) for m in zip(*means, strict=True)
+        )
+        self.variances_, self.tangent_variances_ = variances
+        self.residuals_, self.tangent_residuals_ = residuals
+        self.angles_ = 2 * (0.5 * (self._axes - tangent).norm(dim=-1)).asin().to(variances.dtype)
+        self.mean_ = self._mean.to(points.dtype)
+        self.components_ = self.manifold.from_coords(self._mean, self._axes).to(points.dtype)
+        self.ambiguous_ = onto.ambiguous
+        projected = torch.stack([fit.converged[0].all() for fit in fits])
+        self.converged_ = (slopes <= self.tol) & projected
+        warn_unconverged("ExactPGA", self.converged_, slopes, "raise max_iter or tol")
+        return self
+
+    def transform(self, X: Points) -> Tensor:
+        """The scores (..., N, k) of the nearest points. Gradients flow through a tensor X."""
+        check_is_fitted(self)
+        points = checked_sample(self.manifold, as_tensor(X, self.mean_), "X")
+        flat = in_double(self.manifold, points).reshape(-1, *self.manifold.shape)
+        scores, converged = projector(self.manifold, self._mean, flat).scores(self._axes)
+        batch = points.shape[: points.ndim - len(self.manifold.shape)]
+        remedy = "it may have no single nearest point"
+        lengths = scores.detach().norm(dim=-1).reshape(batch)
+        warn_unconverged("ExactPGA.transform", converged.reshape(batch), lengths, remedy)
+        return scores.reshape(*batch, len(self._axes)).to(points.real.dtype)
+
+    def inverse_transform(self, X: Points) -> Tensor:
+        """The points (..., N, *shape) that have the scores X (..., N, k)."""
+        check_is_fitted(self)
+        scores = checked_scores(X, len(self._axes), self.mean_)
+        coords = matmul(scores.to(self._axes.dtype), self._axes)
+        points = self.manifold.exp(self._mean, self.manifold.from_coords(self._mean, coords))
+        return points.to(torch.promote_types(scores.dtype, self.mean_.dtype))

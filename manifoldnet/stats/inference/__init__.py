@@ -1,0 +1,1 @@
+"""Tests, confidence regions and filters."""

@@ -1,0 +1,163 @@
+"""Permutation tests, with each block of relabellings scored by one matrix product."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manifoldnet._core.blocks import block_length
+from manifoldnet._core.seeding import device_of
+from manifoldnet.linalg import widen
+from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.arguments import size
+from manifoldnet.stats.inference.goodall import goodall_test
+from manifoldnet.stats.inference.hotelling import (
+    Significance,
+    centered_coords,
+    hotelling_test,
+    pooled,
+    white_scores,
+)
+from manifoldnet.stats.pair_distances import upper_strips
+from manifoldnet.stats.sample import Points
+
+Statistic = Literal["mean", "hotelling", "energy"]
+
+MAX_ENERGY_POINTS = 20_000  # their distances take 4 N² bytes
+_TIE = 1e-10
+
+
+def permutation_test(
+    manifold: Manifold,
+    *groups: Points,
+    statistic: Statistic = "energy",
+    components: int | None = None,
+    permutations: int = 9999,
+    generator: torch.Generator | None = None,
+) -> Significance:
+    """Whether two or more samples (..., N_g, *shape) come from one law. The level is exact.
+
+    The statistic is an F ratio of the scatter between groups to that within them:
+
+    - "energy" measures scatter by distances, and so sees differences of spread and of form too;
+    - "mean" by squared lengths in the tangent space at the pooled mean;
+    - "hotelling" by those lengths after whitening (Pillai's trace), with the `components` and,
+      for two groups, the statistic of `hotelling_test`.
+
+    The p-value counts the observed grouping among the random ones, so it is never zero.
+    """
+    if len(groups) < 2:
+        raise ValueError("a test needs two groups or more, as in permutation_test(M, X, Y)")
+    if components is not None and statistic != "hotelling":
+        raise ValueError('components applies to statistic="hotelling" only')
+    permutations = size("permutations", permutations)
+    points, sizes = pooled(manifold, groups, [f"groups[{g}]" for g in range(len(groups))])
+    count, rank = sum(sizes), torch.ones((), device=points.device)
+    if statistic == "energy":
+        scatter = _scatter_of_distances(manifold, points)
+    elif statistic == "mean":
+        scatter = _scatter_of_vectors(centered_coords(manifold, points))
+    elif statistic == "hotelling":
+        scores, rank = white_scores(manifold, points, len(groups), components)
+        scatter = _scatter_of_vectors(scores)
+    else:
+        raise ValueError(f'statistic must be "energy", "mean" or "hotelling", not {statistic!r}')
+
+    labels = torch.repeat_interleave(torch.tensor(sizes, device=points.device))
+    observed = scatter.between(labels[None], sizes)
+    reached = torch.ones_like(scatter.total)
+    step = block_length(points, len(groups), count, scatter.total.numel())
+    for done in range(0, permutations, step):
+        shuffled = _shuffles(labels, min(step, permutations - done), generator)
+        between = scatter.between(shuffled, sizes)
+        reached += (between >= observed - _TIE * scatter.total.unsqueeze(-1)).sum(-1)
+
+    between = observed.squeeze(-1)
+    # Pillai's degrees of freedom, which for rank 1 are those of the analysis of variance.
+    shared, extra = rank.clamp(1, len(groups) - 1), rank.clamp_min(len(groups) - 1)
+    within = (shared if statistic == "hotelling" else scatter.total) - between
+    ratio = between / within.clamp_min(0) * (count - len(groups) - rank + shared) / extra
+    return Significance(ratio.masked_fill(scatter.total == 0, 0), reached / (permutations + 1))
+
+
+TWO_SAMPLE_METHODS: dict[str, Callable[..., Significance]] = {
+    "goodall": goodall_test,
+    "hotelling": hotelling_test,
+    "permutation": permutation_test,
+}
+
+
+def two_sample_test(
+    manifold: Manifold, X: Points, Y: Points, method: str = "hotelling", **options: Any
+) -> Significance:
+    """`hotelling_test`, `goodall_test` or `permutation_test`, by name, with its options."""
+    if method not in TWO_SAMPLE_METHODS:
+        raise ValueError(f"method must be one of {', '.join(TWO_SAMPLE_METHODS)}, not {method!r}")
+    return TWO_SAMPLE_METHODS[method](manifold, X, Y, **options)
+
+
+class _Scatter(NamedTuple):
+    """The sum of squares (...) of N centred vectors, and a way to those of their combinations.
+
+    For coefficients (P, N) that sum to zero, `factors` gives two tensors (..., P, r), linear in
+    the coefficients, whose inner product is the squared length of each combination.
+    """
+
+    total: Tensor
+    factors: Callable[[Tensor], tuple[Tensor, Tensor]]
+
+    def between(self, labels: Tensor, sizes: list[int]) -> Tensor:
+        """Σ_g |sum of group g|² / N_g for each row of labels (P, N), as (..., P)."""
+        pairs = [
+            self.factors((labels == g).to(self.total.dtype).sub_(count / sum(sizes)))
+            for g, count in enumerate(sizes[:-1])
+        ]
+        # The sum of the last group is minus that of the others.
+        left, right = (sum(side[1:], side[0]) for side in zip(*pairs, strict=True))
+        terms = zip([*pairs, (left, right)], sizes, strict=True)
+        return torch.stack([torch.linalg.vecdot(*pair) / count for pair, count in terms]).sum(0)
+
+
+def _scatter_of_vectors(rows: Tensor) -> _Scatter:
+    """Of centred rows (..., N, r), by way of their inner products if those are fewer."""
+    total = rows.square().sum((-2, -1))
+    if rows.shape[-1] > rows.shape[-2]:
+        products = rows @ rows.mT
+        return _Scatter(total, lambda c: (c @ products, c))
+    return _Scatter(total, lambda c: (sums := c @ rows, sums))
+
+
+def _scatter_of_distances(manifold: Manifold, points: Tensor) -> _Scatter:
+    """Of vectors whose squared distances are the geodesic distances d.
+
+    A combination of them has the squared length -Σ cᵢ cⱼ dᵢⱼ over i < j.
+    """
+    if (count := points.shape[manifold.sample_axis]) > MAX_ENERGY_POINTS:
+        raise ValueError(
+            f"the energy statistic takes up to {MAX_ENERGY_POINTS:,} points, not {count:,}: "
+            'use statistic="mean", or a random subset'
+        )
+    strips = [widen(strip).triu_() for strip in upper_strips(manifold, points)]
+    total = torch.stack([strip.sum((-2, -1)) for strip in strips]).sum(0) / count
+
+    def factors(c: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.cat([c[:, -strip.shape[-1] :] @ strip.mT for strip in strips], -1).neg_(), c
+
+    return _Scatter(total, factors)
+
+
+def _shuffles(labels: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
+    """(count, N), each row a uniformly random order of the labels."""
+    source = device_of(generator, labels.device)
+    if str(source) != "cpu":
+        keys = torch.rand(
+            count, len(labels), generator=generator, dtype=torch.float64, device=source
+        )
+        return labels[keys.argsort().to(labels.device)]
+    # On the host, shuffling is several times quicker than sorting.
+    seed = int(torch.randint(2**62, (), generator=generator, device=source))
+    rows = np.tile(labels.numpy(force=True), (count, 1))
+    np.random.default_rng(seed).permuted(rows, axis=1, out=rows)
+    return torch.from_numpy(rows).to(labels.device)

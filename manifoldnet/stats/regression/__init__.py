@@ -1,0 +1,1 @@
+"""Regression from numbers to points."""

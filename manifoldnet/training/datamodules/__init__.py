@@ -1,0 +1,1 @@
+"""Data modules, and the settings that suit their data."""

@@ -1,0 +1,233 @@
+"""The DataModule that `manifoldnet fit` trains on; a subclass only says how to read its data."""
+
+import copy
+import math
+import warnings
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, DistributedSampler
+
+from manifoldnet._core.convergence import ConvergenceWarning
+from manifoldnet.data import Samples
+from manifoldnet.data.stream import Stream, blocks, spread_over
+from manifoldnet.data.user_files.targets import non_finite
+from manifoldnet.manifolds import Manifold
+from manifoldnet.nn.layers.scaling import InputScaling, likely_layout
+from manifoldnet.stats import karcher_mean
+from manifoldnet.training.errors import EVALUATION_BATCH
+from manifoldnet.training.inference.input_range import InputRange
+
+_PROBED = 64
+_HELD_NUMBERS = 1 << 25
+
+
+class Splits(NamedTuple):
+    """Without a `calibration` split, radii come from the validation split."""
+
+    manifold: Manifold
+    train: Samples
+    val: Samples
+    test: Samples
+    calibration: Samples | None = None
+
+
+class ManifoldData(LightningDataModule, ABC):
+    """Inputs with targets on a manifold, in three splits.
+
+    Args:
+        batch_size: Samples in a training step.
+    """
+
+    image_shape: tuple[int, int] | None = None
+    """(height, width), if each column of a target is an image that the report should show."""
+    scaling: InputScaling | None = None
+    """Fitted to the training inputs, to become the model's first layer."""
+    classes: list[str] | None = None
+    """The names of the axes, if targets are classes."""
+    stored: dict[str, Any] | None = None
+    """The header of the run that this data belongs to, if it is to be read and split as then."""
+
+    def __init__(self, batch_size: int = 64) -> None:
+        super().__init__()
+        if batch_size < 1:
+            raise ValueError(f"batch_size is {batch_size}: give 1 or more")
+        self.batch_size = batch_size
+
+    @abstractmethod
+    def read(self) -> Splits:
+        """Read and split the data. Called once."""
+
+    @cached_property
+    def splits(self) -> Splits:
+        """What `read` gives, once it is checked."""
+        splits = self.read()
+        self.validate(splits)
+        return splits
+
+    def validate(self, splits: Splits) -> None:
+        """Refuse empty splits, inputs that are not finite, and targets off the manifold."""
+        for name in Splits._fields[1:]:
+            if getattr(splits, name) is not None:
+                _validate(getattr(splits, name), name, splits)
+
+    def settings(self) -> dict[str, Any]:
+        """The `model` and `trainer` settings that suit this data, for those that a user leaves."""
+        return {}
+
+    def candidates(self) -> list[str]:
+        """The models to choose among if the user names none; by default only the network."""
+        return []
+
+    def all_samples(self) -> Samples | None:
+        """Every split as one, if a chosen model may learn from them all once it is scored."""
+        return None
+
+    def can_fold(self) -> bool:
+        """Whether `all_samples` may be dealt to folds by their units."""
+        return True
+
+    def with_splits(self, splits: Splits) -> "ManifoldData":
+        """A copy with other splits, and none of what was found in the training split."""
+        twin = copy.copy(self)
+        for name in ("held", "mean", "scaling", "input_range", "training_samples"):
+            if isinstance(getattr(type(self), name), cached_property):
+                vars(twin).pop(name, None)
+        twin.splits = splits
+        return twin
+
+    def warn_about(self, head: nn.Module) -> None:
+        """Before training, say what about the targets may trouble `head`."""
+
+    def identity(self) -> dict[str, Any]:
+        """Plain data that changes if the samples or their split do, beyond the groups' names."""
+        return {}
+
+    def fingerprint(self) -> int:
+        """A checksum of some training inputs, by which data that has moved is known again."""
+        inputs = self.splits.train.inputs
+        some = inputs[spread_over(len(inputs), min(_PROBED, next(blocks(inputs.shape)).stop))]
+        return zlib.crc32(some.contiguous().view(torch.uint8).numpy().data)
+
+    def to_store(self) -> dict[str, Any]:
+        """What a checkpoint's header keeps of how the data was read and split, for `stored`."""
+        return {}
+
+    def summary(self) -> list[str]:
+        """Lines that tell the user what was read, and how it was split."""
+        return []
+
+    @cached_property
+    def input_range(self) -> InputRange:
+        """Of the training inputs: by entry for vectors, by channel for images."""
+        inputs = self.held.inputs
+        shape = inputs.shape[1:]
+        axes = {"chw": 0, "hwc": 2, "hw": None, "array": None}
+        return InputRange.of(inputs, 0 if len(shape) == 1 else axes[likely_layout(shape)])
+
+    def as_test_of(self, run: "ManifoldData", identity: dict[str, Any]) -> "ManifoldData":
+        """What to score a run on, which was trained on `run` when that had `identity`."""
+        return self
+
+    @cached_property
+    def held(self) -> Samples:
+        """The training split in memory; of one that streams, a random part of 128 MB or so."""
+        train = self.splits.train
+        if not isinstance(train.inputs, Stream) and not isinstance(train.points, Stream):
+            return train
+        numbers = math.prod(train.inputs.shape[1:]) + math.prod(train.points.shape[1:])
+        part = train.subset(spread_over(len(train), max(64, _HELD_NUMBERS // numbers)))
+        return Samples(part.inputs[:], part.points[:], part.point_index)
+
+    def some_targets(self) -> Tensor:
+        """The training targets that a head starts from: all, or a random 256 MB or so."""
+        train, numbers = self.held, math.prod(self.splits.manifold.shape)
+        return train.subset(spread_over(len(train), 256 + 2 * _HELD_NUMBERS // numbers)).targets()
+
+    def pole(self, kind: str) -> Tensor:
+        """A central point, from the training split alone; a subclass may offer more kinds."""
+        if kind != "frechet":
+            raise ValueError(f"{type(self).__name__} has no pole {kind!r}: use frechet")
+        return self.mean
+
+    @cached_property
+    def mean(self) -> Tensor:
+        """The Fréchet mean of the training targets."""
+        train = self.held
+        uses = train.point_index.bincount(minlength=len(train.points))
+        with roughly():
+            return karcher_mean(self.splits.manifold, train.points[:], uses / uses.sum()).point
+
+    def comparable(self, inputs: Tensor) -> Tensor:
+        """Inputs as the vectors among which baselines look for neighbours."""
+        if inputs.is_complex():
+            inputs = torch.view_as_real(inputs.resolve_conj())
+        return inputs.flatten(1) if inputs.is_floating_point() else inputs.flatten(1).float()
+
+    @cached_property
+    def training_samples(self) -> Samples:
+        """What training draws its batches from; a subclass may enlarge the training split."""
+        return self.splits.train
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        samples = self.training_samples
+        # This sampler's order follows from the seed and the epoch, so a resumed run repeats it.
+        order: DistributedSampler[int] = DistributedSampler(
+            samples, *self._ranks(), seed=torch.initial_seed() % 2**32
+        )
+        # A last batch of one sample would stop batch normalisation.
+        lone_last = len(order) > self.batch_size and len(order) % self.batch_size == 1
+        return _loader(samples, self.batch_size, sampler=order, drop_last=lone_last)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._own_share(self.splits.val)
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._own_share(self.splits.test)
+
+    def _own_share(self, samples: Samples) -> DataLoader[Any]:
+        """Processes divide the samples with none twice, which would bias the mean."""
+        processes, rank = self._ranks() if len(samples) >= self._ranks()[0] else (1, 0)
+        return _loader(samples, EVALUATION_BATCH, sampler=range(rank, len(samples), processes))
+
+    def _ranks(self) -> tuple[int, int]:
+        return (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
+
+
+@contextmanager
+def roughly() -> Iterator[None]:
+    """The mean of widely spread targets is slow to settle, and any point near it serves."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "karcher_mean", ConvergenceWarning)
+        yield
+
+
+def _loader(samples: Samples, batch_size: int, **options: Any) -> DataLoader[Any]:
+    """The loader draws only indices; `take` then gathers the whole batch at once."""
+    indices: Any = range(len(samples))
+    return DataLoader(
+        indices, batch_size, collate_fn=samples.take, generator=torch.Generator(), **options
+    )
+
+
+def _validate(samples: Samples, name: str, splits: Splits) -> None:
+    if not len(samples):
+        raise ValueError(f"the {name} split is empty: add data, or split it differently")
+    shape, expected = samples.inputs.shape[1:], splits.train.inputs.shape[1:]
+    if shape != expected:
+        raise ValueError(
+            f"{name} inputs have shape {tuple(shape)} but training inputs {tuple(expected)}: "
+            "give all the same shape"
+        )
+    broken = torch.cat([non_finite(samples.inputs[part]) for part in blocks(samples.inputs.shape)])
+    if broken.any():
+        first = int(broken.int().argmax())
+        raise ValueError(f"{name} input {first} holds NaN or infinity: repair or remove it")
+    splits.manifold.validate(samples.points[:], name=f"{name} targets")

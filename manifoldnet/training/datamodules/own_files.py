@@ -1,0 +1,329 @@
+"""A user's own file of inputs and targets, as a data module."""
+
+import os
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from manifoldnet.data import Samples
+from manifoldnet.data.formats.images import height_and_width
+from manifoldnet.data.formats.mass_files import read_mass
+from manifoldnet.data.formats.reading import warn_of_data
+from manifoldnet.data.splits import split_units
+from manifoldnet.data.stream import blocks
+from manifoldnet.data.user_files.arrays import Arrays, read_arrays
+from manifoldnet.data.user_files.checks import Checked, check_samples
+from manifoldnet.data.user_files.dependence import LEFT_OUT, Dealt, deal_samples, row_hashes
+from manifoldnet.data.user_files.targets import Targets, manifold_name
+from manifoldnet.manifolds import Manifold
+from manifoldnet.nn import ProjectionHead, TangentHead
+from manifoldnet.nn.layers.scaling import InputScaling, likely_layout
+from manifoldnet.training.candidates import suited
+from manifoldnet.training.datamodules.base import ManifoldData, Splits
+from manifoldnet.training.datamodules.defaults import choose_settings, near_cut_locus
+from manifoldnet.training.inference import format_1
+from manifoldnet.training.inference.input_range import InputRange, Watch, with_white
+from manifoldnet.training.specs import build_nested
+
+_SPLIT_SETTINGS = ("fold", "folds", "validation", "calibration", "seed", "skip_bad", "split")
+FEWEST_SAMPLES = 5
+
+
+class Files(ManifoldData):
+    """Inputs `x`, targets `y` and optionally `group`, from a file of arrays or a table.
+
+    Args:
+        path: The file, or a folder with x.npy and y.npy.
+        manifold: A name such as grassmann, so or classes, whose sizes come from the data; or any
+            manifold, with its sizes.
+        x: The names of the arrays or columns that hold inputs, if not x or x0, x1, ...
+        y: The same for targets.
+        group: The name of the labels that keep samples on one side of every split, if not group
+            or subject. An empty name says that there are none.
+        rank: Read each target as snapshots in columns, or as a covariance, and take its leading
+            subspace of this dimension.
+        quaternion: The order of the numbers in targets that are quaternions.
+        shape: The shape of targets that were flattened row by row.
+        size: The height and width that image files are resized to.
+        sample_axis: Where samples lie: first, but for MATLAB files, which are looked at.
+        skip_bad: Leave out samples that fail the checks, and do not stop.
+        standardize: Centre and scale the inputs.
+        fold: Which share of the data is the test split, from 0 to folds - 1.
+        folds: The number of such shares.
+        validation: The share of the data that chooses the best epoch.
+        calibration: The share of the data that sets the radius of predictions.
+        seed: Decides the split, whatever the seed of training.
+        memory: The GiB of samples to hold. Larger arrays are read from disk, batch by batch.
+        batch_size: Samples in a training step, on each device.
+        split: Without groups, `auto` keeps repeated inputs together, and splits rows that resemble
+            their neighbours in blocks. `random` deals the samples one by one.
+        angles: The unit of targets that are angles; by default degrees if any is beyond 2π.
+        mass: A file with the matrix M of the inner product, for subspaces with frames X'MX = I.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        manifold: str | Manifold | dict[str, Any],
+        x: str | list[str] | None = None,
+        y: str | list[str] | None = None,
+        group: str | None = None,
+        rank: int | None = None,
+        quaternion: Literal["wxyz", "xyzw"] | None = None,
+        shape: list[int] | None = None,
+        size: int | list[int] | None = None,
+        sample_axis: Literal["first", "last"] | None = None,
+        skip_bad: bool = False,
+        standardize: bool = True,
+        fold: int = 0,
+        folds: int = 8,
+        validation: float = 0.075,
+        calibration: float = 0.125,
+        seed: int = 0,
+        memory: float = 2.0,
+        batch_size: int = 64,
+        split: Literal["auto", "random"] = "auto",
+        angles: Literal["degrees", "radians"] | None = None,
+        mass: str | None = None,
+    ) -> None:
+        super().__init__(batch_size)
+        self.path = os.fspath(path)
+        self.manifold: str | Manifold = (
+            manifold_name(manifold)
+            if isinstance(manifold, str)
+            else build_nested(manifold, Manifold)
+        )
+        self.names = {"x": x, "y": y, "group": group}
+        self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
+        self.angles, self.mass = angles, mass
+        self.size = None if size is None else height_and_width(size)
+        self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
+        self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
+        self.validation, self.calibration, self.memory = validation, calibration, memory
+        self._trained_on: Files | None = None
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        run, stored, names = self._trained_on, self.stored or {}, dict(self.names)
+        settings = stored.get("data", {}).get("init_args", {})
+        exact = stored.get("columns", {})
+        if "format_1" in stored and not names["group"]:  # it knew no other names for groups
+            names["group"], exact = (
+                None if stored["seen_groups"] else "",
+                {"group": ["group"]} | exact,
+            )
+        arrays = read_arrays(
+            self.path,
+            names,
+            text=["group", "y"] if self.manifold == "classes" else ["group"],
+            sample_axis=self.sample_axis,
+            size=self.size,
+            input_shape=run.splits.train.inputs.shape[1:] if run else None,
+            exact={role: exact[role] for role in exact if self.names[role] == settings.get(role)},
+            patterns_by_name="format_1" in stored,
+            white=stored.get("white"),
+        )
+        return with_white(arrays, run.input_range) if run else arrays
+
+    @cached_property
+    def checked(self) -> Checked:
+        y = self.arrays.found["y"][np.arange(1)]
+        numbered = self.manifold == "sphere" and y.size == 1 and y.dtype.kind in "iub"
+        if numbered:
+            warn_of_data(f"{self.path}: each y is one whole number, which is read as a class label")
+        # A few angles that are scored later need not show that they are in degrees.
+        in_degrees = (self.stored or {}).get("targets", {}).get("angles") == "degrees"
+        angles = self.angles or ("degrees" if in_degrees else None)
+        quaternion = self.arrays.quaternion or self.quaternion
+        checked = check_samples(
+            self.arrays,
+            None if numbered or self.manifold == "classes" else self.manifold,
+            Targets(self.shape, False, self.rank, quaternion, angles=angles, mass=self._mass()),
+            self.memory * 2**30,
+            self.skip_bad,
+            (self.stored or {}).get("classes"),
+        )
+        if old := (self.stored or {}).get("format_1"):
+            checksum = format_1.checksum(self.arrays, bool(checked.classes), old["bytes"])
+            checked = replace(checked, checksum=checksum)
+        held = isinstance(checked.samples.points, Tensor) and checked.samples.snapshots is None
+        if held and isinstance(self.arrays.found["y"], np.ndarray):
+            del self.arrays.found["y"]  # or large targets would take their room twice
+        return checked
+
+    def _mass(self) -> Tensor | None:
+        """A run's checkpoint holds the matrix, whose file may since have gone."""
+        if self.mass is None:
+            return None
+        stored = (self.stored or {}).get("architecture", {}).get("manifold", {})
+        mass = stored.get("init_args", {}).get("mass")
+        return read_mass(self.mass) if mass is None else build_nested(mass, Manifold)
+
+    def read(self) -> Splits:
+        samples = self.checked.samples
+        if len(samples) < FEWEST_SAMPLES:
+            raise ValueError(
+                f"{self.path} holds {len(samples)} samples: give at least {FEWEST_SAMPLES}, "
+                "along the first axis, or add --data.sample_axis last"
+            )
+        samples, sides = self.all_samples(), self._dealt.sides
+        train, test, val, calibration = (
+            samples.subset((sides == k).nonzero()[:, 0]) for k in range(4)
+        )
+        return Splits(self.checked.manifold, train, val, test, calibration or None)
+
+    def all_samples(self) -> Samples:
+        return replace(self.checked.samples, clusters=self._dealt.clusters)
+
+    def can_fold(self) -> bool:
+        """Blocks of rows need their margins, which folds would not keep."""
+        return not (self._dealt.sides == LEFT_OUT).any()
+
+    def candidates(self) -> list[str]:
+        return [] if self.classes else suited(self.splits.manifold, len(self.checked.samples))
+
+    @cached_property
+    def _dealt(self) -> Dealt:
+        """A run keeps the split that it was trained on, however a later version would deal."""
+        samples, stored = self.checked.samples, self.stored or {}
+
+        def deal(count: int) -> Tensor:
+            shares = (self.validation, self.calibration)
+            return split_units(count, self.fold, self.folds, shares, self.seed)
+
+        if stored.get("identity") == self.identity():
+            if "split" in stored:
+                return Dealt(**stored["split"])
+            return Dealt(format_1.sides(samples, stored["seen_groups"], deal))
+        if samples.group_index is not None:
+            return Dealt(deal(len(samples.groups))[samples.group_index])
+        if self.split == "random":
+            return Dealt(deal(len(samples)))
+        manifold = None if self.classes else self.checked.manifold
+        return deal_samples(samples, manifold, deal, self.folds)
+
+    def to_store(self) -> dict[str, Any]:
+        split = asdict(replace(self._dealt, sides=self._dealt.sides.to(torch.int8)))
+        options = self.checked.form.options if self.checked.form else {}
+        targets = {name: value for name, value in options.items() if isinstance(value, str)}
+        arrays = self.arrays
+        return {"columns": arrays.names, "white": arrays.white, "split": split, "targets": targets}
+
+    def summary(self) -> list[str]:
+        note = self.checked.form.note if self.checked.form else ""
+        return [*self.arrays.summary().splitlines(), *note.splitlines(), *self._notes]
+
+    @cached_property
+    def _notes(self) -> tuple[str, ...]:
+        return self._dealt.notes
+
+    def validate(self, splits: Splits) -> None:
+        """Every sample was checked as it was read."""
+
+    @cached_property
+    def scaling(self) -> InputScaling:  # type: ignore[override]
+        inputs = self.splits.train.inputs
+        shape, is_complex = inputs.shape[1:], inputs[:1].is_complex()
+        scaling = InputScaling(shape, likely_layout(shape), is_complex)
+        if self.standardize:
+            scaling.fit(inputs[block] for block in blocks(inputs.shape))
+        return scaling
+
+    @cached_property
+    def input_range(self) -> InputRange:
+        return replace(super().input_range, pixels=self.arrays.holds_images)
+
+    def comparable(self, inputs: Tensor) -> Tensor:
+        return self.scaling(inputs).flatten(1)
+
+    def settings(self) -> dict[str, Any]:
+        return choose_settings(self, wide=not self.classes and bool(self._far[1].any()))
+
+    @cached_property
+    def _far(self) -> tuple[Tensor, Tensor]:
+        return near_cut_locus(self)
+
+    def warn_about(self, head: nn.Module) -> None:
+        if self.classes or not isinstance(head, TangentHead | ProjectionHead):
+            return
+        inspected, far = self._far
+        if far.any():
+            rows = self.checked.rows[self._dealt.sides == 0]
+            first = self.arrays.where("y", int(rows[inspected[far][0]]))
+            outcome = "ProjectionHead, which has no pole, is used for them"
+            if isinstance(head, TangentHead):
+                outcome = "TangentHead learns them badly, so use --model.head ProjectionHead"
+            warn_of_data(
+                f"{self.path}: {int(far.sum()):,} of {len(far):,} training targets, first {first}, "
+                f"lie near the cut locus of their mean: {outcome}"
+            )
+
+    def identity(self) -> dict[str, Any]:
+        split = {name: getattr(self, name) for name in _SPLIT_SETTINGS}
+        if self.split == "auto":
+            del split["split"]  # format 1 had no such setting
+        return {"checksum": self.checked.checksum, "split": split}
+
+    @property
+    def classes(self) -> list[str] | None:  # type: ignore[override]
+        return self.checked.classes
+
+    def as_test_of(self, run: ManifoldData, identity: dict[str, Any]) -> ManifoldData:
+        """The run's own file keeps its split. Any other is a test split as a whole."""
+        if not isinstance(run, Files):
+            return self
+        if self.path != run.path and Path(run.path).exists():
+            self._trained_on = run
+        if self.checked.checksum == identity["checksum"]:
+            if self.identity() != identity:
+                raise ValueError(
+                    "another split would test the model on samples that it was trained on: keep "
+                    f"the run's {', '.join(_SPLIT_SETTINGS)}"
+                )
+            return self
+        if self._trained_on is None or run.identity() != identity:
+            raise ValueError(
+                f"{run.path} is gone or has changed since training, and the baselines learn from "
+                "it: restore it, or give --data.path where it is now"
+            )
+        splits = run.splits._replace(manifold=self.checked.manifold)
+        if (self.stored or {}).get("refit"):
+            splits = splits._replace(train=run.all_samples())
+        joined: Any = run.with_splits(splits._replace(test=self._unseen(run, splits)))
+        joined.arrays, joined._notes = self.arrays, ()
+        return joined
+
+    def _unseen(self, run: "Files", learnt: Splits) -> Samples:
+        """The samples whose inputs `run` has not learnt from."""
+        samples = self.checked.samples
+        watch = Watch(run.input_range)
+        for block in blocks(samples.inputs.shape):
+            watch.see(samples.inputs[block])
+        watch.warn(
+            lambda row: self.arrays.where("x", int(self.checked.rows[row])), self.arrays.names["x"]
+        )
+        # Where the run's own test split repeats training inputs, new samples are meant to as well.
+        dtype = torch.promote_types(learnt.train.inputs[:1].dtype, torch.float32)
+
+        def hashes(*parts: Samples) -> set[int]:
+            return {each for part in parts for each in row_hashes(part.inputs, dtype)}
+
+        seen = hashes(learnt.train, learnt.val)
+        if hashes(run.splits.train) & hashes(run.splits.test):
+            return samples
+        new = torch.tensor([each not in seen for each in row_hashes(samples.inputs, dtype)])
+        if not new.any():
+            raise ValueError(
+                f"the run has learnt from every input of {self.path}: give new samples"
+            )
+        if not new.all():
+            warn_of_data(
+                f"{int((~new).sum()):,} inputs of {self.path} were also in training or validation, "
+                "and are left out of the errors"
+            )
+        return samples if new.all() else samples.subset(new.nonzero()[:, 0])

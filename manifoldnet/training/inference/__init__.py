@@ -1,0 +1,1 @@
+"""Open a trained model, predict with it and export it. Nothing here imports Lightning."""

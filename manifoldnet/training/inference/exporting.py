@@ -1,0 +1,178 @@
+"""Write a trained model as a `torch.export` program or an ONNX model, and check it."""
+
+import contextlib
+import copy
+import io
+import json
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from manifoldnet._core.files import replacing, require_new
+from manifoldnet._core.torch_private import assert_metadata_op
+from manifoldnet.nn.layers.scaling import needs_double
+from manifoldnet.training.inference.model import ManifoldModel, weight_of
+
+SUFFIXES = (".pt2", ".onnx")
+TOLERANCE = 1e-3
+_ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+
+
+def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool = False) -> float:
+    """Write `model`, which is on the CPU, for batches of any size. The suffix picks the format.
+
+    The file is first run on random inputs. Its largest difference from the model, relative to the
+    largest entry of a point, is returned; a file that is off by over 1e-3 is not written.
+    """
+    path = Path(path)
+    check_exportable(model, path, overwrite)
+    inputs = _likely_inputs(model.eval())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial, torch.no_grad(), _quiet():
+        write = _write_onnx if path.suffix.lower() == ".onnx" else _write_program
+        try:
+            run = write(model, inputs[:3].clone(), partial)
+            written = torch.cat([run(inputs[:1]), run(inputs[1:])])
+        except OSError:
+            raise
+        except Exception as error:  # the exporters and the runtime have many types of their own
+            raise ValueError(
+                f"cannot export to {path} ({_first_cause(error)}): use another format, head or "
+                "backbone, or manifoldnet.load"
+            ) from error
+        expected = model.unchecked(inputs)
+        gap, difference = _mismatch(model, written, expected)
+        # Single precision cannot tell apart the targets of some models that were trained in double.
+        rounded = written.element_size() < expected.element_size() and model.calibration
+        if not difference <= TOLERANCE or (rounded and gap > model.radius() / 10):
+            raise ValueError(
+                f"the exported model is off by {difference:.2g}, so {path} was not written: "
+                "use the other format, or manifoldnet.load"
+            )
+    return difference
+
+
+def _mismatch(model: ManifoldModel, written: Tensor, expected: Tensor) -> tuple[float, float]:
+    """The largest difference, and the same relative to the size of the points."""
+    manifold, gap = model.manifold, float((written - expected).abs().max())
+    offset = model.target_scaling.offset if model.target_scaling else 0
+    difference = gap / float((expected - offset).abs().max())
+    is_unitless = written.shape[1:] == manifold.shape and not manifold.translation_mask().any()
+    if difference > TOLERANCE and is_unitless and manifold.contains(written, TOLERANCE).all():
+        # Another frame of the same subspace is the same point.
+        distance = float(manifold.dist(written.to(expected), expected).max())
+        return min(gap, distance), min(difference, distance)
+    return gap, difference
+
+
+def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"{path} names no format: end it in .onnx, or .pt2 for torch.export")
+    if model.manifold.exp_iterates:
+        raise ValueError(
+            f"the maps of {model.manifold} iterate, which no export can hold: use manifoldnet "
+            "predict, or manifoldnet.load"
+        )
+    require_new(path, overwrite)
+    if path.suffix.lower() == ".onnx":
+        if not fits_onnx(model):
+            raise ValueError("ONNX has no complex arithmetic: export this model to a .pt2 file")
+        if missing := [name for name in _ONNX_PACKAGES if find_spec(name) is None]:
+            raise ModuleNotFoundError(
+                f"ONNX export needs further packages: pip install {' '.join(missing)}"
+            )
+
+
+def fits_onnx(model: ManifoldModel) -> bool:
+    return not model.manifold.is_complex and not (model.scaling and model.scaling.complex)
+
+
+def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
+    program = torch.export.export(model, (inputs,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    for node in list(program.graph.nodes):
+        node.meta.pop("stack_trace", None)  # it holds the paths of this computer
+        if node.target is assert_metadata_op:
+            program.graph.erase_node(node)  # it would refuse inputs of another dtype
+    program.graph_module.recompile()
+    buffer = io.BytesIO()  # Python's own write reports a full disk as an OSError
+    torch.export.save(program, buffer, extra_files=_metadata(model))
+    path.write_bytes(buffer.getbuffer())
+    return torch.export.load(path).module()
+
+
+def _write_onnx(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
+    import onnxruntime
+
+    if weight_of(model).dtype != torch.float32:  # ONNX Runtime lacks many operations in others
+        model = copy.deepcopy(model).float()
+    program = torch.onnx.export(
+        model,
+        (inputs,),
+        dynamo=True,
+        input_names=["x"],
+        output_names=["y"],
+        dynamic_shapes=[{0: "batch"}],
+        optimize=False,  # it takes small constants for zero, and the runtime optimises anyway
+        verbose=False,
+    )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with the paths of this computer
+    program.model.metadata_props.update(_metadata(model))
+    path.write_bytes(program.model_proto.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda x: torch.from_numpy(session.run(["y"], {"x": x.numpy()})[0])
+
+
+def _metadata(model: ManifoldModel) -> dict[str, str]:
+    facts: dict[str, Any] = {"manifold": repr(model.manifold), "classes": model.classes}
+    if model.calibration:
+        facts |= {"radius": model.radius(), "coverage": model.calibration.promised()}
+    if known := model.input_range:
+        facts["input_range"] = {"low": known.low.tolist(), "high": known.high.tolist()}
+    if len(model.columns or ()) > 1:
+        facts["columns"] = model.columns
+    return {"manifoldnet": json.dumps(facts)}
+
+
+def _likely_inputs(model: ManifoldModel) -> Tensor:
+    """Like those of training, and in single precision unless that would lose them."""
+    noise = torch.rand(16, *model.input_shape, generator=torch.Generator().manual_seed(0))
+    scaling = model.scaling
+    if scaling is None:
+        return noise
+    if scaling.complex:
+        return torch.complex(noise - 0.5, noise.flip(0) - 0.5) * float(scaling.scale.mean())
+    mean, scale = scaling.mean, scaling.scale
+    wide = mean.dtype == torch.float64 and needs_double(mean, scale)
+    if scaling.layout in ("hw", "hwc"):
+        mean, scale = (t[0] if scaling.layout == "hw" else t.movedim(0, -1) for t in (mean, scale))
+    return (mean + (2 * noise - 1) * scale).to(torch.float64 if wide else torch.float32)
+
+
+def _first_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:300]
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters talk about their own insides; the result is checked instead."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

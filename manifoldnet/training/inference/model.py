@@ -1,0 +1,223 @@
+"""A backbone and a head as one plain module, and how they are made from their description."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from manifoldnet.data.user_files.roles import spelt
+from manifoldnet.manifolds import Manifold
+from manifoldnet.nn import InputScaling
+from manifoldnet.nn.heads.base import as_head
+from manifoldnet.training.inference.calibration import COVERAGE, Calibration
+from manifoldnet.training.inference.doubt import LearntDoubt
+from manifoldnet.training.inference.input_range import InputRange
+from manifoldnet.training.inference.target_scaling import TargetScaling
+from manifoldnet.training.specs import Spec, build
+
+PARTS = (nn.Module, Manifold)
+
+
+class ManifoldModel(nn.Module):
+    """Inputs (..., *input_shape) to points (..., *manifold.shape).
+
+    Inputs are the numbers that they hold, in any dtype. The columns of a DataFrame are matched to
+    `columns` by name. On the CPU, inputs far from `input_range` give a warning.
+    """
+
+    calibration: Calibration | None = None
+    classes: list[str] | None = None
+    columns: list[str] | None = None
+    input_range: InputRange | None = None
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        head: nn.Module,
+        input_shape: Sequence[int],
+        target_scaling: TargetScaling | None = None,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.head, self.input_shape = backbone, head, tuple(input_shape)
+        self.target_scaling = target_scaling
+        self.learnt_doubt: LearntDoubt | None = None
+
+    @property
+    def manifold(self) -> Manifold:
+        return self.head.manifold  # type: ignore[return-value]
+
+    @property
+    def gauge(self) -> Any:
+        """What measures its errors, by `dist(prediction, target)`."""
+        return as_head(self.head).metric
+
+    @property
+    def scaling(self) -> InputScaling | None:
+        """The first layer, where the data gave one."""
+        first = getattr(self.backbone, "scaling", None)
+        return first if isinstance(first, InputScaling) else None
+
+    def radius(self, coverage: float = COVERAGE) -> float:
+        """One distance from every prediction within which its target lies with that probability."""
+        return self._calibration.radius(coverage)
+
+    def radii(self, inputs: Tensor, coverage: float = COVERAGE) -> Tensor:
+        """Likewise for each of `inputs` (..., *input_shape), and so larger for the hard ones."""
+        batch, leading = self._batch(inputs)
+        return self._calibration.radii(self.doubts(batch), coverage).reshape(leading)
+
+    @property
+    def _calibration(self) -> Calibration:
+        if self.calibration is None:
+            raise ValueError("the model has no calibration: finish its training with --resume")
+        return self.calibration
+
+    @torch.no_grad()
+    def doubts(self, batch: Tensor, features: Tensor | None = None) -> Tensor:
+        """The logarithms (N, 2) of the head's own doubt and of the learnt one; 0 for none."""
+        features = self.features(batch) if features is None else features
+        own, none = as_head(self.head).doubt(features), features.new_zeros(len(batch))
+        learnt = self.learnt_doubt(self.scaled(batch), features) if self.learnt_doubt else none
+        return torch.stack([none if own is None else own.log(), learnt], 1).cpu()
+
+    def scaled(self, batch: Tensor) -> Tensor:
+        """Inputs (N, *input_shape) as the layers behind `scaling` see them."""
+        batch = as_inputs(batch, self.head, self.backbone)
+        return self.scaling(batch) if self.scaling else batch
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        batch, leading = self._batch(inputs)
+        if self.input_range and batch.is_cpu and _has_values(batch):
+            self.input_range.check(batch)
+        points = self.unchecked(batch)
+        return points.reshape(*leading, *points.shape[1:])
+
+    def unchecked(self, batch: Tensor) -> Tensor:
+        """The points for inputs (N, *input_shape), with no look at their range."""
+        return self.points(self.features(batch))
+
+    def points(self, features: Tensor) -> Tensor:
+        points = self.head(features)
+        return self.target_scaling(points) if self.target_scaling else points
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """What the head reads, for its other methods: `model.head.law(model.features(x))`."""
+        batch, leading = self._batch(inputs)
+        features = self.backbone(as_inputs(batch, self.head, self.backbone))
+        return features.reshape(*leading, features.shape[-1])
+
+    def _batch(self, inputs: Any) -> tuple[Tensor, torch.Size]:
+        """Inputs along one axis, and the axes that they came in."""
+        if hasattr(inputs, "columns") and len(self.columns or ()) > 1:
+            inputs = self._by_name(inputs)
+        inputs = _as_tensor(inputs)
+        leading = inputs.ndim - len(self.input_shape)
+        if leading < 0 or inputs.shape[leading:] != self.input_shape:
+            raise ValueError(
+                f"the model takes inputs of shape {self.input_shape}, or batches of them, "
+                f"not {tuple(inputs.shape)}: resize or reshape them"
+            )
+        return inputs.reshape(-1, *self.input_shape), inputs.shape[:leading]
+
+    def _by_name(self, table: Any) -> np.ndarray:
+        assert self.columns is not None
+        if not all(isinstance(name, str) for name in table.columns):
+            return np.asarray(table)
+        names = spelt(list(table.columns), self.columns)
+        if not all(names):
+            raise ValueError(
+                f"the table has no column {self.columns[names.index('')]}, which the model was "
+                "trained on: rename its columns, or give an array in the order of model.columns"
+            )
+        return np.asarray(table[names], float).reshape(-1, *self.input_shape)
+
+
+def weight_of(module: nn.Module) -> Tensor:
+    """A real tensor on the device and in the precision of `module`."""
+    tensors = chain(module.parameters(), module.buffers())
+    return next(t for t in tensors if t.is_floating_point() or t.is_complex()).real
+
+
+def as_inputs(inputs: Any, like: nn.Module, backbone: nn.Module | None = None) -> Tensor:
+    """`inputs` on the device of `like`, and in its precision unless `backbone` scales them."""
+    weight = weight_of(like)
+    inputs = _as_tensor(inputs).to(weight.device)
+    if inputs.dtype == torch.uint8 and getattr(backbone, "bytes_as_pixels", False):
+        inputs = inputs / 255  # a run of format 1 that did not record its inputs
+    while isinstance(backbone, nn.Sequential) and len(backbone):
+        backbone = backbone[0]
+    return inputs if isinstance(backbone, InputScaling) else _in_precision(inputs, weight.dtype)
+
+
+def head_targets(targets: Tensor, head: nn.Module, scaling: TargetScaling | None) -> Tensor:
+    """The answers that `head` should give, in its precision but no less than single."""
+    if not (targets.is_floating_point() or targets.is_complex()):
+        return targets
+    dtype = torch.promote_types(weight_of(head).dtype, torch.float32)
+    return _in_precision(scaling.inverse(targets) if scaling else targets, dtype)
+
+
+def _in_precision(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """In the real `dtype`, or in its complex twin."""
+    return values.to(torch.promote_types(dtype, torch.complex64) if values.is_complex() else dtype)
+
+
+def _as_tensor(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    array = np.asarray(values)  # torch refuses arrays that are flipped or big-endian
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+def _has_values(inputs: Tensor) -> bool:
+    """False while a model is compiled, exported, traced or mapped."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    return torch.func.debug_unwrap(inputs) is inputs
+
+
+def build_model(architecture: Spec) -> ManifoldModel:
+    """An untrained model, from the `architecture` of a checkpoint's header."""
+    shape = tuple(architecture["input_shape"])
+    manifold = build(architecture["manifold"], Manifold)
+    scaling = architecture.get("scaling") and build(
+        architecture["scaling"], PARTS, input_shape=shape
+    )
+    seen = scaling.output_shape if scaling else shape
+    backbone = build(architecture["backbone"], PARTS, input_shape=seen)
+    features = _count_features(backbone, seen)
+    if scaling:
+        backbone = nn.Sequential(OrderedDict(scaling=scaling, network=backbone))
+    if architecture.get("bytes_as_pixels"):
+        backbone.bytes_as_pixels = True
+    head = build(architecture["head"], PARTS, in_features=features, manifold=manifold)
+    if getattr(head, "manifold", None) != manifold:
+        raise ValueError(
+            f"{type(head).__name__} is not a head: it must take in_features and manifold, "
+            "and keep the latter as its attribute `manifold`"
+        )
+    target_scaling = TargetScaling(manifold) if architecture.get("target_scaling") else None
+    return ManifoldModel(backbone, head, shape, target_scaling)
+
+
+@torch.no_grad()
+def _count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
+    name = type(backbone).__name__
+    try:
+        features = backbone.eval()(torch.zeros(2, *input_shape))
+    except RuntimeError as error:
+        raise ValueError(
+            f"the backbone {name} does not take inputs of shape {input_shape} ({error}): "
+            "change its sizes or the data's"
+        ) from error
+    backbone.train()
+    if features.ndim != 2:
+        raise ValueError(
+            f"the backbone {name} gives shape {tuple(features.shape[1:])} for each input, "
+            "but a head reads a vector: flatten or pool it"
+        )
+    return features.shape[1]

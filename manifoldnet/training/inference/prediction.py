@@ -1,0 +1,207 @@
+"""A trained model's answers for the inputs in a file. This does not import Lightning."""
+
+import inspect
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manifoldnet._core.files import csv_header, csv_rows, replacing, require_new
+from manifoldnet.data.formats.reading import warn_of_data
+from manifoldnet.data.stream import blocks
+from manifoldnet.data.user_files.arrays import Arrays, Names, SampleAxis, read_arrays
+from manifoldnet.data.user_files.checks import read_inputs
+from manifoldnet.manifolds import Targets
+from manifoldnet.nn.heads.base import as_head
+from manifoldnet.training.inference.calibration import COVERAGE
+from manifoldnet.training.inference.checkpoint import HEADER, read_trusted, restore_model
+from manifoldnet.training.inference.input_range import Watch, with_white
+from manifoldnet.training.inference.model import ManifoldModel
+
+Columns = dict[str, np.ndarray]
+
+_HIDDEN = 512  # numbers for each sample inside a small network
+
+
+def predict(
+    run: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    x: Names = None,
+    sample_axis: SampleAxis = None,
+    coverage: float = COVERAGE,
+    device: torch.device | str = "cpu",
+    trust: Iterable[str] = (),
+    overwrite: bool = False,
+    rank: int | None = None,
+    tell: Callable[[str], object] | None = None,
+) -> int:
+    """Write `y` and `radius` for each input in `path` to `out`, and return how many there are.
+
+    `x` names the inputs, if not as in training. The suffix of `out` picks its format. `tell`
+    is given a text that says what was read from the file, and what was left. `rank` asks a
+    spectral head for frames of that many columns.
+    """
+    out = Path(out)
+    if out.suffix.lower() not in _WRITERS:
+        raise ValueError(f"{out} names no format: end it in one of {', '.join(_WRITERS)}")
+    if out.exists() and Path(path).exists() and out.samefile(path):
+        raise ValueError(f"{out} holds the inputs: choose another --out")
+    require_new(out, overwrite)
+    checkpoint = read_trusted(run, trust)
+    model = restore_model(checkpoint, run).to(device)
+    model.radius(coverage)  # it refuses what is no share
+    if rank is not None and "rank" not in inspect.signature(model.head.forward).parameters:
+        raise ValueError(
+            f"the run's {type(model.head).__name__} predicts one rank only: leave out --rank, or "
+            "train with --model.head manifoldnet.nn.SpectralHead"
+        )
+    if model.calibration and not model.calibration.suffices(coverage):
+        warn_of_data(
+            f"{run} was calibrated on too few samples or groups to promise {coverage:.4g} "
+            f"coverage: its radius promises {model.calibration.promised(coverage):.2g}"
+        )
+    settings = checkpoint[HEADER].get("data", {}).get("init_args", {})
+    arrays = read_arrays(
+        path,
+        {"x": x or settings.get("x"), "id": None},
+        sample_axis=sample_axis,
+        input_shape=model.input_shape,
+        exact={"x": model.columns} if model.columns and not x else None,
+        patterns_by_name="format_1" in checkpoint[HEADER],
+        keep_empty=True,
+        white=checkpoint[HEADER].get("white"),
+    )
+    if tell:
+        tell(arrays.summary())
+    arrays = with_white(arrays, model.input_range)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as partial:
+        options = {"quaternion": settings.get("quaternion")} | checkpoint[HEADER].get("targets", {})
+        answers = _answers(model, arrays, coverage, rank, Targets(model.manifold.shape, **options))
+        _WRITERS[out.suffix.lower()](answers, partial)
+    return len(arrays)
+
+
+def _answers(
+    model: ManifoldModel, arrays: Arrays, coverage: float, rank: int | None, targets: Targets
+) -> Iterator[Columns]:
+    names = arrays.labels("id") if "id" in arrays.found else None
+    numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
+    watch, blanks = model.input_range and Watch(model.input_range), []
+    for block in blocks((len(arrays), numbers)):
+        inputs, blank = read_inputs(arrays, np.arange(block.start, block.stop))
+        inputs = _shaped(inputs, model)
+        if watch:
+            watch.see(inputs)
+        inputs = inputs.nan_to_num() if blank.any() else inputs
+        features = model.features(inputs)
+        points = model.points(features) if rank is None else model.head(features, rank=rank)
+        assert model.calibration is not None
+        columns = {
+            "y": points,
+            **model.manifold.other_forms(points, targets),
+            **as_head(model.head).details(features),
+            "radius": model.calibration.radii(model.doubts(inputs, features), coverage).to(
+                points.real.dtype
+            ),
+        }
+        found = {name: values.numpy(force=True) for name, values in columns.items()}
+        if model.classes:
+            found["label"] = np.array(model.classes)[found["y"].argmax(1)]
+        if rows := blank.nonzero()[:, 0].tolist():
+            blanks += [block.start + row for row in rows]
+            for values in found.values():
+                values[rows] = "" if values.dtype.kind == "U" else np.nan
+        yield found if names is None else {"id": names[block], **found}
+    if blanks:
+        warn_of_data(
+            f"{len(blanks):,} of {len(arrays):,} inputs, first {arrays.where('x', blanks[0])}, are "
+            "empty, and so are their predictions: remove such rows if they are no samples"
+        )
+    if watch:
+        watch.warn(lambda row: arrays.where("x", row), arrays.names["x"])
+
+
+def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
+    """Axes of length 1 may come and go."""
+    given, needed = inputs.shape[1:], model.input_shape
+    if [size for size in given if size > 1] != [size for size in needed if size > 1]:
+        raise ValueError(
+            f"each x has shape {tuple(given)}, but the model takes {needed}: give inputs as in "
+            "training, with samples along the first axis, or add --data.sample_axis last"
+        )
+    return inputs.reshape(-1, *needed)
+
+
+def _whole(write: Callable[[Columns, Path], None]) -> Callable[[Iterator[Columns], Path], None]:
+    """For a format that takes whole arrays: gather them on disk, as they may exceed memory."""
+
+    def gather(answers: Iterator[Columns], path: Path) -> None:
+        with ExitStack() as stack:
+            files: dict[str, Any] = {}
+            for block in answers:
+                for name, values in block.items():
+                    if name not in files:  # they have no names, so a kill leaves none behind
+                        files[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    files[name].write(values.tobytes())
+            arrays = {
+                name: np.memmap(files[name], last.dtype, "r").reshape(-1, *last.shape[1:])
+                for name, last in block.items()
+            }
+            write(arrays, path)
+            arrays.clear()  # Windows cannot remove a file that is mapped
+
+    return gather
+
+
+def _write_npz(arrays: Any, path: Path) -> None:
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def _write_mat(arrays: Columns, path: Path) -> None:
+    from scipy.io import savemat
+
+    if arrays["y"].nbytes >= 2**31:
+        raise ValueError("the predictions are over the 2 GiB of a MATLAB file: write .h5 instead")
+    savemat(path, arrays, appendmat=False, oned_as="column")
+
+
+def _write_hdf5(arrays: Columns, path: Path) -> None:
+    import h5py
+
+    with path.open("wb+") as stream, h5py.File(stream, "w") as file:
+        for name, values in arrays.items():
+            file[name] = values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values
+
+
+def _write_csv(answers: Iterator[Columns], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, block in enumerate(answers):
+            if block["y"].dtype.kind == "c":
+                raise ValueError("CSV has no complex numbers: write .npz, .h5 or .mat instead")
+            if number == 0:
+                names = (
+                    "_".join(map(str, [name, *index]))
+                    for name, values in block.items()
+                    for index in np.ndindex(values.shape[1:])
+                )
+                file.write(csv_header(names))
+            file.write(csv_rows(*block.values()))
+
+
+_WRITERS = {
+    ".npz": _whole(_write_npz),
+    ".csv": _write_csv,
+    ".mat": _whole(_write_mat),
+    **dict.fromkeys([".h5", ".hdf5"], _whole(_write_hdf5)),
+}

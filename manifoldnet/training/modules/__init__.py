@@ -1,0 +1,1 @@
+"""Lightning modules and callbacks, and a plain training loop."""

@@ -1,0 +1,1 @@
+"""Fit candidates, choose among them, and score the choice."""

@@ -1,0 +1,136 @@
+"""Score a model beside the baselines."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from manifoldnet.data import Samples
+from manifoldnet.data.stream import spread_over
+from manifoldnet.nn import GaussianProcessHead
+from manifoldnet.nn.heads.base import as_head
+from manifoldnet.training.candidates import SIMPLE
+from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.errors import EVALUATION_BATCH, Errors, batches, measure
+from manifoldnet.training.inference.calibration import COVERAGE, Calibration
+from manifoldnet.training.inference.model import ManifoldModel, head_targets
+from manifoldnet.training.selection.baselines import BASELINES, always
+
+BASELINE_SAMPLES = 5_000
+"""Baselines compare each test input with all training inputs, so they get at most this many."""
+_BASELINE_NUMBERS = 1 << 24  # in a batch, for each of which they go through the training inputs
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's errors on held-out samples, with their `radii`, and those of each baseline.
+
+    `groups` names the units of the errors, if they are groups. `folds` is the number of folds of a
+    cross-validation, or 0 for the test split.
+    """
+
+    model: ManifoldModel
+    data: ManifoldData
+    test: Errors
+    baselines: dict[str, Errors]
+    scores: dict[str, float] = field(default_factory=dict)  # the head's own, such as accuracy
+    radii: Tensor | None = None
+    groups: Sequence[str] = ()
+    folds: int = 0
+
+    def metrics(self) -> dict[str, Any]:
+        """The figures under `test`, `baselines` and `conformal` in metrics.json."""
+        counts = {"samples": len(self.test.distances), "groups": len(self.groups)}
+        counts |= {"folds": self.folds} if self.folds else {}
+        return {
+            "test": {**self.test.summary(), **self.scores, **counts},
+            "baselines": {
+                name: errors.summary() | {"model_is": self.test.compared_with(errors)}
+                for name, errors in self.baselines.items()
+            },
+            **({"conformal": self.conformal()} if self.model.calibration else {}),
+        }
+
+    def conformal(self) -> dict[str, Any]:
+        """The model's radius, and the share of targets within their own; groups weigh alike."""
+        calibration, radii = self.model.calibration, self.radii
+        assert calibration is not None and radii is not None
+        groups = self.test.units if self.groups else None
+        shares = Calibration(self.test.distances - radii, groups).covered(0)
+        figures: dict[str, Any] = {
+            "nominal": COVERAGE,
+            "promised": calibration.promised(),
+            "radius": calibration.radius(),
+            "coverage": shares.mean().item(),
+            "enough_data": calibration.suffices(),
+        }
+        if calibration.powers is not None:
+            ends = radii.sort().values[[len(radii) // 20, -1 - len(radii) // 20]]
+            figures["radius_range"] = ends.tolist()
+        if len(self.groups) == len(shares):
+            figures["by_group"] = dict(zip(self.groups, shares.tolist(), strict=True))
+        return figures
+
+    def to_store(self) -> dict[str, Any]:
+        """As plain data, for a model that went on to learn from these samples."""
+        plain = {name: value for name, value in vars(self).items() if name not in ("model", "data")}
+        baselines = {name: vars(errors) for name, errors in self.baselines.items()}
+        return plain | {"test": vars(self.test), "baselines": baselines}
+
+    @classmethod
+    def restored(cls, model: ManifoldModel, data: ManifoldData, stored: Any) -> "Evaluation":
+        baselines = {name: Errors(**errors) for name, errors in stored["baselines"].items()}
+        errors = {"test": Errors(**stored["test"]), "baselines": baselines}
+        return cls(model, data, **stored | errors)
+
+
+def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
+    """Score `model` on the test split, beside baselines made from the training split."""
+    manifold, test, head = data.splits.manifold, data.splits.test, as_head(model.head)
+    if manifold != model.manifold:
+        raise ValueError(
+            f"the model predicts points of {model.manifold} but the targets lie on {manifold}: "
+            "use the sizes that it was trained with"
+        )
+    errors = measure(model.eval().unchecked, test, model.gauge, head.classifies)
+    with torch.no_grad():
+        scores = head.scores(*head_inputs(model, test))
+    radii = model.calibration.radii(doubts(model, test)) if model.calibration else None
+    return Evaluation(
+        model, data, errors, score_baselines(data, model.head), scores, radii, list(test.groups)
+    )
+
+
+def score_baselines(
+    data: ManifoldData, rival: nn.Module, without: Collection[str] = ()
+) -> dict[str, Errors]:
+    """The errors on the test split of each baseline that the head `rival` has to beat."""
+    manifold, test, head = data.splits.manifold, data.splits.test, as_head(rival)
+    without = [*without, *[SIMPLE] * isinstance(head, GaussianProcessHead)]
+    rows = spread_over(len(test), BASELINE_SAMPLES)
+    numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
+    batch, some = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers), test.subset(rows)
+    found = {
+        name: replace(measure(make(data), some, manifold, head.classifies, batch), rows=rows)
+        for name, make in BASELINES.items()
+        if name not in without
+    }
+    constants = head.constants(data.some_targets()).items()
+    return found | {name: measure(always(point), test, head.metric) for name, point in constants}
+
+
+@torch.no_grad()
+def head_inputs(model: ManifoldModel, samples: Samples) -> tuple[Tensor, Tensor]:
+    """The features and the targets of `samples`, as the model's head reads them."""
+    pairs = ((model.features(x), y) for x, y in batches(samples))
+    features, targets = map(torch.cat, zip(*pairs, strict=True))
+    return features, head_targets(targets.to(features.device), model.head, model.target_scaling)
+
+
+def doubts(model: ManifoldModel, samples: Samples) -> Tensor:
+    """`model.doubts` of all their inputs."""
+    starts = range(0, len(samples), EVALUATION_BATCH)
+    return torch.cat([model.doubts(samples.inputs[k : k + EVALUATION_BATCH]) for k in starts])

@@ -1,0 +1,78 @@
+"""A model that has been trained, on its way to a checkpoint."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from manifoldnet.data import Samples
+from manifoldnet.data.stream import spread_over
+from manifoldnet.nn.heads.base import as_head
+from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.errors import EVALUATION_BATCH, Errors, measure
+from manifoldnet.training.inference.calibration import Calibration
+from manifoldnet.training.inference.checkpoint import HEADER, Checkpoint
+from manifoldnet.training.inference.doubt import LearntDoubt
+from manifoldnet.training.inference.model import ManifoldModel
+from manifoldnet.training.selection.evaluation import doubts
+
+_MOST_NUMBERS = 1 << 25
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A frozen model, the data that it learnt from, and the header that describes both."""
+
+    model: ManifoldModel
+    data: ManifoldData
+    header: dict[str, Any]
+
+    def errors(self, samples: Samples) -> Errors:
+        classes = as_head(self.model.head).classifies
+        return measure(self.model.unchecked, samples, self.model.gauge, classes)
+
+    @torch.no_grad()
+    def learn_doubt(self) -> None:
+        """Learn where the model errs, from its training samples. Classes have probabilities."""
+        model, train = self.model, self.data.held
+        numbers = train.inputs.shape[1:].numel() + train.points.shape[1:].numel()
+        most = min(LearntDoubt.most_samples, _MOST_NUMBERS // numbers)
+        if (
+            min(len(train), most) >= LearntDoubt.fewest_samples
+            and not as_head(model.head).classifies
+        ):
+            train = train.subset(spread_over(len(train), most))
+            inputs = train.inputs[:]
+            features = torch.cat(list(map(model.features, inputs.split(EVALUATION_BATCH))))
+            errors = self.errors(train).distances
+            model.learnt_doubt = LearntDoubt.fitted(model.scaled(inputs), features, errors)
+
+    def calibrate(self) -> Calibration:
+        """Set the model's radii on the calibration split, or else on the validation split."""
+        self.learn_doubt()
+        samples = self.data.splits.calibration or self.data.splits.val
+        errors = self.errors(samples).distances
+        self.model.calibration = Calibration.fitted(
+            errors, samples.units, doubts(self.model, samples)
+        )
+        return self.model.calibration
+
+    def adopt(self, calibration: Calibration) -> None:
+        """Take the radii of models that were made in the same way, from fewer samples."""
+        self.model.calibration = calibration
+        if _uses_learnt_doubt(calibration):
+            self.learn_doubt()
+
+    def checkpoint(self) -> Checkpoint:
+        model, header = self.model, dict(self.header)
+        if not (model.calibration and _uses_learnt_doubt(model.calibration)):
+            model.learnt_doubt = None
+        if doubt := model.learnt_doubt:
+            header["learnt_doubt"] = {"reads": doubt.reads, "width": doubt.width}
+        weights = {key: value.cpu() for key, value in model.state_dict().items()}
+        calibration = {"calibration": dict(vars(model.calibration))} if model.calibration else {}
+        return {HEADER: header, "state_dict": weights, **calibration}
+
+
+def _uses_learnt_doubt(calibration: Calibration) -> bool:
+    return calibration.powers is not None and bool(calibration.powers[-1])

@@ -1,0 +1,241 @@
+"""Train the model that a config describes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.accelerators import MPSAccelerator
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from manifoldnet.nn import Head, Torchvision
+from manifoldnet.nn.heads.base import as_head
+from manifoldnet.training.config.settings import Config
+from manifoldnet.training.datamodules.base import ManifoldData, roughly
+from manifoldnet.training.errors import measure
+from manifoldnet.training.inference import format_1
+from manifoldnet.training.inference.checkpoint import FORMAT, HEADER, Checkpoint, restore_model
+from manifoldnet.training.inference.model import (
+    PARTS,
+    ManifoldModel,
+    build_model,
+    head_targets,
+    weight_of,
+)
+from manifoldnet.training.inference.target_scaling import TargetScaling
+from manifoldnet.training.modules.callbacks import (
+    Record,
+    RunProgress,
+    SafeCheckpointIO,
+    SaveEachEpoch,
+    SeedEachEpoch,
+    copied_weights,
+)
+from manifoldnet.training.modules.classifier import SphereClassifier
+from manifoldnet.training.modules.regressor import ManifoldRegressor
+from manifoldnet.training.selection.evaluation import head_inputs
+from manifoldnet.training.selection.fitted import Fitted
+from manifoldnet.training.selection.solving import solve
+from manifoldnet.training.specs import build, build_nested, describe, find_class
+
+
+@contextmanager
+def restoring_flags() -> Iterator[None]:
+    """Put back the global switches of torch that a run and its Trainer set."""
+    cudnn = torch.backends.cudnn
+    flags = cudnn.deterministic, cudnn.benchmark
+    strict = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = flags
+        if torch.are_deterministic_algorithms_enabled() != strict:
+            torch.use_deterministic_algorithms(strict, warn_only=warn_only)
+
+
+def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
+    """The header of its checkpoints."""
+    splits, settings = data.splits, config["model"]
+    seen = (splits.train, splits.val, splits.calibration)
+    header = {
+        "format": FORMAT,
+        "architecture": {
+            "manifold": describe(splits.manifold),
+            "input_shape": list(splits.train.inputs.shape[1:]),
+            "scaling": describe(data.scaling),
+            "backbone": settings["backbone"],
+            "head": settings["head"],
+            "target_scaling": _target_scaling(settings, data) is not None,
+        },
+        "data": config["data"],
+        "seen_groups": list(dict.fromkeys(name for part in seen if part for name in part.groups)),
+        "identity": data.identity(),
+        "fingerprint": data.fingerprint(),
+        "classes": data.classes,
+        "input_range": asdict(data.input_range),
+        **data.to_store(),
+    }
+    if data.stored and "format_1" in data.stored:
+        format_1.carry_over(data.stored, header)
+    return header
+
+
+def _target_scaling(settings: Config, data: ManifoldData) -> TargetScaling | None:
+    head = find_class(settings["head"]["class_path"], object)
+    offset = getattr(head, "largest_offset", Head.largest_offset)
+    return TargetScaling.fitted(data.splits.manifold, data.held.points[:], offset)
+
+
+def is_first_process(config: Config) -> bool:
+    """Whether this is the one that writes, of the processes that the trainer's settings ask for."""
+    return _build_trainer(config["trainer"], [], None).is_global_zero
+
+
+class Training:
+    """Everything that a config describes, built and checked, but not yet run.
+
+    With `resume_file`, the state is saved there after each epoch and taken up if it exists. A head
+    that can `solve` for its weights does so, with no epochs, if the backbone has none to learn.
+    """
+
+    def __init__(self, config: Config, data: ManifoldData, resume_file: Path | None = None) -> None:
+        self.data, self.resume_file, self.record = data, resume_file, Record()
+        self.header, settings = describe_run(config, data), config["model"]
+        seed_everything(config["seed_everything"], verbose=False)
+        self.model = build_model(self.header["architecture"])
+        if self.model.target_scaling:
+            self.model.target_scaling = _target_scaling(settings, data)
+        if str(config["trainer"]["precision"]).startswith("64"):
+            self.model.double()  # before it takes its start from the data
+        _prepare_backbone(self.model, data)
+        head = as_head(self.model.head)
+        self.for_head = partial(
+            head_targets, head=self.model.head, scaling=self.model.target_scaling
+        )
+        self.solves = head.solves() and not list(self.model.backbone.parameters())
+        if self.solves:
+            return
+        head.initialize(*map(self.for_head, (data.some_targets(), data.pole(settings["pole"]))))
+        self.regressor = _build_regressor(settings, self.model)
+        callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
+        if resume_file:
+            callbacks.append(SaveEachEpoch(resume_file, self.header))
+        self.trainer = _build_trainer(config["trainer"], callbacks, resume_file)
+
+    def fit(self, effort: float = 1.0) -> Fitted:
+        """`run`, and open its checkpoint as a user will, on the device of training."""
+        checkpoint = self.run(effort)
+        device = "cpu" if self.solves else self.trainer.strategy.root_device
+        return Fitted(
+            restore_model(checkpoint, "the run").to(device), self.data, checkpoint[HEADER]
+        )
+
+    @restoring_flags()
+    def run(self, effort: float = 1.0) -> Checkpoint:
+        """Train, and return the checkpoint of the epoch that did best in validation.
+
+        `effort` is the share of its usual work that a head spends if it solves for its weights.
+        """
+        if self.solves:
+            head = as_head(self.model.head)
+            with roughly():
+                solve(head, self.data.held, self.model.features, self.for_head, effort)
+        else:
+            self._train()
+        weights = copied_weights(self.model)
+        return {HEADER: {**self.header, "history": self.record.history}, "state_dict": weights}
+
+    def _train(self) -> None:
+        torch.backends.cudnn.deterministic = True  # or no two runs on a GPU agree
+        resume = self.resume_file if self.resume_file and self.resume_file.exists() else None
+        self.trainer.fit(self.regressor, datamodule=self.data, ckpt_path=resume, weights_only=True)
+        if not self.record.best:
+            raise ValueError("no epoch was run: raise trainer.max_epochs or trainer.max_steps")
+        if not self.regressor.averages_at_end:
+            self.regressor.load_state_dict(self.record.best)
+        if weight_of(self.model).element_size() < 4:  # half precision is for training alone
+            self.regressor.float()
+        model, val, history = self.model.eval(), self.data.splits.val, self.record.history
+        with torch.no_grad():
+            as_head(model.head).calibrate(*head_inputs(model, val))
+        if self.regressor.averages_at_end:  # Lightning does not validate the average
+            error = measure(model.unchecked, val, model.gauge).summary()["geodesic"]
+            last = {key: value for key, value in history[-1].items() if not key.startswith("val/")}
+            history[-1] = last | {"val/geodesic": error, "averaged": True}
+
+
+def _prepare_backbone(model: ManifoldModel, data: ManifoldData) -> None:
+    """Give it the scaling of the inputs, and any published weights."""
+    pretrained = [m for m in model.modules() if isinstance(m, Torchvision) and m.weights]
+    for part in pretrained:
+        part.load_pretrained()
+    if model.scaling and data.scaling and not pretrained:
+        model.scaling.load_state_dict(data.scaling.state_dict())
+    elif model.scaling:  # published weights were made for pixels from 0 to 1
+        black, white = data.input_range.levels()
+        model.scaling.mean.fill_(black)
+        model.scaling.scale.fill_(white - black)
+
+
+def _build_regressor(settings: Config, model: ManifoldModel) -> ManifoldRegressor:
+    optimizer, scheduler = settings["optimizer"], settings["scheduler"]
+    if scheduler and issubclass(find_class(scheduler["class_path"], object), ReduceLROnPlateau):
+        # Lightning steps it after the epoch's checkpoint, so every restart would lose a step.
+        raise ValueError("a run with ReduceLROnPlateau cannot be resumed exactly: use another")
+    loss = settings["loss"] and build(settings["loss"], PARTS, manifold=model.manifold)
+    module = SphereClassifier if as_head(model.head).classifies else ManifoldRegressor
+    regressor = module(
+        model.backbone,
+        model.head,
+        loss,
+        settings["pole"],
+        lambda parameters: build(optimizer, Optimizer, params=parameters),
+        (lambda made: build(scheduler, LRScheduler, optimizer=made)) if scheduler else None,
+    )
+    regressor.target_scaling = model.target_scaling
+    return regressor
+
+
+def _build_trainer(
+    settings: Config, callbacks: list[Callback], resume_file: Path | None
+) -> Trainer:
+    arguments = build_nested(settings)
+    callbacks = callbacks + _listed(arguments.pop("callbacks"))
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if arguments["enable_progress_bar"] is not False and not has_bar:
+        callbacks.append(RunProgress())
+    arguments["use_distributed_sampler"] = False  # ManifoldData shares out the samples itself
+    if arguments["accelerator"] == "auto" and MPSAccelerator.is_available():
+        arguments["accelerator"] = "cpu"  # Apple's GPU has no double precision, which geometry uses
+    try:
+        trainer = Trainer(
+            callbacks=callbacks,
+            plugins=[SafeCheckpointIO(), *_listed(arguments.pop("plugins"))],
+            enable_checkpointing=resume_file is not None,
+            default_root_dir=resume_file.parent if resume_file else None,
+            **arguments,
+        )
+    except MisconfigurationException as error:
+        raise ValueError(f"the trainer's settings do not work here: {error}") from error
+    if getattr(
+        trainer.strategy.launcher, "_start_method", None
+    ):  # its results stay in the children
+        raise ValueError(
+            "a run cannot be spawned or forked: use --trainer.strategy ddp, in a script"
+        )
+    # Lightning believes any RANK in the environment, even with one process.
+    rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
+    return trainer
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
