@@ -27,7 +27,7 @@ _UNPLANNED: Any = object()
 def primitive(reference: Function) -> Function:
     """Register `reference` as an op without derivatives; a `Rule` supplies those.
 
-    Its kernel is the planner of the same name in `kernels.cpu` or `kernels.cuda` (see
+    Its kernel is the planner of the same name in `_ops.cpu` or `_ops.cuda` (see
     `kernels.layout`). Tensor arguments have equally many trailing axes of their own, and their
     leading axes broadcast. Outputs are contiguous.
     """

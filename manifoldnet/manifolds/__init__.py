@@ -1,12 +1,12 @@
 """The manifolds: plain tensors in, plain tensors out, base point first."""
 
 from manifoldnet.manifolds.base import Manifold
-from manifoldnet.manifolds.constrained import Equations
 from manifoldnet.manifolds.euclidean import Euclidean
 from manifoldnet.manifolds.grassmann.grassmann import Grassmann
 from manifoldnet.manifolds.grassmann.weighted import WeightedGrassmann
 from manifoldnet.manifolds.hyperbolic import Hyperbolic
 from manifoldnet.manifolds.level_set.bone_lengths import BoneLengths
+from manifoldnet.manifolds.level_set.equations import Equations
 from manifoldnet.manifolds.level_set.level_set import LevelSet
 from manifoldnet.manifolds.product import Power, Product
 from manifoldnet.manifolds.rotations.se3 import SE3

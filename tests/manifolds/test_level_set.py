@@ -6,11 +6,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from manifoldnet.manifolds.constrained import straighten
 from scipy.integrate import quad
 from torch.testing import assert_close
 
 import manifoldnet as mn
+from manifoldnet.manifolds.level_set.straightening import straighten
 from manifoldnet.manifolds.level_set.tracing import geodesic_programs
 from manifoldnet.testing import check_manifold
 

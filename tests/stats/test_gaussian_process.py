@@ -9,10 +9,10 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.model_selection import cross_val_score
 
 import manifoldnet as mn
+from manifoldnet.linalg.purification import purified
 from manifoldnet.stats import GaussianProcessRegression
 from manifoldnet.stats.regression.gaussian_process.kernel import own_table, warped
 from manifoldnet.stats.regression.gaussian_process.scales import Noise, Search, solve
-from manifoldnet.stats.regression.gaussian_process.spaces import purified
 from tests.stats.spaces import MANIFOLDS
 
 LINE = mn.Euclidean()

@@ -13,7 +13,7 @@ from torch import Tensor
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.base import Manifold, steady
-from manifoldnet.manifolds.constrained import Equations
+from manifoldnet.manifolds.level_set.equations import Equations
 from manifoldnet.manifolds.level_set.level_set import LevelSet
 from manifoldnet.manifolds.sphere import Sphere
 

@@ -13,10 +13,10 @@ from manifoldnet._ops.primitive import primitive
 from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.constrained import Equations, land, straighten
 from manifoldnet.manifolds.distance_rule import SquaredDistance
+from manifoldnet.manifolds.level_set.equations import Equations, land
 from manifoldnet.manifolds.level_set.level_set import LevelSet
-from manifoldnet.manifolds.level_set.straightening import lobatto
+from manifoldnet.manifolds.level_set.straightening import lobatto, straighten
 from manifoldnet.manifolds.shapes.curve_space import CurveSpace, Paths
 from manifoldnet.manifolds.shapes.polygons import Outline, edges_of, polygon_from, smooth_noise
 from manifoldnet.manifolds.shapes.shape_space import Undo

@@ -10,8 +10,8 @@ from manifoldnet._core.blocks import in_blocks
 from manifoldnet._core.convergence import warn_unconverged
 from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import dot, widen
-from manifoldnet.manifolds.constrained import straighten
 from manifoldnet.manifolds.level_set.level_set import LevelSet
+from manifoldnet.manifolds.level_set.straightening import straighten
 from manifoldnet.manifolds.shapes.polygons import Outline, fullness_of
 from manifoldnet.manifolds.shapes.shape_space import ShapeSpace
 from manifoldnet.manifolds.targets import (

@@ -7,7 +7,7 @@ from torch import Tensor, view_as_real
 
 from manifoldnet._ops.layout import WARP_REACH
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.constrained import Equations
+from manifoldnet.manifolds.level_set.equations import Equations
 from manifoldnet.manifolds.level_set.level_set import LevelSet
 from manifoldnet.manifolds.shapes.curve_space import CurveSpace
 from manifoldnet.manifolds.shapes.elastic_search import (

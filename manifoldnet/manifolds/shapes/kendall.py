@@ -16,8 +16,7 @@ from manifoldnet.linalg.arcs import arc_tangent, squared_arc, squared_planar_arc
 from manifoldnet.linalg.factor import Eigen, eigh, identity, qr, svd
 from manifoldnet.linalg.scalar import sinc_sqrt
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.manifolds.constrained import Equations
-from manifoldnet.manifolds.level_set.equations import generic
+from manifoldnet.manifolds.level_set.equations import Equations, generic
 from manifoldnet.manifolds.pairwise.tables import angles_from_cosines, refined_table
 from manifoldnet.manifolds.shapes.shape_space import ShapeSpace, Undo, carried, exact_if_same
 from manifoldnet.manifolds.sphere import Sphere

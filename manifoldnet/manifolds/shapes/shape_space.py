@@ -10,7 +10,7 @@ from manifoldnet._core.blocks import in_blocks
 from manifoldnet.linalg import dot, from_complement, to_complement
 from manifoldnet.manifolds.arguments import member
 from manifoldnet.manifolds.base import Manifold, steady
-from manifoldnet.manifolds.constrained import Equations, Normals
+from manifoldnet.manifolds.level_set.equations import Equations, Normals
 from manifoldnet.manifolds.level_set.flow import flow
 
 Undo = Callable[[Tensor], Tensor]

@@ -6,8 +6,7 @@ from torch import Tensor
 from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import matmul
 from manifoldnet.linalg.factor import eigh
-
-_SQUARINGS = 80  # these resolve gaps down to 1e-8 of the matrix's norm
+from manifoldnet.linalg.purification import purified
 
 
 def leading_space(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -42,14 +41,7 @@ def _by_products(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     size, wide = matrices.shape[-1], matrices.double().unsqueeze(-3)
     eye = torch.eye(size, dtype=wide.dtype, device=wide.device)
     ranks = torch.arange(rank - 1, rank + 2, device=wide.device).to(wide.dtype)[:, None, None]
-    # Niklasson's purification: with eigenvalues in [0, 1], P² lowers them and 2P - P² raises them.
-    # Steering the trace to the rank leaves the projector on the leading eigenspace.
-    norm = (wide * wide).sum((-2, -1), keepdim=True).sqrt() + 1e-30
-    projectors = (wide / norm + eye) / 2
-    for _ in range(_SQUARINGS):
-        fall = projectors - projectors @ projectors
-        excess, drop = ((a * eye).sum((-2, -1), keepdim=True) for a in (projectors, fall))
-        projectors = projectors - ((excess - ranks) * drop).sign() * fall
+    projectors = purified(wide, ranks)
     fewer, exact, more = (projectors * wide).sum((-2, -1)).unbind(-1)
     # The pivoted Cholesky factor of a projector is a frame of its range.
     left, columns = projectors[..., 1, :, :], []

@@ -11,6 +11,7 @@ from torch import Tensor
 from manifoldnet._core.blocks import block_length, in_blocks
 from manifoldnet._core.convergence import ConvergenceWarning
 from manifoldnet.linalg import polar, widen
+from manifoldnet.linalg.purification import purified
 from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.manifolds.base import inherits
 from manifoldnet.stats.centers.karcher import karcher_mean
@@ -23,7 +24,6 @@ SPACES: tuple[str, ...] = get_args(SpaceName)
 _NUMBERS = 1 << 23  # in the matrices of all the centres
 _LARGEST_SIDE = 128  # of a matrix that is factorised for each prediction
 _WHOLE_SPAN = 256
-_PURIFICATIONS = 80
 
 
 def check_space(manifold: Manifold, space: str) -> None:
@@ -95,23 +95,6 @@ def _leading_part(hermitian: Tensor, probe: Tensor, semidefinite: bool = False) 
         change = rest.mH @ (hermitian - hermitian.detach()) @ top
         top = top + rest @ (change / gaps.where(gaps > 0, math.inf))
     return top @ (top.mH @ probe)
-
-
-def purified(symmetric: Tensor, p: int, semidefinite: bool) -> Tensor:
-    """The projector on the p leading eigenvectors by products alone, as ONNX has no `eigh`.
-
-    Each step takes X² or 2X - X², whichever has its trace nearer to p (Niklasson, 2002).
-    """
-    identity = torch.eye(symmetric.shape[-1], dtype=symmetric.dtype, device=symmetric.device)
-    size = (symmetric * symmetric).sum((-2, -1), keepdim=True).sqrt()
-    # A gap near 0 doubles with each step; one in the middle takes over three times as many.
-    x = symmetric / size if semidefinite else (symmetric / size + identity) / 2
-    for _ in range(_PURIFICATIONS):
-        step = x @ x - x
-        excess = (x * identity).sum((-2, -1), keepdim=True) - p
-        shrinks = excess * (step * identity).sum((-2, -1), keepdim=True) < 0
-        x = x + step * (2 * shrinks.to(x.dtype) - 1)
-    return x
 
 
 class Sample(NamedTuple):
