@@ -94,7 +94,10 @@ def fit(
     out = Path(out)
     resume = resume and (out / CONFIG_FILE).exists()
     if resume:
-        _require_same(read_yaml(out / CONFIG_FILE), config, out)
+        saved = read_yaml(out / CONFIG_FILE)
+        if "candidates" not in saved:  # a run of format 1, which trained its network
+            config = config | {"candidates": [OWN], "refit": False}
+        _require_same(saved, config, out)
     else:
         require_new_run(out)
     stored = stored_header(out) if resume else None

@@ -319,6 +319,8 @@ def test_two_processes_agree_on_pole_weights_and_metrics(run, tmp_path):
     assert metrics == same == json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert shown.count("Report:") == 1
     # Two halves of each batch make the very steps of one process.
-    torch.testing.assert_close(first, mn.load(run / "mine").state_dict(), rtol=0, atol=5e-3)
+    for name, weight in mn.load(run / "mine").state_dict().items():
+        if not name.startswith("learnt_doubt"):  # which is fitted afterwards, to the errors
+            torch.testing.assert_close(first[name], weight, rtol=0, atol=5e-3)
     alone = json.loads((run / "mine" / "metrics.json").read_text())
     assert metrics["history"][-1] == pytest.approx(alone["history"][-1], rel=0.05)

@@ -179,5 +179,5 @@ def test_parquet_columns_hold_numbers_lists_and_categories(tmp_path, monkeypatch
     with pytest.raises(ValueError, match=r"y\[1\] differs in size"):
         read_arrays(tmp_path / "a.parquet", ROLES)
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ModuleNotFoundError, match=r"needs pyarrow.*manifoldnet\[parquet\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"needs pyarrow: pip install pyarrow"):
         read_arrays(tmp_path / "a.parquet", ROLES)

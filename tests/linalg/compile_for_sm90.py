@@ -6,6 +6,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+import manifoldnet.linalg  # noqa: F401  # it declares the ops that kernels call
 from manifoldnet._ops import cuda
 
 triton.runtime.driver.set_active(

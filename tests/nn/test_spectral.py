@@ -202,7 +202,7 @@ def test_products_alone_find_the_eigenspace_and_the_gap(rank):
 
 
 def test_onnx_gives_the_same_subspaces(fitted, monkeypatch):
-    monkeypatch.setattr("manifoldnet.nn.heads.spectral.eigen._SQUARINGS", 30)  # a quicker export
+    monkeypatch.setattr("manifoldnet.linalg.purification._STEPS", 30)  # a quicker export
     pytest.importorskip("onnxscript")
     pytest.importorskip("onnxruntime")
     head, x, _ = fitted

@@ -36,6 +36,7 @@ def classifiers(M):
     ("model", "method"),
     [
         (stats.TangentPCA(SPACE), "transform"),
+        (stats.ExactPGA(SPACE), "transform"),
         (stats.KMeans(SPACE, 3, random_state=0), "transform"),
         (stats.KMeans(SPACE, 3, random_state=0), "score"),
         *[(model, "predict_proba") for model in classifiers(SPACE)],

@@ -10,7 +10,7 @@ import torch
 
 import manifoldnet as mn
 from manifoldnet.cli import main
-from manifoldnet.training import evaluate_run, export, predict
+from manifoldnet.training import evaluate_run, export, fit, predict
 from manifoldnet.training.config.settings import read_config
 
 RUN = Path(__file__).parent / "format_1"
@@ -92,3 +92,10 @@ def test_an_unfinished_run_ends_as_it_would_have(name, tmp_path):
     assert main(["fit", f"--out={out}", "--resume", f"--data.path={RUN / name / DATA[name]}"]) == 0
     assert_scored_as_then(json.loads((out / "metrics.json").read_text()), RUN / name / "run")
     assert_scored_as_then(evaluate_run(out).metrics(), RUN / name / "run")
+
+
+def test_a_run_is_resumed_as_its_network_though_the_default_now_chooses(tmp_path):
+    out = shutil.copytree(RUN / "bytes/unfinished", tmp_path / "run")
+    config = read_config(out / "config.yaml", overrides=[f"--data.path={RUN}/bytes/data.npz"])
+    result = fit(config | {"candidates": ["gaussian_process"], "refit": True}, out, resume=True)
+    assert_scored_as_then(result.metrics(), RUN / "bytes/run")

@@ -40,6 +40,7 @@ def planned(folder, options="", manifold="grassmann", **arrays):
             ["gaussian_process", "spectral", "network"],
             False,
         ),
+        ("--candidates [spectral] --data.fold 3", ["spectral"], False),
         ("--model.optimizer.lr 0.01", ["network"], False),
         ("--trainer.max_epochs=3", ["network"], False),
         ("--model.head manifoldnet.nn.SpectralHead", ["network"], True),
@@ -185,3 +186,24 @@ def test_a_weak_mode_counts_as_little_as_it_weighs():
     for columns, missed in [([0, 3], 3 / 5), ([3, 1], 4 / 5)]:
         errors = measure(lambda _, c=columns: axes[None, :, c], samples, mn.Grassmann(4, 2))
         assert errors.score() == pytest.approx((np.pi / 2 * missed) ** 0.5)
+
+
+def test_weak_modes_and_faint_samples_are_not_lost_in_the_joint_span():
+    tall, frames = mn.Grassmann(60, 2), mn.Grassmann(60, 3).random(6, dtype=torch.float64)
+    for second, size in [(0.1, 18), (1e-8, 60)]:
+        snapshots = frames * torch.tensor([1, second, 1e-3 * second], dtype=torch.float64)
+        snapshots[0] *= 1e-12
+        samples = Samples(torch.zeros(6, 1), frames[..., :2], torch.arange(6), snapshots=snapshots)
+        small, twin = smaller_twin(tall, samples)
+        assert small.n == size
+        torch.testing.assert_close(small.cdist(twin.points), tall.cdist(samples.points))
+
+
+@pytest.mark.parametrize(
+    ("manifold", "center", "unit"), [("sphere", [0.6, 0.48, 0.64], 3e-8), ("euclidean", 2e9, 1)]
+)
+def test_a_gaussian_process_keeps_the_digits_of_its_targets(manifold, center, unit, tmp_path):
+    y = center + unit * np.c_[X[:20], X[:20].sum(1)]
+    metrics = fit(planned(tmp_path, "", manifold, x=X[:20], y=y), tmp_path / "run").metrics()
+    assert metrics["test"]["geodesic"] < 0.05 * metrics["baselines"]["constant"]["geodesic"]
+    assert mn.load(tmp_path / "run")(X[:2]).dtype == torch.float64

@@ -87,7 +87,7 @@ def stacked(items: list[np.ndarray], item: str) -> np.ndarray:
 
 def open_parquet(path: Path) -> Loaders:
     """Its columns. One of lists holds a vector or a matrix for each sample."""
-    parquet = optional_module("pyarrow.parquet", "parquet", "a Parquet file")
+    parquet = optional_module("pyarrow.parquet", "a Parquet file")
     with parquet.ParquetFile(path) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         require_loadable(sum(group.total_byte_size for group in groups), "it")

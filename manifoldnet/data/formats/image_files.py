@@ -139,7 +139,7 @@ def _deep_color(image: Any, file: Path) -> Pixels | None:
         return None
     decoder, _, offset, layout = image.tile[0]
     if image.format == "PNG" and ";16" in str(layout):
-        codecs = optional_module("imagecodecs", "images", f"the 16-bit colour of {file}")
+        codecs = optional_module("imagecodecs", f"the 16-bit colour of {file}")
         values = codecs.png_decode(file.read_bytes())
         return Pixels(_upright(values, image.getexif().get(_ORIENTATION, 1)), 65535)
     if decoder == "ppm" and layout[-1] > 255:

@@ -72,12 +72,13 @@ def reading(path: object) -> Iterator[None]:
         raise ValueError(f"cannot read {path}: {reason}") from error
 
 
-def optional_module(name: str, extra: str, purpose: str) -> ModuleType:
+def optional_module(name: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
+        package = name.partition(".")[0]
         raise ModuleNotFoundError(
-            f"reading {purpose} needs {name.partition('.')[0]}: pip install 'manifoldnet[{extra}]'"
+            f"reading {purpose} needs {package}: pip install {package}"
         ) from error
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Self, get_args
 
 import torch
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -15,11 +15,17 @@ from manifoldnet.stats.components.pca import checked_scores
 from manifoldnet.stats.components.pga_search import Search
 from manifoldnet.stats.components.pga_start import in_double, tangent_start
 from manifoldnet.stats.components.projection import Objective, projector
-from manifoldnet.stats.estimator import RandomState, data_set, detached, generator_from
+from manifoldnet.stats.estimator import (
+    NamedColumns,
+    RandomState,
+    data_set,
+    detached,
+    generator_from,
+)
 from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
 
-class ExactPGA(TransformerMixin, BaseEstimator):
+class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
     """Nested subspaces exp(mean, span(v₁, ..., vᵢ)) that fit X (N, *shape) best.
 
     With π(x) the nearest point of a subspace, `objective="variance"` maximises the mean of
@@ -99,7 +105,8 @@ class ExactPGA(TransformerMixin, BaseEstimator):
         self.angles_ = 2 * (0.5 * (self._axes - tangent).norm(dim=-1)).asin().to(variances.dtype)
         self.mean_ = self._mean.to(points.dtype)
         self.components_ = self.manifold.from_coords(self._mean, self._axes).to(points.dtype)
-        self.ambiguous_ = onto.ambiguous
+        self.ambiguous_, self._n_features_out = onto.ambiguous, len(axes)
+        self._remember_columns(X)
         projected = torch.stack([fit.converged[0].all() for fit in fits])
         self.converged_ = (slopes <= self.tol) & projected
         warn_unconverged("ExactPGA", self.converged_, slopes, "raise max_iter or tol")
@@ -108,7 +115,7 @@ class ExactPGA(TransformerMixin, BaseEstimator):
     def transform(self, X: Points) -> Tensor:
         """The scores (..., N, k) of the nearest points. Gradients flow through a tensor X."""
         check_is_fitted(self)
-        points = checked_sample(self.manifold, as_tensor(X, self.mean_), "X")
+        points = checked_sample(self.manifold, as_tensor(self._as_fitted(X), self.mean_), "X")
         flat = in_double(self.manifold, points).reshape(-1, *self.manifold.shape)
         scores, converged = projector(self.manifold, self._mean, flat).scores(self._axes)
         batch = points.shape[: points.ndim - len(self.manifold.shape)]

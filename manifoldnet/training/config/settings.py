@@ -4,7 +4,7 @@ import difflib
 import inspect
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,17 +83,24 @@ def plan_run(
     defaults = own | suited | _left_to_choose(suited, named)
     config = _parse(_run_parser(), [*_as_arguments([defaults, *files]), *overrides])
     _suit_head(config["model"], suited, named)
-    if "candidates" not in named or ("candidates" not in typed and _names_model(typed)):
+    if _overruled("candidates", named, typed, _names_model):
         config["candidates"] = (not _names_model(named) and data.candidates()) or [OWN]
-        if "refit" not in typed:
-            direct = config["candidates"] != [OWN] or config["model"]["backbone"] == FLATTEN
-            keeps_split = any(
-                f"data.{key}" in (typed if "refit" in named else named) for key in _SHARES
-            )
-            config["refit"] = direct and not keeps_split and named.get("refit", True)
-    elif "refit" not in named:
-        config["refit"] = config["candidates"] != [OWN]
+    direct = config["candidates"] != [OWN] or config["model"]["backbone"] == FLATTEN
+    if _overruled("refit", named, typed, lambda keys: _names_model(keys) or _names_split(keys)):
+        config["refit"] = direct and not _names_split(typed if "refit" in named else named)
+        config["refit"] &= named.get("refit", True)
     return config, data
+
+
+def _overruled(
+    key: str, named: Config, typed: Config, outdates: Callable[[Iterable[str]], bool]
+) -> bool:
+    """Whether it is left to the defaults: by no word on it, or by options after a file's."""
+    return key not in named or (key not in typed and outdates(typed))
+
+
+def _names_split(named: Iterable[str]) -> bool:
+    return not {f"data.{key}" for key in _SHARES}.isdisjoint(named)
 
 
 def _left_to_choose(suited: Config, named: dict[str, Any]) -> Config:

@@ -7,6 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -144,7 +145,7 @@ class ManifoldData(LightningDataModule, ABC):
             return train
         numbers = math.prod(train.inputs.shape[1:]) + math.prod(train.points.shape[1:])
         part = train.subset(spread_over(len(train), max(64, _HELD_NUMBERS // numbers)))
-        return Samples(part.inputs[:], part.points[:], part.point_index)
+        return replace(part, inputs=part.inputs[:], points=part.points[:])
 
     def some_targets(self) -> Tensor:
         """The training targets that a head starts from: all, or a random 256 MB or so."""

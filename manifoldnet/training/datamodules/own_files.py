@@ -136,9 +136,8 @@ class Files(ManifoldData):
         numbered = self.manifold == "sphere" and y.size == 1 and y.dtype.kind in "iub"
         if numbered:
             warn_of_data(f"{self.path}: each y is one whole number, which is read as a class label")
-        # A few angles that are scored later need not show that they are in degrees.
-        in_degrees = (self.stored or {}).get("targets", {}).get("angles") == "degrees"
-        angles = self.angles or ("degrees" if in_degrees else None)
+        # A few angles that are scored later need not show their unit.
+        angles = self.angles or (self.stored or {}).get("targets", {}).get("angles")
         quaternion = self.arrays.quaternion or self.quaternion
         checked = check_samples(
             self.arrays,
@@ -162,7 +161,9 @@ class Files(ManifoldData):
             return None
         stored = (self.stored or {}).get("architecture", {}).get("manifold", {})
         mass = stored.get("init_args", {}).get("mass")
-        return read_mass(self.mass) if mass is None else build_nested(mass, Manifold)
+        if isinstance(mass, dict) and list(mass) == ["sparse_coo"]:  # and so names no class
+            return build_nested(mass)
+        return mass if isinstance(mass, Tensor) else read_mass(self.mass)
 
     def read(self) -> Splits:
         samples = self.checked.samples
@@ -307,16 +308,21 @@ class Files(ManifoldData):
         watch.warn(
             lambda row: self.arrays.where("x", int(self.checked.rows[row])), self.arrays.names["x"]
         )
-        # Where the run's own test split repeats training inputs, new samples are meant to as well.
         dtype = torch.promote_types(learnt.train.inputs[:1].dtype, torch.float32)
 
-        def hashes(*parts: Samples) -> set[int]:
-            return {each for part in parts for each in row_hashes(part.inputs, dtype)}
+        def keys(part: Samples, with_targets: bool) -> list[tuple[int, int]]:
+            points = list(row_hashes(part.points)) if with_targets else [0] * len(part.points)
+            targets = (points[index] for index in part.point_index.tolist())
+            return list(zip(row_hashes(part.inputs, dtype), targets, strict=True))
 
-        seen = hashes(learnt.train, learnt.val)
-        if hashes(run.splits.train) & hashes(run.splits.test):
+        # What the run's own test split repeats of its training split, new samples may repeat too.
+        for whole in (False, True):
+            if set(keys(run.splits.train, whole)).isdisjoint(keys(run.splits.test, whole)):
+                break
+        else:
             return samples
-        new = torch.tensor([each not in seen for each in row_hashes(samples.inputs, dtype)])
+        seen = {*keys(learnt.train, whole), *keys(learnt.val, whole)}
+        new = torch.tensor([each not in seen for each in keys(samples, whole)])
         if not new.any():
             raise ValueError(
                 f"the run has learnt from every input of {self.path}: give new samples"

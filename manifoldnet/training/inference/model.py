@@ -201,7 +201,8 @@ def build_model(architecture: Spec) -> ManifoldModel:
             "and keep the latter as its attribute `manifold`"
         )
     target_scaling = TargetScaling(manifold) if architecture.get("target_scaling") else None
-    return ManifoldModel(backbone, head, shape, target_scaling)
+    model = ManifoldModel(backbone, head, shape, target_scaling)
+    return model.double() if architecture.get("double") else model
 
 
 @torch.no_grad()

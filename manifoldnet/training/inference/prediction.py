@@ -114,6 +114,8 @@ def _answers(
                 points.real.dtype
             ),
         }
+        if model.target_scaling and "deviation" in columns:  # a length in the head's own units
+            columns["deviation"] = columns["deviation"] * model.target_scaling.scale
         found = {name: values.numpy(force=True) for name, values in columns.items()}
         if model.classes:
             found["label"] = np.array(model.classes)[found["y"].argmax(1)]

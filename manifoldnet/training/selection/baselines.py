@@ -69,9 +69,10 @@ def gaussian_process(data: ManifoldData) -> Predictor:
     """The strongest of the simple models, with its scales chosen by leave-one-out."""
     width = data.comparable(data.held.inputs[:1]).shape[1]
     head = GaussianProcessHead(width, data.splits.manifold)
+    dtype = data.held.points[:1].real.dtype  # its answers have the precision of its inputs
     with roughly():
         solve(head, data.held, data.comparable, effort=_EFFORT)
-    return lambda inputs: head(data.comparable(inputs))
+    return lambda inputs: head(data.comparable(inputs).to(dtype))
 
 
 BASELINES = {

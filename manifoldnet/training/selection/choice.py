@@ -59,7 +59,7 @@ class Selection:
             if not samples or fitted.header["history"]:  # a network is too dear to train twice
                 return self._noted(fitted.checkpoint(), name)
             evaluation = evaluate(fitted.model, self.data)
-        self.tell(f"Learning from all {len(samples):,} samples")
+        self.tell(f"Fitting the final model to the whole file of {len(samples):,} samples")
         whole = _learning_from(self.data, self.data.splits.manifold, samples)
         fitted = self._fit(name, whole, resumable=True)
         fitted.adopt(calibration)
@@ -126,9 +126,14 @@ class Selection:
                 errors[name].append(placed(fitted[-1].errors(part.splits.test), fold))
             means = {name: _error(*errors[name]) for name in found}
             self._record(means, f"Error on {fold + 1} of {len(parts)} folds")
-            if large or fold:
-                kept = {*_leaders(means, _LEFT_BEHIND), SIMPLE}  # which is a baseline too
-                found = {name: each for name, each in found.items() if name in kept}
+            # On a few samples a gap may be luck. The simple model stays, as it is a baseline too.
+            leaders, so_far = (
+                _leaders(means, _LEFT_BEHIND),
+                {n: Errors.joined(errors[n]) for n in found},
+            )
+            for name in set(found) - {*leaders, SIMPLE}:
+                if large or so_far[leaders[0]].compared_with(so_far[name]) == "better":
+                    del found[name]
 
         def best(without: int | None) -> str:
             others = [fold for fold in range(len(parts)) if fold != without]

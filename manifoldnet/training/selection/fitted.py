@@ -35,8 +35,7 @@ class Fitted:
     def learn_doubt(self) -> None:
         """Learn where the model errs, from its training samples. Classes have probabilities."""
         model, train = self.model, self.data.held
-        numbers = train.inputs.shape[1:].numel() + train.points.shape[1:].numel()
-        most = min(LearntDoubt.most_samples, _MOST_NUMBERS // numbers)
+        most = min(LearntDoubt.most_samples, _MOST_NUMBERS // train.inputs.shape[1:].numel())
         if (
             min(len(train), most) >= LearntDoubt.fewest_samples
             and not as_head(model.head).classifies

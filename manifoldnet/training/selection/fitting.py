@@ -75,6 +75,7 @@ def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
             "backbone": settings["backbone"],
             "head": settings["head"],
             "target_scaling": _target_scaling(settings, data) is not None,
+            "double": str(config["trainer"]["precision"]).startswith("64"),
         },
         "data": config["data"],
         "seen_groups": list(dict.fromkeys(name for part in seen if part for name in part.groups)),
@@ -114,8 +115,6 @@ class Training:
         self.model = build_model(self.header["architecture"])
         if self.model.target_scaling:
             self.model.target_scaling = _target_scaling(settings, data)
-        if str(config["trainer"]["precision"]).startswith("64"):
-            self.model.double()  # before it takes its start from the data
         _prepare_backbone(self.model, data)
         head = as_head(self.model.head)
         self.for_head = partial(
@@ -148,7 +147,7 @@ class Training:
         if self.solves:
             head = as_head(self.model.head)
             with roughly():
-                solve(head, self.data.held, self.model.features, self.for_head, effort)
+                solve(head, self.data.splits.train, self.model.features, self.for_head, effort)
         else:
             self._train()
         weights = copied_weights(self.model)
