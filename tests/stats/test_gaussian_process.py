@@ -224,3 +224,11 @@ def test_it_works_in_cross_validation():
 def test_bad_arguments_are_named(M, space, more, message):
     with pytest.raises(ValueError, match=message):
         fit(M, rand(5, 1), M.random(5), space, **more)
+
+
+def test_groups_that_each_have_one_target_are_learnt_across_groups():
+    traits, groups = torch.randn(80, 2), torch.arange(80).repeat_interleave(4)
+    x = torch.cat([traits[groups] + 0.1 * torch.randn(320, 2), torch.randn(320, 2)], 1)
+    head = mn.nn.GaussianProcessHead(4, mn.Euclidean(2))
+    head.solve(x[:240], traits[groups[:240]], groups=groups[:240], effort=0.2)
+    assert (head(x[240:]) - traits[groups[240:]]).norm(dim=1).mean() < 0.3

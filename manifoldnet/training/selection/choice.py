@@ -55,10 +55,12 @@ class Selection:
             name, evaluation, calibration = self._by_folds(samples)
         else:
             name, fitted = self._by_validation()
-            calibration = fitted.calibrate()
+            fitted.calibrate()
             if not samples or fitted.header["history"]:  # a network is too dear to train twice
                 return self._noted(fitted.checkpoint(), name)
-            evaluation = evaluate(fitted.model, self.data)
+            evaluation, splits = evaluate(fitted.model, self.data), self.data.splits
+            # Once they have given their score, the test samples can steady the radius too.
+            calibration = fitted.calibration(*filter(None, [splits.calibration, splits.test]))
         self.tell(f"Fitting the final model to the whole file of {len(samples):,} samples")
         whole = _learning_from(self.data, self.data.splits.manifold, samples)
         fitted = self._fit(name, whole, resumable=True)
@@ -126,14 +128,9 @@ class Selection:
                 errors[name].append(placed(fitted[-1].errors(part.splits.test), fold))
             means = {name: _error(*errors[name]) for name in found}
             self._record(means, f"Error on {fold + 1} of {len(parts)} folds")
-            # On a few samples a gap may be luck. The simple model stays, as it is a baseline too.
-            leaders, so_far = (
-                _leaders(means, _LEFT_BEHIND),
-                {n: Errors.joined(errors[n]) for n in found},
-            )
-            for name in set(found) - {*leaders, SIMPLE}:
-                if large or so_far[leaders[0]].compared_with(so_far[name]) == "better":
-                    del found[name]
+            so_far = {name: Errors.joined(errors[name]) for name in found}
+            kept = {*_survivors(so_far, fold, large), SIMPLE}  # which is a baseline too
+            found = {name: each for name, each in found.items() if name in kept}
 
         def best(without: int | None) -> str:
             others = [fold for fold in range(len(parts)) if fold != without]
@@ -185,6 +182,15 @@ def _leaders(errors: dict[str, float], factor: float) -> list[str]:
     """The best first, and those within `factor` of it."""
     ranked = sorted(errors, key=errors.__getitem__)
     return [name for name in ranked if errors[name] <= factor * errors[ranked[0]]]
+
+
+def _survivors(errors: dict[str, Errors], fold: int, large: bool) -> list[str]:
+    """Large fits are dear, so they thin out at once. On a few samples, a gap may be luck."""
+    leaders = _leaders({name: each.score() for name, each in errors.items()}, _LEFT_BEHIND)
+    if large:
+        return leaders[: 1 if fold else 2]
+    best = errors[leaders[0]]
+    return [n for n, each in errors.items() if n in leaders or best.compared_with(each) != "better"]
 
 
 def _folds(units: Tensor, most: int, config: Config) -> list[tuple[Tensor, Tensor]]:

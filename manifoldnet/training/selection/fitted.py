@@ -46,15 +46,19 @@ class Fitted:
             errors = self.errors(train).distances
             model.learnt_doubt = LearntDoubt.fitted(model.scaled(inputs), features, errors)
 
-    def calibrate(self) -> Calibration:
+    def calibration(self, *parts: Samples) -> Calibration:
+        """From held-out splits, which share no unit."""
+        errors = torch.cat([self.errors(part).distances for part in parts])
+        # Groups are numbered anew in each split.
+        units = [len(parts) * p.units + k for k, p in enumerate(parts) if p.units is not None]
+        logs = torch.cat([doubts(self.model, part) for part in parts])
+        return Calibration.fitted(errors, torch.cat(units) if units else None, logs)
+
+    def calibrate(self) -> None:
         """Set the model's radii on the calibration split, or else on the validation split."""
         self.learn_doubt()
-        samples = self.data.splits.calibration or self.data.splits.val
-        errors = self.errors(samples).distances
-        self.model.calibration = Calibration.fitted(
-            errors, samples.units, doubts(self.model, samples)
-        )
-        return self.model.calibration
+        splits = self.data.splits
+        self.model.calibration = self.calibration(splits.calibration or splits.val)
 
     def adopt(self, calibration: Calibration) -> None:
         """Take the radii of models that were made in the same way, from fewer samples."""

@@ -21,6 +21,7 @@ _MOST_LENGTHS = 100  # inputs with a length and a warp each
 _MOST_MIXED = 24
 _LEAVE_ONE_OUT_SHARE = 0.15
 _PRICE = 1.0  # in log-likelihood, for each further scale
+_ALIKE = 1e-3  # the share of the variance under which a group's targets count as one
 _MOST_OUTPUTS = 4  # correlated outputs are never worth more than so many independent ones
 
 
@@ -131,6 +132,7 @@ class Search:
         count, width = inputs.shape
         self.inputs, self.groups, self.noise_shape = inputs, groups, inputs.new_ones(count)
         self.values = compact(values - values.mean(0))
+        self.shares_noise = groups is not None and _varies_within(self.values, groups)
         strengths = torch.linalg.svdvals(self.values)
         outputs = float((strengths.sum() ** 2 / strengths.square().sum()).nan_to_num(1))
         self.evidence = count * min(outputs, _MOST_OUTPUTS)
@@ -234,7 +236,7 @@ class Search:
     def noise(self, settings: Tensor | None = None) -> Noise:
         """The noise that the scales give, relative to the variance of the smooth kernel."""
         settings = torch.from_numpy(self.settings) if settings is None else settings
-        shared = settings[_SHARED_NOISE].exp() * (self.groups is not None)
+        shared = settings[_SHARED_NOISE].exp() * self.shares_noise
         return Noise(settings[_NOISE].exp(), shared, self.noise_shape, self.groups)
 
     def _cost_and_gradient(self, values: np.ndarray, moves: bool) -> tuple[float, np.ndarray]:
@@ -276,3 +278,11 @@ def compact(values: Tensor) -> Tensor:
     if values.shape[1] > len(values):
         values = torch.linalg.qr(values.mT, mode="r").R.mT
     return (values * math.sqrt(len(values)) / values.norm()).nan_to_num(0)
+
+
+def _varies_within(values: Tensor, groups: Tensor) -> bool:
+    """If each group has one target, noise that its samples share would explain everything."""
+    _, index, sizes = groups.unique(return_inverse=True, return_counts=True)
+    sums = values.new_zeros(len(sizes), values.shape[1]).index_add(0, index, values)
+    within = (values - (sums / sizes[:, None])[index]).square().sum()
+    return bool(within / max(1, len(values) - len(sizes)) > _ALIKE * values.square().sum(1).mean())
