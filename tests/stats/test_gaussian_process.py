@@ -12,7 +12,7 @@ import manifoldnet as mn
 from manifoldnet.linalg.purification import purified
 from manifoldnet.stats import GaussianProcessRegression
 from manifoldnet.stats.regression.gaussian_process.kernel import own_table, warped
-from manifoldnet.stats.regression.gaussian_process.scales import Noise, Search, solve
+from manifoldnet.stats.regression.gaussian_process.scales import Noise, ScaleSearch, solve
 from tests.stats.spaces import MANIFOLDS
 
 LINE = mn.Euclidean()
@@ -69,7 +69,7 @@ def test_leaving_out_in_closed_form_equals_refitting(groups):
 @pytest.mark.parametrize("groups", [None, torch.arange(12) // 3])
 def test_the_gradient_of_the_scales_matches_differences(groups):
     x = rand(12, 2)
-    search = Search(x, randn(12, 2), torch.stack(x.aminmax(dim=0)), groups)
+    search = ScaleSearch(x, randn(12, 2), torch.stack(x.aminmax(dim=0)), groups)
     at, step = 0.3 * randn(2, len(search.settings)).numpy()
     ahead, behind = (search._cost_and_gradient(at + h * step, True)[0] for h in (1e-5, -1e-5))
     slope = search._cost_and_gradient(at, True)[1] @ step

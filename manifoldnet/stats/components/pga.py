@@ -12,7 +12,7 @@ from manifoldnet.linalg import dot, matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.components.pca import checked_scores
-from manifoldnet.stats.components.pga_search import Search
+from manifoldnet.stats.components.pga_search import AxisSearch
 from manifoldnet.stats.components.pga_start import in_double, tangent_start
 from manifoldnet.stats.components.projection import Objective, projector
 from manifoldnet.stats.estimator import (
@@ -87,7 +87,7 @@ class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
         if self.objective == "variance":
             onto.ambiguous = onto.beyond_convexity()
         generator = generator_from(self.random_state)
-        search = Search(onto, weights, self.objective, n_init, self.tol, max_iter, generator)
+        search = AxisSearch(onto, weights, self.objective, n_init, self.tol, max_iter, generator)
         axes, slopes = search.joint(tangent) if self.joint else search.greedy(len(tangent))
         self._mean, self._axes = (
             onto.mean,

@@ -21,7 +21,7 @@ _LEAP = 20  # times as far as a turn of the axes would move the scores in a vect
 
 
 @dataclass
-class Search:
+class AxisSearch:
     """Each method returns axes as rows (k, dim), and the residuals of their ascents."""
 
     projector: Projector
@@ -110,7 +110,7 @@ class _Ascent(line_search.Problem):
     the cut locus of the mean. No step gets along either of those.
     """
 
-    search: Search
+    search: AxisSearch
     fixed: Tensor
     span: Tensor | None
 

@@ -17,7 +17,7 @@ _TRIAL_STEPS, _LAST_STEPS = 5, 3
 _CHANGES = ("metric", "span", "components", "units", "floor")
 
 
-class Search:
+class ModelSearch:
     """The search for one head's model.
 
     Args:

@@ -11,7 +11,7 @@ from manifoldnet.linalg.differentiable import qr
 from manifoldnet.manifolds import Grassmann, Manifold
 from manifoldnet.nn.heads.base import StartsFromTargets
 from manifoldnet.nn.heads.spectral.eigen import leading_space
-from manifoldnet.nn.heads.spectral.fit import Search
+from manifoldnet.nn.heads.spectral.fit import ModelSearch
 from manifoldnet.nn.heads.spectral.model import Draw, encoded, hermitian, packed, resting_levels
 from manifoldnet.nn.heads.spectral.step import Samples
 from manifoldnet.nn.losses import require_paired
@@ -174,7 +174,7 @@ class SpectralHead(StartsFromTargets):
             outside = (1 - lengths2 - 8 * torch.finfo(targets.dtype).eps).clamp_min(0).sqrt()
             samples = Samples(x, torch.cat([reduced, outside], 1), weights)
             levels = resting_levels(reduced.abs().square().sum(2).mean(0), p)
-            model, (values, _, errors) = Search(samples, levels, span, groups, effort).run()
+            model, (values, _, errors) = ModelSearch(samples, levels, span, groups, effort).run()
             model = model.with_size(levels[: self.size or max(model.size, 3 * p)])
             terms, turn = model.standard_form()
         terms, encoder = packed(terms), {name: getattr(model, name) for name in _ENCODER}

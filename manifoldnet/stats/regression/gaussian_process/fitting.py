@@ -14,7 +14,7 @@ from manifoldnet.stats.regression.gaussian_process.kernel import Kernel, Process
 from manifoldnet.stats.regression.gaussian_process.posterior import Posterior, difficulty_factors
 from manifoldnet.stats.regression.gaussian_process.scales import (
     Noise,
-    Search,
+    ScaleSearch,
     compact,
     factor,
     solve,
@@ -66,7 +66,7 @@ def fit_posterior(
 class _Trial(NamedTuple):
     space: Space
     values: Tensor
-    search: Search
+    search: ScaleSearch
 
 
 class _Problem:
@@ -117,9 +117,9 @@ class _Problem:
             return None
         return self.groups[index]
 
-    def _search(self, values: Tensor) -> Search:
+    def _search(self, values: Tensor) -> ScaleSearch:
         inputs = self.inputs[self.searched].double()
-        return Search(inputs, values, self.bounds, self._groups(self.searched))
+        return ScaleSearch(inputs, values, self.bounds, self._groups(self.searched))
 
     def _steps(self, steps: int) -> int:
         return max(4, round(steps * min(self.effort, 4) ** 0.5))

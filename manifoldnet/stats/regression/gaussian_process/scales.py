@@ -116,7 +116,7 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-class Search:
+class ScaleSearch:
     """The scales for inputs (N, F) and real values (N, D), which `improve` makes better.
 
     Args:
