@@ -171,6 +171,17 @@ def test_a_tie_at_the_rank_leaves_gradients_finite():
     assert matrix.grad.isfinite().all()
 
 
+def test_a_narrow_gap_in_a_wide_spectrum_is_resolved_in_single_precision():
+    turn = torch.linalg.qr(normal(40, 40)).Q
+    values = torch.cat([torch.tensor([1.0, 0.005, -0.005]), -torch.linspace(1, 200, 37)])
+    matrix = turn * values @ turn.T
+    matrix = (matrix + matrix.T) / 2
+    truth = torch.from_numpy(scipy.linalg.eigh(matrix.double())[1][:, -2:].copy())
+    columns, gap = leading_space(matrix, 2)
+    assert columns.dtype == gap.dtype == torch.float32
+    assert Grassmann(40, 2).dist(columns.double(), truth) < 1e-6
+
+
 def test_autocast_and_casts_keep_it_on_the_manifold(fitted):
     head, x, _ = fitted
     with torch.autocast("cpu", torch.bfloat16):

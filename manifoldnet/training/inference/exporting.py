@@ -17,6 +17,7 @@ from torch import Tensor
 
 from manifoldnet._core.files import replacing, require_new
 from manifoldnet._core.torch_private import assert_metadata_op
+from manifoldnet._ops.precision import widen
 from manifoldnet.nn.layers.scaling import needs_double
 from manifoldnet.training.inference.model import ManifoldModel, weight_of
 
@@ -67,7 +68,7 @@ def _mismatch(model: ManifoldModel, written: Tensor, expected: Tensor) -> tuple[
     is_unitless = written.shape[1:] == manifold.shape and not manifold.translation_mask().any()
     if difference > TOLERANCE and is_unitless and manifold.contains(written, TOLERANCE).all():
         # Another frame of the same subspace is the same point.
-        distance = float(manifold.dist(written.to(expected), expected).max())
+        distance = float(manifold.dist(widen(written), widen(expected)).max())
         return min(gap, distance), min(difference, distance)
     return gap, difference
 

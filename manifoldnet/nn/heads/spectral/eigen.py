@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.precision import widen
 from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import matmul
 from manifoldnet.linalg.factor import eigh
@@ -21,11 +22,14 @@ def leading_space(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
         return columns, torch.ones_like(matrices[..., 0, 0].real)
     if torch.onnx.is_in_onnx_export():
         return _by_products(matrices, rank)
-    values, vectors = eigh(matrices)
+    # The spectrum can be 10,000 times as wide as the gap: training bears that rounding, but an
+    # answer would show it.
+    training = differentiating(matrices)
+    values, vectors = eigh(matrices if training else widen(matrices))
     top, rest = vectors[..., :rank], vectors[..., rank:]
     gaps = values[..., None, :rank] - values[..., rank:, None]
     columns = top
-    if differentiating(matrices):
+    if training:
         rounding = 16 * torch.finfo(gaps.dtype).eps * values.abs().amax(-1)[..., None, None]
         inverses = 1 / gaps.masked_fill(gaps <= rounding, torch.inf)
         change = matrices - matrices.detach()
@@ -33,7 +37,7 @@ def leading_space(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
             image = matmul(change, columns)
             image = image - matmul(columns, matmul(top.mH, image))
             columns = top + matmul(rest, matmul(rest.mH, image) * inverses)
-    return columns, gaps[..., 0, -1]
+    return columns.to(matrices.dtype), gaps[..., 0, -1].to(matrices.real.dtype)
 
 
 def _by_products(matrices: Tensor, rank: int) -> tuple[Tensor, Tensor]:
