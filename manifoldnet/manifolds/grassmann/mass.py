@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.precision import widen
 from manifoldnet._ops.primitive import define_op
 from manifoldnet._ops.rule import Gradients, Rule, transformed
 from manifoldnet.linalg import full_precision
@@ -164,8 +165,7 @@ def _as_array(matrix: Any, n: int | None) -> Any:
     from scipy import sparse  # slow to import
 
     if isinstance(matrix, Tensor):
-        matrix = matrix.detach().cpu()
-        matrix = matrix.to(torch.promote_types(matrix.dtype, torch.float64))
+        matrix = widen(matrix.detach().cpu())
         if matrix.layout == torch.strided:
             matrix = matrix.numpy(force=True)
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.fitting import Training
 from manifoldnet.training.selection.solving import smaller_twin
 
+Item = TypeVar("Item")
 Tell = Callable[[str], object]
 
 _FEW_SAMPLES, _VERY_FEW, _FEW_GROUPS = 300, 40, 72
@@ -133,8 +135,7 @@ class Selection:
             found = {name: each for name, each in found.items() if name in kept}
 
         def best(without: int | None) -> str:
-            others = [fold for fold in range(len(parts)) if fold != without]
-            return min(found, key=lambda name: _error(*(errors[name][fold] for fold in others)))
+            return min(found, key=lambda name: _error(*_all_but(without, errors[name])))
 
         self._announce(name := best(None))
         for each in found[name]:
@@ -142,10 +143,9 @@ class Selection:
         logs = [doubts(each.model, each.data.splits.test) for each in found[name]]
 
         def calibration(without: int | None) -> Calibration:
-            others = [fold for fold in range(len(parts)) if fold != without]
-            known = Errors.joined([errors[name][fold] for fold in others])
+            known = Errors.joined(_all_but(without, errors[name]))
             groups = None if samples.units is None else known.units
-            return Calibration.fitted(known.distances, groups, torch.cat([logs[k] for k in others]))
+            return Calibration.fitted(known.distances, groups, torch.cat(_all_but(without, logs)))
 
         rivals = [
             score_baselines(part, found[name][0].model.head, (SIMPLE,) * (SIMPLE in found))
@@ -172,6 +172,10 @@ class Selection:
         self.tried |= errors
         if len(self.config["candidates"]) > 1:
             self.tell(f"{title}: " + ", ".join(f"{n} {error:.4g}" for n, error in errors.items()))
+
+
+def _all_but(fold: int | None, by_fold: list[Item]) -> list[Item]:
+    return [each for k, each in enumerate(by_fold) if k != fold]
 
 
 def _error(*parts: Errors) -> float:
