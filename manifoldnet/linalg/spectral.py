@@ -7,6 +7,7 @@ differences of f (Daleckii and Krein). No eigenvector is ever differentiated.
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -25,6 +26,29 @@ _TRAINED = (scalar.exp, scalar.log, scalar.cos_sqrt, scalar.sinc_sqrt)
 
 # f, and which of its derivatives is the function applied to the matrix.
 _Function = tuple[Scalar, int]
+
+
+@dataclass(frozen=True)
+class Power:
+    """t to this exponent, as a `Scalar`."""
+
+    exponent: float
+
+    def __call__(self, t: Tensor, order: int) -> Tensor:
+        factor = math.prod([self.exponent - k for k in range(order)])
+        return t.pow(self.exponent - order) * factor if factor else torch.zeros_like(t)
+
+
+@dataclass(frozen=True)
+class Floored:
+    """f(max(t, floor)), as a `Scalar`."""
+
+    f: Scalar
+    floor: float
+
+    def __call__(self, t: Tensor, order: int) -> Tensor:
+        value = self.f(t.clamp_min(self.floor), order)
+        return value.masked_fill(t < self.floor, 0) if order else value
 
 
 def matrix_function(f: Scalar, a: Tensor, eigen: Eigen | None = None) -> Tensor:
@@ -61,6 +85,7 @@ def _divided_differences(function: _Function, values: Tensor, order: int) -> Ten
     f, base = function
     points = widen(values)
     eps, size = torch.finfo(points.dtype).eps, points.shape[-1]
+    scale_free = isinstance(f, Power | Floored) or f in _SCALE_FREE
     table = f(points, base)
     for k in range(1, order + 1):
 
@@ -70,7 +95,7 @@ def _divided_differences(function: _Function, values: Tensor, order: int) -> Ten
         first = along(points, 0)
         gap = first - along(points, k)
         # Below this gap the quotient loses more to rounding than its limit is off by.
-        tie = eps ** (1 / (k + 2)) * (first if f in _SCALE_FREE else 1)
+        tie = eps ** (1 / (k + 2)) * (first.abs() if scale_free else 1)
         slope = f(points, base + k) / math.factorial(k + 1)
         limit = sum([along(slope, axis) for axis in range(1, k + 1)], along(slope, 0))
         quotient = (table.unsqueeze(-1) - table.unsqueeze(-k - 1)) / gap
