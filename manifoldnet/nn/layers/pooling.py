@@ -1,12 +1,19 @@
-"""Pooling of points."""
+"""Pooling of a set to one point: of points to their mean, of vectors to a covariance or a span."""
+
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
+from manifoldnet.linalg import dot, gram
+from manifoldnet.linalg.factor import identity
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.centers.karcher import karcher_mean
+from manifoldnet.stats.leading_eigenpairs import leading_eigen
 from manifoldnet.stats.sample import pick, shaped_sample, shaped_weights
+
+Estimator = Literal["oas", "ledoit_wolf"]
 
 
 class KarcherPooling(nn.Module):
@@ -55,3 +62,108 @@ class KarcherPooling(nn.Module):
     def extra_repr(self) -> str:
         sizes = () if self.logits is None else reversed(self.logits.shape)
         return ", ".join(map(repr, [self.manifold, *sizes]))
+
+
+class CovariancePooling(nn.Module):
+    """Signals (..., channels, steps) to covariances (..., channels, channels), real or complex.
+
+    With S = XXᴴ / steps, the output is (1 - s) S + s (tr S / channels) I. It is positive definite
+    whatever the signal, even with fewer steps than channels: the diagonal is raised by rounding.
+
+    Args:
+        shrinkage: The share s, from 0 to 1, or how it is estimated for each signal: `oas` (Chen et
+            al. 2010) assumes normal noise, and `ledoit_wolf` (2004) does not. Both take the steps
+            to be independent and the channels to be in one unit.
+        center: Whether to subtract the mean of each channel first.
+
+    Example:
+        >>> covariances = mn.nn.CovariancePooling()(torch.randn(32, 8, 5))
+        >>> bool(mn.SPD(8).contains(covariances).all())
+        True
+    """
+
+    def __init__(self, shrinkage: float | Estimator = "oas", center: bool = True) -> None:
+        super().__init__()
+        if not (
+            shrinkage in get_args(Estimator) if isinstance(shrinkage, str) else 0 <= shrinkage <= 1
+        ):
+            raise ValueError(
+                f"shrinkage is {shrinkage!r}: give a number from 0 to 1, 'oas' or 'ledoit_wolf'"
+            )
+        self.shrinkage, self.center = shrinkage, center
+
+    def forward(self, signals: Tensor) -> Tensor:
+        """Flatten the pixels of a feature map into the last axis first."""
+        signals = _columns(signals, self.center)
+        channels, steps = signals.shape[-2:]
+        covariance, info = gram(signals.mH) / steps, torch.finfo(signals.dtype)
+        variances = covariance.diagonal(0, -2, -1).real
+        power = variances.mean(-1, keepdim=True)
+        power = power.masked_fill(power < info.tiny, info.tiny**0.25)  # of a silent signal
+        share = self._share(signals, covariance, power.unsqueeze(-1))
+        # Each channel is raised in its own unit, and a silent one in that of the others.
+        margin = (2 * channels + 8) * info.eps * variances.where(variances >= info.tiny, power)
+        added = (share * power + margin).unsqueeze(-1) * identity(covariance)
+        return torch.addcmul(added, (1 - share).unsqueeze(-1), covariance)
+
+    def _share(self, signals: Tensor, covariance: Tensor, power: Tensor) -> Tensor:
+        """The shrinkage (..., 1): the sampling noise of S over its distance from the target."""
+        if not isinstance(self.shrinkage, str):
+            return power.new_full((1,), self.shrinkage)
+        channels, steps = signals.shape[-2:]
+        unit = covariance / power  # fourth powers of the signal may not fit the dtype
+        square = dot(unit, unit, 2)
+        if self.shrinkage == "ledoit_wolf":
+            lengths2 = dot(signals.mT, signals.mT, 1) / power[..., 0]
+            noise = (lengths2.square().mean(-1) - square).clamp_min(0) / steps
+        elif signals.is_complex():  # circular noise lacks the second term of Isserlis' formula
+            noise = torch.full_like(square, channels**2 / steps)
+        else:
+            noise = (channels**2 + square) / (steps + 1)
+        distance = square - channels
+        partial = distance > noise
+        return (noise / distance.where(partial, 1)).where(partial, 1).unsqueeze(-1)
+
+    def extra_repr(self) -> str:
+        return f"shrinkage={self.shrinkage!r}, center={self.center}"
+
+
+class SubspacePooling(nn.Module):
+    """A set of vectors (..., features, count) to its leading subspace (..., features, rank).
+
+    The output is a point of `Grassmann(features, rank)`: the span of the first left singular
+    vectors. Its gradient needs a gap only after the last of them; other ties do no harm.
+
+    Args:
+        rank: The dimension of the subspace.
+        center: Whether to subtract the mean vector first.
+    """
+
+    def __init__(self, rank: int, center: bool = False) -> None:
+        super().__init__()
+        self.rank, self.center = size("rank", rank), center
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """Columns of zeros are padding, unless the layer centres."""
+        vectors = _columns(vectors, self.center)
+        features, count = vectors.shape[-2:]
+        if self.rank > min(features, count - self.center):
+            raise ValueError(
+                f"{count} vectors of length {features} span fewer than {self.rank} dimensions: "
+                "lower the rank, or give sets as (..., features, count)"
+            )
+        return leading_eigen(vectors.mH, self.rank).vectors
+
+    def extra_repr(self) -> str:
+        return f"{self.rank}, center={self.center}"
+
+
+def _columns(vectors: Tensor, center: bool) -> Tensor:
+    """A set of columns in at least single precision, less their mean if asked."""
+    if vectors.ndim < 2 or 0 in vectors.shape[-2:]:
+        raise ValueError(
+            f"the input has shape {tuple(vectors.shape)}, but pooling needs (..., features, count) "
+            "with at least one of each"
+        )
+    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    return vectors - vectors.mean(-1, keepdim=True) if center else vectors
