@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from manifoldnet._core.blocks import block_length
 
-Layout = Literal["array", "hw", "chw", "hwc"]
+Layout = Literal["array", "hw", "chw", "hwc", "ct", "tc"]
 
 _SMALLEST_IMAGE = 12
 _SINGLE_OFFSET = 1e4  # deviations from zero, at which float32 rounds by 0.06% of a deviation
@@ -45,17 +45,37 @@ class FixedPrecision(nn.Module):
         super()._load_from_state_dict(state, prefix, *args)
 
 
-class InputScaling(FixedPrecision):
-    """Centre and scale inputs as the training set says, and put an image's channels first.
+class Scaling(FixedPrecision):
+    """A model's first layer: it has no parameters, and is fitted to the training inputs.
 
-    Each entry of a real vector, and each channel of an image, has its own mean and scale. Other
-    arrays have one scale for all entries, which keeps their proportions. In arrays and images, a
-    row or column that is in other units than the rest gets its own. Inputs of any dtype are the
-    numbers that they hold, and are centred before they are rounded to the precision of the model.
+    It takes inputs (N, *input_shape) in any dtype, and gives (N, *output_shape) in its own.
+    """
+
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+
+    def fit(self, inputs: Tensor, /) -> None:
+        """Learn what it needs from inputs (N, *input_shape)."""
+        raise NotImplementedError
+
+    def examples(self, count: int) -> Tensor:
+        """Made-up inputs like those that it was fitted to; always the same ones."""
+        raise NotImplementedError
+
+
+class InputScaling(Scaling):
+    """Centre and scale inputs as the training set says, and put any channels first.
+
+    Each entry of a real vector, and each channel of an image or a signal, has its own mean and
+    scale. Other arrays have one scale for all entries, which keeps their proportions. In arrays
+    and images, a row or column that is in other units than the rest gets its own. Inputs of any
+    dtype are the numbers that they hold, and are centred before they are rounded to the precision
+    of the model.
 
     Args:
         input_shape: The shape of one input.
-        layout: `array`, or the order of an image's height, width and channels.
+        layout: `array`; the order of an image's height, width and channels; or that of a
+            signal's channels and time.
         complex: Take complex inputs, and give their two parts as a last axis, or as channels.
     """
 
@@ -70,7 +90,11 @@ class InputScaling(FixedPrecision):
             raise ValueError(f"layout must be one of {', '.join(get_args(Layout))}, not {layout!r}")
         self.input_shape, self.layout, self.complex = tuple(input_shape), layout, complex
         self.output_shape = tuple(self.arranged(torch.zeros(1, *input_shape)).shape[1:])
-        shape = self.output_shape if layout == "array" else (self.output_shape[0], 1, 1)
+        shape = (
+            self.output_shape
+            if layout == "array"
+            else (self.output_shape[0], *[1] * (len(self.output_shape) - 1))
+        )
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
 
@@ -93,7 +117,8 @@ class InputScaling(FixedPrecision):
         scale = entries.standardized(mean, 1.0).pooled(axes).deviation
         constant = scale <= _rounding(wide) * mean.abs()
         scale = scale.where(~constant, mean.abs().clamp_min(1))
-        for axis in axes[: len(axes) - (self.complex and self.layout == "array")]:
+        is_signal = self.layout in ("ct", "tc")  # whose moments in time share their units
+        for axis in axes[: len(axes) - (is_signal or (self.complex and self.layout == "array"))]:
             shift, factor = _other_units(entries.standardized(mean, scale), axis, axes)
             if (factor != 1).any():
                 mean, scale = mean + scale * shift, scale * factor
@@ -104,6 +129,17 @@ class InputScaling(FixedPrecision):
             for each in torch.broadcast_tensors(mean, scale)
         )
 
+    def examples(self, count: int) -> Tensor:
+        """In single precision, unless that would lose them."""
+        generator, mean, scale = torch.Generator().manual_seed(0), self.mean, self.scale
+        noise = torch.rand(count, *self.input_shape, generator=generator).to(mean.device)
+        if self.complex:
+            return torch.complex(noise - 0.5, noise.flip(0) - 0.5) * float(scale.mean())
+        wide = mean.dtype == torch.float64 and needs_double(mean, scale)
+        values = mean + (2 * self.arranged(noise) - 1) * scale
+        values = values.movedim(1, -1) if self.layout in ("hwc", "tc") else values
+        return values.reshape(noise.shape).to(torch.float64 if wide else torch.float32)
+
     def arranged(self, inputs: Tensor) -> Tensor:
         """Inputs in the real axes of `output_shape`, with their values as they are."""
         item = inputs.shape[inputs.ndim - len(self.input_shape) :]
@@ -113,8 +149,8 @@ class InputScaling(FixedPrecision):
             )
         if inputs.is_complex() and not self.complex:
             raise ValueError("the model was trained on real inputs: give it real ones")
-        if self.layout in ("hw", "hwc"):
-            inputs = inputs.unsqueeze(1) if self.layout == "hw" else inputs.permute(0, 3, 1, 2)
+        if self.layout != "array":
+            inputs = channels_first(inputs, self.layout)
         if not self.complex:
             return inputs
         parts = [inputs.real, inputs.imag if inputs.is_complex() else torch.zeros_like(inputs)]
@@ -122,6 +158,13 @@ class InputScaling(FixedPrecision):
 
     def extra_repr(self) -> str:
         return f"layout={self.layout!r}, complex={self.complex}"
+
+
+def channels_first(inputs: Tensor, layout: Layout) -> Tensor:
+    """A batch of images as (N, C, H, W), or of signals as (N, C, T)."""
+    if inputs.ndim - 1 == len(layout.replace("c", "")):
+        return inputs.unsqueeze(1)
+    return inputs.movedim(-1, 1) if layout.endswith("c") else inputs
 
 
 def needs_double(center: Tensor, spread: Tensor, offset: float = _SINGLE_OFFSET) -> bool:

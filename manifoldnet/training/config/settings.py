@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
+from manifoldnet.nn.layers.scaling import Scaling
 from manifoldnet.training.candidates import FLATTEN, OWN
 from manifoldnet.training.datamodules import (
     labelled_images,  # noqa: F401
@@ -79,12 +80,15 @@ def plan_run(
         f"--{key}={value}" for key, value in _typed(overrides, plain=False) if _under(key, "data")
     ]
     data = build_data(_parse(_data_parser(), [*_as_arguments(sections), *words])["data"], stored)
-    suited = data.settings()
+    suited = dict(data.settings())
+    described = suited.pop("candidate_settings", {})
     defaults = own | suited | _left_to_choose(suited, named)
     config = _parse(_run_parser(), [*_as_arguments([defaults, *files]), *overrides])
     _suit_head(config["model"], suited, named)
     if _overruled("candidates", named, typed, _names_model):
         config["candidates"] = (not _names_model(named) and data.candidates()) or [OWN]
+    described = described | config["candidate_settings"]
+    config["candidate_settings"] = {n: described[n] for n in config["candidates"] if n in described}
     direct = config["candidates"] != [OWN] or config["model"]["backbone"] == FLATTEN
     if _overruled("refit", named, typed, lambda keys: _names_model(keys) or _names_split(keys)):
         config["refit"] = direct and not _names_split(typed if "refit" in named else named)
@@ -111,6 +115,8 @@ def _left_to_choose(suited: Config, named: dict[str, Any]) -> Config:
         for part, spec in (_PLAIN_PARTS | suited.get("model", {})).items()
         if _serves(spec, str(named.get(f"model.{part}") or spec["class_path"]))
     }
+    if named.get("model.backbone"):  # it gets the inputs as the data scales them
+        parts.pop("scaling", None)
     trainer = suited.get("trainer", {})
     if trainer and (named.get("trainer.max_epochs") or named.get("trainer.max_steps")):
         # Validating only now and then could miss the end of another length.
@@ -220,10 +226,12 @@ def _run_parser() -> ArgumentParser:
     parser = _data_parser()
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_argument("--candidates", type=list[str], default=[OWN])
+    parser.add_argument("--candidate_settings", type=dict[str, dict[str, Any]], default={})
     parser.add_argument("--refit", type=bool, default=False)
     parser.add_argument("--model.pole", type=str, default="frechet")
     # Skipped arguments are not settings: they come from the data or from another part.
     for key, base, skip in [
+        ("model.scaling", Scaling, {"input_shape"}),
         ("model.backbone", nn.Module, {"input_shape"}),
         ("model.head", nn.Module, {"in_features", "manifold", "pole"}),
         ("model.loss", nn.Module, {"manifold", "pole", "reduction"}),

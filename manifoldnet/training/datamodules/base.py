@@ -80,7 +80,7 @@ class ManifoldData(LightningDataModule, ABC):
                 _validate(getattr(splits, name), name, splits)
 
     def settings(self) -> dict[str, Any]:
-        """The `model` and `trainer` settings that suit this data, for those that a user leaves."""
+        """The `model`, `trainer` and `candidate_settings` for a user who gives none."""
         return {}
 
     def candidates(self) -> list[str]:

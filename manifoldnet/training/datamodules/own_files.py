@@ -22,10 +22,11 @@ from manifoldnet.data.user_files.dependence import LEFT_OUT, Dealt, deal_samples
 from manifoldnet.data.user_files.targets import Targets, manifold_name
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import ProjectionHead, TangentHead
-from manifoldnet.nn.layers.scaling import InputScaling, likely_layout
-from manifoldnet.training.candidates import suited
+from manifoldnet.nn.layers.scaling import InputScaling, Layout
 from manifoldnet.training.datamodules.base import ManifoldData, Splits
-from manifoldnet.training.datamodules.defaults import choose_settings, near_cut_locus
+from manifoldnet.training.datamodules.defaults.settings import Defaults, choose_defaults
+from manifoldnet.training.datamodules.defaults.targets import near_cut_locus
+from manifoldnet.training.datamodules.input_kinds import InputKind, input_kind
 from manifoldnet.training.inference import format_1
 from manifoldnet.training.inference.input_range import InputRange, Watch, with_white
 from manifoldnet.training.specs import build_nested
@@ -64,6 +65,9 @@ class Files(ManifoldData):
             their neighbours in blocks. `random` deals the samples one by one.
         angles: The unit of targets that are angles; by default degrees if any is beyond 2π.
         mass: A file with the matrix M of the inner product, for subspaces with frames X'MX = I.
+        x_layout: The axes of an input, if they should not be guessed: `array` for plain numbers,
+            `hw`, `chw` or `hwc` for images, and `ct` or `tc` for channels and time.
+        x_manifold: The manifold that the inputs are points of. Covariances need not be named.
     """
 
     def __init__(
@@ -90,6 +94,8 @@ class Files(ManifoldData):
         split: Literal["auto", "random"] = "auto",
         angles: Literal["degrees", "radians"] | None = None,
         mass: str | None = None,
+        x_layout: Layout | None = None,
+        x_manifold: str | Manifold | dict[str, Any] | None = None,
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
@@ -101,6 +107,7 @@ class Files(ManifoldData):
         self.names = {"x": x, "y": y, "group": group}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
         self.angles, self.mass = angles, mass
+        self.x_layout, self.x_manifold = x_layout, build_nested(x_manifold, Manifold)
         self.size = None if size is None else height_and_width(size)
         self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
         self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
@@ -185,9 +192,6 @@ class Files(ManifoldData):
         """Blocks of rows need their margins, which folds would not keep."""
         return not (self._dealt.sides == LEFT_OUT).any()
 
-    def candidates(self) -> list[str]:
-        return [] if self.classes else suited(self.splits.manifold, len(self.checked.samples))
-
     @cached_property
     def _dealt(self) -> Dealt:
         """A run keeps the split that it was trained on, however a later version would deal."""
@@ -227,10 +231,15 @@ class Files(ManifoldData):
         """Every sample was checked as it was read."""
 
     @cached_property
+    def input_kind(self) -> InputKind:
+        inputs, pictures = self.checked.samples.inputs, self.arrays.holds_images
+        return input_kind(inputs, self.x_layout, self.x_manifold, pictures, self.quaternion)
+
+    @cached_property
     def scaling(self) -> InputScaling:  # type: ignore[override]
         inputs = self.splits.train.inputs
         shape, is_complex = inputs.shape[1:], inputs[:1].is_complex()
-        scaling = InputScaling(shape, likely_layout(shape), is_complex)
+        scaling = InputScaling(shape, self.input_kind.layout, is_complex)
         if self.standardize:
             scaling.fit(inputs[block] for block in blocks(inputs.shape))
         return scaling
@@ -243,7 +252,15 @@ class Files(ManifoldData):
         return self.scaling(inputs).flatten(1)
 
     def settings(self) -> dict[str, Any]:
-        return choose_settings(self, wide=not self.classes and bool(self._far[1].any()))
+        return self._defaults.settings
+
+    def candidates(self) -> list[str]:
+        return self._defaults.candidates
+
+    @cached_property
+    def _defaults(self) -> Defaults:
+        wide = not self.classes and bool(self._far[1].any())
+        return choose_defaults(self, self.input_kind, wide)
 
     @cached_property
     def _far(self) -> tuple[Tensor, Tensor]:

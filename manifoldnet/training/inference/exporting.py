@@ -18,7 +18,6 @@ from torch import Tensor
 from manifoldnet._core.files import replacing, require_new
 from manifoldnet._core.torch_private import assert_metadata_op
 from manifoldnet._ops.precision import widen
-from manifoldnet.nn.layers.scaling import needs_double
 from manifoldnet.training.inference.model import ManifoldModel, weight_of
 
 SUFFIXES = (".pt2", ".onnx")
@@ -147,17 +146,9 @@ def _metadata(model: ManifoldModel) -> dict[str, str]:
 
 def _likely_inputs(model: ManifoldModel) -> Tensor:
     """Like those of training, and in single precision unless that would lose them."""
-    noise = torch.rand(16, *model.input_shape, generator=torch.Generator().manual_seed(0))
-    scaling = model.scaling
-    if scaling is None:
-        return noise
-    if scaling.complex:
-        return torch.complex(noise - 0.5, noise.flip(0) - 0.5) * float(scaling.scale.mean())
-    mean, scale = scaling.mean, scaling.scale
-    wide = mean.dtype == torch.float64 and needs_double(mean, scale)
-    if scaling.layout in ("hw", "hwc"):
-        mean, scale = (t[0] if scaling.layout == "hw" else t.movedim(0, -1) for t in (mean, scale))
-    return (mean + (2 * noise - 1) * scale).to(torch.float64 if wide else torch.float32)
+    if model.scaling:
+        return model.scaling.examples(16)
+    return torch.rand(16, *model.input_shape, generator=torch.Generator().manual_seed(0))
 
 
 def _first_cause(error: BaseException) -> str:

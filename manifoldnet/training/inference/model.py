@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from manifoldnet.data.user_files.roles import spelt
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn import InputScaling
 from manifoldnet.nn.heads.base import as_head
+from manifoldnet.nn.layers.scaling import Scaling
 from manifoldnet.training.inference.calibration import COVERAGE, Calibration
 from manifoldnet.training.inference.doubt import LearntDoubt
 from manifoldnet.training.inference.input_range import InputRange
@@ -56,10 +56,10 @@ class ManifoldModel(nn.Module):
         return as_head(self.head).metric
 
     @property
-    def scaling(self) -> InputScaling | None:
+    def scaling(self) -> Scaling | None:
         """The first layer, where the data gave one."""
         first = getattr(self.backbone, "scaling", None)
-        return first if isinstance(first, InputScaling) else None
+        return first if isinstance(first, Scaling) else None
 
     def radius(self, coverage: float = COVERAGE) -> float:
         """One distance from every prediction within which its target lies with that probability."""
@@ -150,7 +150,7 @@ def as_inputs(inputs: Any, like: nn.Module, backbone: nn.Module | None = None) -
         inputs = inputs / 255  # a run of format 1 that did not record its inputs
     while isinstance(backbone, nn.Sequential) and len(backbone):
         backbone = backbone[0]
-    return inputs if isinstance(backbone, InputScaling) else _in_precision(inputs, weight.dtype)
+    return inputs if isinstance(backbone, Scaling) else _in_precision(inputs, weight.dtype)
 
 
 def head_targets(targets: Tensor, head: nn.Module, scaling: TargetScaling | None) -> Tensor:
@@ -189,7 +189,9 @@ def build_model(architecture: Spec) -> ManifoldModel:
     )
     seen = scaling.output_shape if scaling else shape
     backbone = build(architecture["backbone"], PARTS, input_shape=seen)
-    features = _count_features(backbone, seen)
+    features = _count_features(
+        backbone, scaling(scaling.examples(2)) if scaling else torch.zeros(2, *shape)
+    )
     if scaling:
         backbone = nn.Sequential(OrderedDict(scaling=scaling, network=backbone))
     if architecture.get("bytes_as_pixels"):
@@ -206,10 +208,10 @@ def build_model(architecture: Spec) -> ManifoldModel:
 
 
 @torch.no_grad()
-def _count_features(backbone: nn.Module, input_shape: tuple[int, ...]) -> int:
-    name = type(backbone).__name__
+def _count_features(backbone: nn.Module, inputs: Tensor) -> int:
+    name, input_shape = type(backbone).__name__, tuple(inputs.shape[1:])
     try:
-        features = backbone.eval()(torch.zeros(2, *input_shape))
+        features = backbone.eval()(inputs)
     except RuntimeError as error:
         raise ValueError(
             f"the backbone {name} does not take inputs of shape {input_shape} ({error}): "

@@ -71,7 +71,7 @@ def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
         "architecture": {
             "manifold": describe(splits.manifold),
             "input_shape": list(splits.train.inputs.shape[1:]),
-            "scaling": describe(data.scaling),
+            "scaling": settings.get("scaling") or describe(data.scaling),
             "backbone": settings["backbone"],
             "head": settings["head"],
             "target_scaling": _target_scaling(settings, data) is not None,
@@ -115,7 +115,10 @@ class Training:
         self.model = build_model(self.header["architecture"])
         if self.model.target_scaling:
             self.model.target_scaling = _target_scaling(settings, data)
-        _prepare_backbone(self.model, data)
+        if self.model.scaling and settings.get("scaling"):
+            self.model.scaling.fit(data.held.inputs[:])
+        else:
+            _prepare_backbone(self.model, data)
         head = as_head(self.model.head)
         self.for_head = partial(
             head_targets, head=self.model.head, scaling=self.model.target_scaling

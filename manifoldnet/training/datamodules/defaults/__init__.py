@@ -1,0 +1,1 @@
+"""The models that suit a data set, where the user names none: a file for each kind of input."""

@@ -1,0 +1,47 @@
+"""Pieces of a config that the candidates for every kind of input are made of."""
+
+import math
+from typing import Any
+
+from manifoldnet.manifolds import Grassmann
+from manifoldnet.training.candidates import SIMPLE, WIDEST_OUTPUT
+from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.specs import Spec
+
+Candidates = dict[str, dict[str, Any]]
+"""By name, what each changes in the `model` and `trainer` sections of the default network."""
+
+_VALIDATIONS = 25
+_FEWEST_FOR_NETWORK, _FEWEST_FOR_SPECTRAL = 30, 10
+
+
+def spec(name: str, **init_args: Any) -> Spec:
+    """That of a class in `manifoldnet.nn`."""
+    return {"class_path": f"manifoldnet.nn.{name}", "init_args": init_args}
+
+
+def schedule(data: ManifoldData, steps: int, fewest_epochs: int = 10) -> dict[str, int]:
+    """The trainer's settings for about that many steps."""
+    steps_an_epoch = math.ceil(len(data.splits.train) / data.batch_size)
+    fewest = max(1, min(fewest_epochs, 100_000 // steps_an_epoch))
+    epochs = min(400, max(fewest, steps // steps_an_epoch))
+    between = max(1, epochs // _VALIDATIONS)
+    return {"max_epochs": epochs // between * between, "check_val_every_n_epoch": between}
+
+
+def direct_fits(data: ManifoldData) -> Candidates:
+    """The heads that are fitted at once to flattened inputs."""
+    if data.classes:
+        return {}
+    spectral = isinstance(data.splits.manifold, Grassmann) and _count(data) >= _FEWEST_FOR_SPECTRAL
+    return {name: {} for name in [SIMPLE, *["spectral"] * spectral]}
+
+
+def suits_networks(data: ManifoldData) -> bool:
+    """Whether there are enough samples for one, and its last layer would not be huge."""
+    narrow = math.prod(data.splits.manifold.shape) <= WIDEST_OUTPUT
+    return bool(data.classes) or (narrow and _count(data) >= _FEWEST_FOR_NETWORK)
+
+
+def _count(data: ManifoldData) -> int:
+    return len(data.all_samples() or data.splits.train)
