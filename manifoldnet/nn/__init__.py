@@ -12,8 +12,9 @@ from manifoldnet.nn.heads.plain import ProjectionHead, TangentHead
 from manifoldnet.nn.heads.rotations import RotationHead, SymmetricLoss
 from manifoldnet.nn.heads.spectral.head import SpectralHead
 from manifoldnet.nn.layers.linear import ManifoldLinear
-from manifoldnet.nn.layers.pooling import KarcherPooling
-from manifoldnet.nn.layers.scaling import InputScaling
+from manifoldnet.nn.layers.pooling import CovariancePooling, KarcherPooling, SubspacePooling
+from manifoldnet.nn.layers.scaling import InputScaling, Scaling
+from manifoldnet.nn.layers.tangent_features import TangentFeatures
 from manifoldnet.nn.losses import ChordalLoss, CosineLoss, GeodesicLoss, TangentLoss
 from manifoldnet.nn.pixels import PixelHead, UNet
 
@@ -25,6 +26,7 @@ __all__ = [
     "ContainmentLoss",
     "ConvNet",
     "CosineLoss",
+    "CovariancePooling",
     "GaussianProcessHead",
     "GeodesicLoss",
     "Head",
@@ -36,8 +38,11 @@ __all__ = [
     "PixelHead",
     "ProjectionHead",
     "RotationHead",
+    "Scaling",
     "SpectralHead",
+    "SubspacePooling",
     "SymmetricLoss",
+    "TangentFeatures",
     "TangentHead",
     "TangentLoss",
     "TangentNormalHead",
