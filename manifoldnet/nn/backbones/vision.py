@@ -1,6 +1,8 @@
-"""Any of torchvision's classification networks as a backbone."""
+"""The image networks of torchvision and timm as backbones, with or without published weights."""
 
-from typing import Any
+import difflib
+from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +11,62 @@ from torch import Tensor, nn
 _SIDES = {"maxvit_t": 224}  # of networks that take one size and do not say which
 
 
-class Torchvision(nn.Module):
+class PublishedNetwork(nn.Module):
+    """A `network` from another library, behind the resizing and normalisation that it expects.
+
+    Making one fetches nothing, so neither does opening a checkpoint. Only `load_pretrained` does.
+    """
+
+    network: nn.Module
+    size: tuple[int, ...] | None
+    mode = "bilinear"
+    antialias = True
+    levels: tuple[Sequence[float], Sequence[float]] | None = None
+    """The mean and deviation of each channel, of pixels from 0 to 1."""
+
+    def __init__(self, pretrained: bool, frozen: bool, lr_factor: float) -> None:
+        super().__init__()
+        if not 0 < lr_factor < torch.inf:
+            raise ValueError(f"lr_factor is {lr_factor}: give a positive one, or frozen=True")
+        self.pretrained, self.frozen = pretrained, frozen
+        self.lr_factor = lr_factor if pretrained and not frozen else 1.0
+
+    def _adopt(self, network: nn.Module) -> None:
+        self.network = network.requires_grad_(False).eval() if self.frozen else network
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen network also keeps the statistics of its batch normalisation."""
+        super().train(mode)
+        self.network.train(mode and not self.frozen)
+        return self
+
+    def load_pretrained(self) -> None:
+        """Fetch and load the published weights, if any were asked for."""
+        if self.pretrained:
+            with torch.random.fork_rng(devices=[]):
+                published = self._published()
+            if missing := self.network.load_state_dict(published, strict=False).missing_keys:
+                raise ValueError(f"the published weights lack {missing[0]}: train without them")
+
+    def _published(self) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Images (N, 1 or 3, H, W) to features (N, F)."""
+        if self.size:
+            # Enlarging bilinearly needs no filter, and ONNX has none that matches.
+            smooth = max(images.shape[2:]) > min(self.size) or self.mode == "bicubic"
+            wide = images.to(torch.promote_types(images.dtype, torch.float32))
+            antialias = self.antialias and smooth
+            images = F.interpolate(wide, self.size, mode=self.mode, antialias=antialias).to(images)
+        images = images.expand(-1, 3, -1, -1)
+        if self.levels:
+            mean, deviation = images.new_tensor(self.levels)[..., None, None]
+            images = (images - mean) / deviation
+        return self.network(images)
+
+
+class Torchvision(PublishedNetwork):
     """The network `name` without its last layer. A grey image is given to it in three channels.
 
     Args:
@@ -20,6 +77,8 @@ class Torchvision(nn.Module):
         size: Resize images to this side first. A network that takes one size only, such as a
             vision transformer, gets that size by default.
         antialias: Average when shrinking an image, as the published weights' own resizing does.
+        frozen: Keep the network as it is, and train only the head.
+        lr_factor: The share of the head's learning rate at which `fit` tunes published weights.
     """
 
     def __init__(
@@ -28,10 +87,12 @@ class Torchvision(nn.Module):
         weights: str | None = None,
         size: int | None = None,
         antialias: bool = True,
+        frozen: bool = False,
+        lr_factor: float = 0.1,
     ) -> None:
         from torchvision import models  # slow to import
 
-        super().__init__()
+        super().__init__(weights is not None, frozen, lr_factor)
         if name not in models.list_models(models):
             raise ValueError(
                 f"torchvision has no classification model {name}: use one of "
@@ -47,37 +108,84 @@ class Torchvision(nn.Module):
             options = {"aux_logits": False, "init_weights": True, "transform_input": bool(preset)}
         elif name.startswith("vit_") and preset:
             options = {"image_size": preset.crop_size[0]}
-        self.network = models.get_model(name, weights=None, **options)
-        self.size = size or getattr(self.network, "image_size", None) or _SIDES.get(name)
+        network = models.get_model(name, weights=None, **options)
+        size = size or getattr(network, "image_size", None) or _SIDES.get(name)
+        self.size = (size, size) if size else None
         self.mode = "bicubic" if preset and preset.interpolation.value == "bicubic" else "bilinear"
         self.levels = (preset.mean, preset.std) if preset else None
-        dense = [key for key, part in self.network.named_modules() if isinstance(part, nn.Linear)]
+        dense = [key for key, part in network.named_modules() if isinstance(part, nn.Linear)]
         if dense:
-            self.network.set_submodule(dense[-1], nn.Identity())
+            network.set_submodule(dense[-1], nn.Identity())
+        self._adopt(network)
 
-    def load_pretrained(self) -> None:
-        """Fetch and load the published `weights`, if any were named."""
+    def _published(self) -> dict[str, Tensor]:
         from torchvision import models
 
-        if self.weights is not None:
-            # The builder would unpickle whatever the file holds, so it is first read safely.
-            self.weights.get_state_dict(check_hash=True, weights_only=True)
-            # Each builder knows the quirks of its own files, such as DenseNet's old names.
-            with torch.random.fork_rng(devices=[]):
-                published = models.get_model(self.name, weights=self.weights).state_dict()
-            if missing := self.network.load_state_dict(published, strict=False).missing_keys:
-                raise ValueError(f"{self.weights} lacks {missing[0]}: train without weights")
+        # The builder would unpickle whatever the file holds, so it is first read safely.
+        self.weights.get_state_dict(check_hash=True, weights_only=True)
+        # Each builder knows the quirks of its own files, such as DenseNet's old names.
+        return models.get_model(self.name, weights=self.weights).state_dict()
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Images (N, 1 or 3, H, W) to features (N, F)."""
-        if self.size:
-            # Enlarging bilinearly needs no filter, and ONNX has none that matches.
-            smooth = max(images.shape[2:]) > self.size or self.mode == "bicubic"
-            wide = images.to(torch.promote_types(images.dtype, torch.float32))
-            sides, antialias = (self.size, self.size), self.antialias and smooth
-            images = F.interpolate(wide, sides, mode=self.mode, antialias=antialias).to(images)
-        images = images.expand(-1, 3, -1, -1)
-        if self.levels:
-            mean, deviation = images.new_tensor(self.levels)[..., None, None]
-            images = (images - mean) / deviation
-        return self.network(images)
+
+class Timm(PublishedNetwork):
+    """A network of timm without its classifier. A grey image is given to it in three channels.
+
+    Args:
+        name: A name from `timm.list_pretrained()` or `timm.list_models()`, with or without the
+            `timm/` that Hugging Face puts before it.
+        pretrained: Start from the published weights. They are fetched by `load_pretrained`, which
+            `manifoldnet fit` calls; a saved run needs no download. The network then takes pixels
+            from 0 to 1, and normalises them as those weights expect.
+        size: Resize whole images to this side first; by default to the size of the published ones.
+        frozen: Keep the network as it is, and train only the head.
+        lr_factor: The share of the head's learning rate at which `fit` tunes published weights.
+        file: Read the published weights from this file, and download nothing.
+
+    Example:
+        >>> backbone = Timm("resnet18.a1_in1k", pretrained=False, size=32)  # doctest: +SKIP
+        >>> backbone(torch.rand(2, 3, 64, 64)).shape  # doctest: +SKIP
+        torch.Size([2, 512])
+    """
+
+    def __init__(
+        self,
+        name: str = "resnet18.a1_in1k",
+        pretrained: bool = True,
+        size: int | None = None,
+        frozen: bool = False,
+        lr_factor: float = 0.1,
+        file: str | None = None,
+    ) -> None:
+        try:
+            import timm
+        except ImportError as error:
+            raise ValueError("Timm needs timm: pip install 'manifoldnet[timm]'") from error
+
+        super().__init__(pretrained, frozen, lr_factor)
+        self.name, self.file = name.removeprefix("timm/"), file
+        # timm would fetch the description of a name such as hf-hub:..., even without its weights.
+        known = {*timm.list_pretrained(), *timm.list_models()}
+        if self.name not in known:
+            likely = difflib.get_close_matches(self.name, known)
+            remedy = f"try {', '.join(likely)}" if likely else "timm.list_pretrained() names them"
+            raise ValueError(f"timm has no model {name}: {remedy}")
+        published = timm.models.get_pretrained_cfg(self.name) or timm.models.PretrainedCfg()
+        self.size = (size, size) if size else tuple(published.input_size[1:])
+        self.mode = "bicubic" if published.interpolation == "bicubic" else "bilinear"
+        self.levels = (published.mean, published.std) if pretrained else None
+        self.options = {"img_size": size} if size and published.fixed_input_size else {}
+        self._adopt(timm.create_model(self.name, num_classes=0, **self.options))
+
+    def _published(self) -> dict[str, Tensor]:
+        import timm
+
+        source = {"pretrained_cfg_overlay": {"file": self.file}} if self.file else {}
+        try:
+            network = timm.create_model(self.name, True, num_classes=0, **self.options, **source)
+        except Exception as error:  # the hub, torch and safetensors each have their own types
+            remedy = "give the file that timm publishes" if self.file else "give them as its file"
+            raise ValueError(
+                f"the weights of {self.name} could not be read from {self.file or 'the hub'} "
+                f"({str(error).partition(chr(10))[0]}): {remedy}, or set pretrained to false"
+            ) from error
+        return network.state_dict()
