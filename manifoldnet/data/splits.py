@@ -2,11 +2,14 @@
 
 import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+
+SIDES = ("training", "test", "validation", "calibration")
+TRAIN, TEST, VALIDATION, CALIBRATION = range(len(SIDES))
 
 
 def split_groups(
@@ -35,24 +38,36 @@ def split_groups(
     return sorted(rest[held:]), sorted(rest[:held]), sorted(test)
 
 
-def split_units(count: int, fold: int, folds: int, shares: Sequence[float], seed: int) -> Tensor:
+def split_units(
+    count: int,
+    fold: int,
+    folds: int,
+    shares: Sequence[float],
+    seed: int,
+    given: Collection[int] = (),
+) -> Tensor:
     """The side of each sample or group: 0 for training, 1 for the test fold, 2 and on for `shares`.
 
     Where there are very few, the first of `shares` gets one and the later ones may get none.
+    The sides in `given` have their samples from elsewhere, and get none either.
     """
-    _check_fold(fold, folds)
-    if min(shares) < 0 or shares[0] == 0 or sum(shares) + 1 / folds >= 1:
+    tests = TEST not in given
+    if tests:
+        _check_fold(fold, folds)
+    if min(shares) < 0 or shares[0] == 0 or sum(shares) + tests / folds >= 1:
         raise ValueError(f"the held-out shares are {shares}: give less, but more than 0")
     folds = min(folds, count)
-    if count - math.ceil(count / folds) - max(1, round(shares[0] * count)) < 1 or fold >= folds:
+    validating = 0 if VALIDATION in given else max(1, round(shares[0] * count))
+    if count - tests * math.ceil(count / folds) - validating < 1 or (tests and fold >= folds):
         raise ValueError(
             f"{count} groups are too few for training, validation and test fold {fold}: "
             "add groups, or remove the group labels if the samples are independent"
         )
-    start, stop = fold * count // folds, (fold + 1) * count // folds
-    sizes = [stop - start, max(1, round(shares[0] * count))]
-    for share in shares[1:]:
-        sizes.append(max(0, min(round(share * count), count - sum(sizes) - 1)))
+    start, stop = (fold * count // folds, (fold + 1) * count // folds) if tests else (0, 0)
+    sizes = [stop - start, validating]
+    for side, share in enumerate(shares[1:], CALIBRATION):
+        wanted = 0 if side in given else round(share * count)
+        sizes.append(max(0, min(wanted, count - sum(sizes) - 1)))
     sides = np.repeat([*range(1, len(sizes) + 1), 0], [*sizes, count - sum(sizes)])
     # RandomState, unlike the newer generators, is promised to stay the same.
     return torch.from_numpy(np.roll(sides, start)[np.random.RandomState(seed).permutation(count)])

@@ -98,7 +98,7 @@ def read_arrays(
     keep_empty: bool = False,
     white: float | None = None,
 ) -> Arrays:
-    """The arrays or columns that play each of `roles`: `x`, `y`, `group` or `id`.
+    """The arrays or columns that play each of `roles`: `x`, `y`, `group`, `split` or `id`.
 
     A role's value lists names, or patterns whose matches come in the file's order (or, with
     `patterns_by_name`, sorted). None stands for the usual names, and then only `x` and `y` must
@@ -123,7 +123,9 @@ def read_roles(
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist: check --data.path")
     with reading(path):
-        taken = _without_lone_subject(take(path, roles, keep_empty), roles)
+        taken = take(path, roles, keep_empty)
+        for role in ("group", "split"):
+            taken = _without_lone_label(taken, roles, role)
         found = taken.arrays
         if taken.lines is None:
             found = _by_role(taken, roles, sample_axis, _is_matlab(path), input_shape)
@@ -143,16 +145,16 @@ def read_roles(
     return Arrays(path, found, taken.lines, order, taken.names, taken.left)
 
 
-def _without_lone_subject(taken: Taken, roles: Roles) -> Taken:
-    """A file may say whose it is. That makes no groups, unless they were asked for."""
-    name = taken.names.get("group", [""])[0]
-    if not name or roles.is_named("group") or name.lower() in ("group", "groups"):
+def _without_lone_label(taken: Taken, roles: Roles, role: str) -> Taken:
+    """A file may say whose it is, or which split. That divides nothing, unless it was asked for."""
+    name = taken.names.get(role, [""])[0]
+    if not name or roles.is_named(role) or name.lower() in ("group", "groups"):
         return taken
-    key = name if taken.lines is None else "group"
+    key = name if taken.lines is None else role
     values = taken.arrays[key]
     if math.prod(values.shape) > 1 and len(np.unique(values[np.arange(values.shape[0])])) > 1:
         return taken
-    del taken.names["group"], taken.arrays[key]
+    del taken.names[role], taken.arrays[key]
     return taken._replace(left=[name, *taken.left])
 
 

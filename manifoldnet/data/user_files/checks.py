@@ -39,7 +39,10 @@ Convert = Callable[[np.ndarray], tuple[Tensor, Faults]]
 
 @dataclass(frozen=True)
 class Checked:
-    """The sound samples of a file, the `rows` that they come from, and a checksum of the file."""
+    """The sound samples of a file, the `rows` that they come from, and a checksum of the file.
+
+    `splits` holds each sample's word for its split, if the file has those.
+    """
 
     manifold: Manifold
     samples: Samples
@@ -47,6 +50,7 @@ class Checked:
     classes: list[str] | None
     checksum: int
     form: TargetForm | None = None
+    splits: np.ndarray | None = None
 
 
 def check_samples(
@@ -80,9 +84,12 @@ def check_samples(
     if "group" in arrays.found:
         names, index = np.unique(scan.labels("group"), return_inverse=True)
         samples = replace(samples, groups=names.tolist(), group_index=torch.from_numpy(index))
+    splits = scan.labels("split") if "split" in arrays.found else None
     rows = scan.sound_rows(skip_bad)
     samples = samples if len(rows) == len(samples) else samples.subset(rows)
-    return Checked(space, samples, rows, list(classes) if classes else None, scan.checksum, form)
+    splits = None if splits is None else splits[rows.numpy()]
+    classes = list(classes) if classes else None
+    return Checked(space, samples, rows, classes, scan.checksum, form, splits)
 
 
 def read_inputs(arrays: Arrays, rows: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -138,7 +145,7 @@ class _Scan:
         labels = self.arrays.labels(role)
         self.checksum = zlib.crc32("\n".join(labels).encode(), self.checksum)
         self.faults[role, "has no label: fill it in"] = torch.from_numpy(labels == "")
-        if role == "group":  # joining two groups costs little, while parting one would leak
+        if role in ("group", "split"):  # joining two groups costs little; parting one would leak
             return spellings(labels)[1]
         return distinct_labels(labels, self.arrays.path, "classes")
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
-from manifoldnet.data.formats.reading import abridged
+from manifoldnet.data.formats.reading import abridged, plain_label
+from manifoldnet.data.user_files.given_splits import side_named
 from manifoldnet.data.user_files.sample_files import names_file
 from manifoldnet.rotations import Order
 
@@ -15,12 +16,15 @@ Names = str | Sequence[str] | None
 TypicalCell = Callable[[str], object]
 """Of the column with that name."""
 
-TITLES = {"x": "inputs", "y": "targets", "group": "groups", "id": "ids"}
+TITLES = {"x": "inputs", "y": "targets", "group": "groups", "id": "ids", "split": "splits"}
 QUATERNION = ["qw", "qx", "qy", "qz"]
 _FILES = ["image", "file", "filename", "path"]
 _LABELS = ["label", "labels", "class"]
 _SUBJECTS = ["group", "subject", "patient", "participant", "person"]
 _GROUP_NAME = re.compile(rf"({'|'.join(_SUBJECTS)})(s|[\W_]*id)?", re.IGNORECASE)
+_SPLIT_NAME = re.compile(r"((data(set)?|train\W*_?test)[\W_]*)?splits?", re.IGNORECASE)
+_FOLD_NAME = re.compile(r"((k|cv)[\W_]*)?fold([\W_]*id)?", re.IGNORECASE)
+_PERHAPS_SPLITS = ["set", "subset", "partition", "usage", "dataset"]
 _ORDERS: dict[str, Order] = {"wxyz": "wxyz", "xyzw": "xyzw"}
 
 
@@ -51,8 +55,9 @@ class Roles:
 
     def way_out(self, role: str) -> str:
         """To add to a complaint about an array that may never have been meant for the role."""
-        is_optional = role == "group" and not self.wanted[role]
-        return '; or, if it holds no groups, give --data.group ""' if is_optional else ""
+        if role not in ("group", "split") or self.wanted[role]:
+            return ""
+        return f'; or, if it holds no {TITLES[role]}, give --data.{role} ""'
 
     def is_named(self, role: str) -> bool:
         return bool(self.wanted[role] or self.exact.get(role))
@@ -153,6 +158,8 @@ class Roles:
         fitting = [name for name in names if name and fnmatchcase(_folded(name), _folded(pattern))]
         if self.patterns_by_name:
             return sorted(fitting, key=lambda n: (re.sub(r"\d+", "", n.lower()), indices(n)))
+        splits = spelt(fitting, [str(self.wanted.get("split"))])
+        fitting = [n for n in fitting if n not in splits and not _names_splits(n)]
         if sorted(_letters(fitting)) == list("wxyz") and not quaternion_order(fitting):
             fitting[-4:] = sorted(fitting[-4:], key=str.lower)  # into one of the two orders
         return fitting
@@ -164,6 +171,8 @@ class Roles:
         if role == "group":
             options = [[name] for name in names if _GROUP_NAME.fullmatch(name)]
             return sorted(options, key=lambda option: option[0].lower() not in ("group", "groups"))
+        if role == "split":
+            return [[name] for name in _split_columns(names, cell)[:1]]
         own = _present([spelt(names, [role]), numbered(names, role) if role != "id" else []])
         if role == "x":
             files = _present([name] for name in spelt(names, _FILES))
@@ -180,6 +189,22 @@ class Roles:
         """An array named x is all of the inputs, whatever else there is."""
         options = self._usual_columns(names, role, None)
         return options if role == "group" else options[:1]
+
+
+def _names_splits(name: str) -> bool:
+    """No pattern takes such a column, as it would give away which samples are tested."""
+    return bool(_SPLIT_NAME.fullmatch(name) or _FOLD_NAME.fullmatch(name))
+
+
+def _split_columns(names: Sequence[str], cell: TypicalCell | None) -> list[str]:
+    """The likeliest first. Names that have other meanings too count only with fitting cells."""
+    vague = filter(None, spelt(names, _PERHAPS_SPLITS))
+    folds = filter(_FOLD_NAME.fullmatch, names)
+    return [
+        *filter(_SPLIT_NAME.fullmatch, names),
+        *[name for name in vague if cell and side_named(str(cell(name))) is not None],
+        *[name for name in folds if not cell or plain_label(str(cell(name))).isdigit()],
+    ]
 
 
 def spelt(names: Sequence[str], wanted: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -53,8 +53,12 @@ class ManifoldData(LightningDataModule, ABC):
     """Fitted to the training inputs, to become the model's first layer."""
     classes: list[str] | None = None
     """The names of the axes, if targets are classes."""
+    test_is_given = False
+    """Whether the user chose the test samples, which no fold and no refit may then learn from."""
     stored: dict[str, Any] | None = None
     """The header of the run that this data belongs to, if it is to be read and split as then."""
+    start: Any = None
+    """The `Start` of a run that goes on from a finished one."""
 
     def __init__(self, batch_size: int = 64) -> None:
         super().__init__()
@@ -88,20 +92,32 @@ class ManifoldData(LightningDataModule, ABC):
         return []
 
     def all_samples(self) -> Samples | None:
-        """Every split as one, if a chosen model may learn from them all once it is scored."""
+        """Every split as one, but for a given test split, if a chosen model may learn from them."""
         return None
 
     def can_fold(self) -> bool:
         """Whether `all_samples` may be dealt to folds by their units."""
         return True
 
+    def sides(self) -> Tensor | None:
+        """For each of `all_samples`, if they may be dealt anew, its place in `SIDES` or -1."""
+        return None
+
+    def with_sides(self, sides: Tensor) -> "ManifoldData":
+        """A copy with those `sides`, which no cross-validation may change."""
+        raise NotImplementedError
+
     def with_splits(self, splits: Splits) -> "ManifoldData":
         """A copy with other splits, and none of what was found in the training split."""
+        twin = self._forgetting()
+        twin.splits = splits
+        return twin
+
+    def _forgetting(self, *also: str) -> Self:
         twin = copy.copy(self)
-        for name in ("held", "mean", "scaling", "input_range", "training_samples"):
+        for name in ("held", "mean", "scaling", "input_range", "training_samples", *also):
             if isinstance(getattr(type(self), name), cached_property):
                 vars(twin).pop(name, None)
-        twin.splits = splits
         return twin
 
     def warn_about(self, head: nn.Module) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +14,13 @@ from manifoldnet.data import Samples
 from manifoldnet.data.formats.images import height_and_width
 from manifoldnet.data.formats.mass_files import read_mass
 from manifoldnet.data.formats.reading import warn_of_data
-from manifoldnet.data.splits import split_units
+from manifoldnet.data.splits import SIDES, TEST, TRAIN, split_units
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.arrays import Arrays, read_arrays
 from manifoldnet.data.user_files.checks import Checked, check_samples
-from manifoldnet.data.user_files.dependence import LEFT_OUT, Dealt, deal_samples, row_hashes
+from manifoldnet.data.user_files.dependence import LEFT_OUT, Deal, Dealt, deal_samples
+from manifoldnet.data.user_files.given_splits import deal_around, given_sides, leaks
+from manifoldnet.data.user_files.split_files import join_files
 from manifoldnet.data.user_files.targets import Targets, manifold_name
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import ProjectionHead, TangentHead
@@ -27,8 +29,9 @@ from manifoldnet.training.datamodules.base import ManifoldData, Splits
 from manifoldnet.training.datamodules.defaults.settings import Defaults, choose_defaults
 from manifoldnet.training.datamodules.defaults.targets import near_cut_locus
 from manifoldnet.training.datamodules.input_kinds import InputKind, input_kind
+from manifoldnet.training.datamodules.other_files import unseen_samples
 from manifoldnet.training.inference import format_1
-from manifoldnet.training.inference.input_range import InputRange, Watch, with_white
+from manifoldnet.training.inference.input_range import InputRange, with_white
 from manifoldnet.training.specs import build_nested
 
 _SPLIT_SETTINGS = ("fold", "folds", "validation", "calibration", "seed", "skip_bad", "split")
@@ -54,20 +57,25 @@ class Files(ManifoldData):
         sample_axis: Where samples lie: first, but for MATLAB files, which are looked at.
         skip_bad: Leave out samples that fail the checks, and do not stop.
         standardize: Centre and scale the inputs.
-        fold: Which share of the data is the test split, from 0 to folds - 1.
+        fold: Which share of the data is the test split, from 0 to folds - 1, or which number in a
+            column of folds.
         folds: The number of such shares.
         validation: The share of the data that chooses the best epoch.
         calibration: The share of the data that sets the radius of predictions.
         seed: Decides the split, whatever the seed of training.
         memory: The GiB of samples to hold. Larger arrays are read from disk, batch by batch.
         batch_size: Samples in a training step, on each device.
-        split: Without groups, `auto` keeps repeated inputs together, and splits rows that resemble
-            their neighbours in blocks. `random` deals the samples one by one.
+        split: The name of the labels that say which split each sample is in. `auto` looks for
+            them under the usual names, and an empty name says that there are none. Other samples
+            are dealt by groups, repeated inputs and blocks of rows, or with `random` one by one.
         angles: The unit of targets that are angles; by default degrees if any is beyond 2π.
         mass: A file with the matrix M of the inner product, for subspaces with frames X'MX = I.
         x_layout: The axes of an input, if they should not be guessed: `array` for plain numbers,
             `hw`, `chw` or `hwc` for images, and `ct` or `tc` for channels and time.
         x_manifold: The manifold that the inputs are points of. Covariances need not be named.
+        test_path: A file like `path` that is the test split.
+        val_path: Likewise for the validation split.
+        calibration_path: Likewise for the calibration split.
     """
 
     def __init__(
@@ -91,11 +99,14 @@ class Files(ManifoldData):
         seed: int = 0,
         memory: float = 2.0,
         batch_size: int = 64,
-        split: Literal["auto", "random"] = "auto",
+        split: str = "auto",
         angles: Literal["degrees", "radians"] | None = None,
         mass: str | None = None,
         x_layout: Layout | None = None,
         x_manifold: str | Manifold | dict[str, Any] | None = None,
+        test_path: str | None = None,
+        val_path: str | None = None,
+        calibration_path: str | None = None,
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
@@ -104,7 +115,10 @@ class Files(ManifoldData):
             if isinstance(manifold, str)
             else build_nested(manifold, Manifold)
         )
-        self.names = {"x": x, "y": y, "group": group}
+        paths = {"test": test_path, "val": val_path, "calibration": calibration_path}
+        self.split_paths = {side: os.fspath(each) for side, each in paths.items() if each}
+        column = {"auto": None, "random": ""}.get(split, split)
+        self.names = {"x": x, "y": y, "group": group, "split": column}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
         self.angles, self.mass = angles, mass
         self.x_layout, self.x_manifold = x_layout, build_nested(x_manifold, Manifold)
@@ -113,6 +127,7 @@ class Files(ManifoldData):
         self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
         self.validation, self.calibration, self.memory = validation, calibration, memory
         self._trained_on: Files | None = None
+        self._fixed = False
 
     @cached_property
     def arrays(self) -> Arrays:
@@ -124,18 +139,37 @@ class Files(ManifoldData):
                 None if stored["seen_groups"] else "",
                 {"group": ["group"]} | exact,
             )
-        arrays = read_arrays(
+        exact = {
+            role: exact[role]
+            for role in exact
+            if role == "split" or self.names[role] == settings.get(role)
+        }
+        if stored:  # a run keeps its way of splitting, and another file needs none
+            names["split"] = None if "split" in exact else ""
+        text = ["group", "split", *["y"] * (self.manifold == "classes")]
+        read = partial(read_arrays, text=text, sample_axis=self.sample_axis, size=self.size)
+        arrays = read(
             self.path,
             names,
-            text=["group", "y"] if self.manifold == "classes" else ["group"],
-            sample_axis=self.sample_axis,
-            size=self.size,
             input_shape=run.splits.train.inputs.shape[1:] if run else None,
-            exact={role: exact[role] for role in exact if self.names[role] == settings.get(role)},
+            exact=exact,
             patterns_by_name="format_1" in stored,
             white=stored.get("white"),
         )
-        return with_white(arrays, run.input_range) if run else arrays
+        if run:
+            return with_white(arrays, run.input_range)
+        held_out = {}
+        for side, path in self.split_paths.items():
+            if not Path(path).exists():
+                raise FileNotFoundError(f"{path} does not exist: check --data.{side}_path")
+            held_out[side] = read(
+                path,
+                {role: None if role in arrays.names else "" for role in names} | {"split": ""},
+                input_shape=arrays.found["x"].shape[1:],
+                exact=arrays.names,
+                white=arrays.white,
+            )
+        return join_files(arrays, held_out, text) if held_out else arrays
 
     @cached_property
     def checked(self) -> Checked:
@@ -179,32 +213,69 @@ class Files(ManifoldData):
                 f"{self.path} holds {len(samples)} samples: give at least {FEWEST_SAMPLES}, "
                 "along the first axis, or add --data.sample_axis last"
             )
-        samples, sides = self.all_samples(), self._dealt.sides
+        samples, sides = replace(samples, clusters=self._dealt.clusters), self._dealt.sides
         train, test, val, calibration = (
-            samples.subset((sides == k).nonzero()[:, 0]) for k in range(4)
+            samples.subset((sides == side).nonzero()[:, 0]) for side in range(len(SIDES))
         )
         return Splits(self.checked.manifold, train, val, test, calibration or None)
 
-    def all_samples(self) -> Samples:
-        return replace(self.checked.samples, clusters=self._dealt.clusters)
+    def all_samples(self) -> Samples | None:
+        """A validation or calibration split that the user gave keeps its one use."""
+        if (self._given != TRAIN).any():
+            return None
+        samples = replace(self.checked.samples, clusters=self._dealt.clusters)
+        return samples.subset((self._given == TRAIN).nonzero()[:, 0])
 
     def can_fold(self) -> bool:
         """Blocks of rows need their margins, which folds would not keep."""
-        return not (self._dealt.sides == LEFT_OUT).any()
+        return not (self._fixed or (self._dealt.sides == LEFT_OUT).any())
+
+    def sides(self) -> Tensor | None:
+        return self._dealt.sides if (self._given == TRAIN).all() else None
+
+    def with_sides(self, sides: Tensor) -> "Files":
+        twin = self._forgetting("splits", "_far", "_defaults")
+        twin._dealt, twin._fixed = replace(self._dealt, sides=sides), True
+        return twin
+
+    @cached_property
+    def test_is_given(self) -> bool:  # type: ignore[override]
+        return bool((self._given == TEST).any())
+
+    @cached_property
+    def _given(self) -> Tensor:
+        """The side that the user gave each sample; without a word on it, training."""
+        if (words := self.checked.splits) is None:
+            return torch.full([len(self.checked.samples)], TRAIN)
+        name = self.arrays.names.get("split", ["split"])[0]
+        return given_sides(words, name, self.fold, partial(self._where, "split"))
+
+    def _where(self, role: str, sample: int) -> str:
+        return self.arrays.where(role, int(self.checked.rows[sample]))
 
     @cached_property
     def _dealt(self) -> Dealt:
         """A run keeps the split that it was trained on, however a later version would deal."""
-        samples, stored = self.checked.samples, self.stored or {}
-
-        def deal(count: int) -> Tensor:
-            shares = (self.validation, self.calibration)
-            return split_units(count, self.fold, self.folds, shares, self.seed)
-
+        samples, stored, given = self.checked.samples, self.stored or {}, self._given
+        deal = partial(
+            split_units,
+            fold=self.fold,
+            folds=self.folds,
+            shares=(self.validation, self.calibration),
+            seed=self.seed,
+            given=given.unique().tolist(),
+        )
         if stored.get("identity") == self.identity():
             if "split" in stored:
                 return Dealt(**stored["split"])
             return Dealt(format_1.sides(samples, stored["seen_groups"], deal))
+        if (given == TRAIN).all():
+            return self._deal(samples, deal)
+        for leak in leaks(samples, given, partial(self._where, "x")):
+            warn_of_data(leak)
+        return deal_around(samples, given, partial(self._deal, deal=deal))
+
+    def _deal(self, samples: Samples, deal: Deal) -> Dealt:
         if samples.group_index is not None:
             return Dealt(deal(len(samples.groups))[samples.group_index])
         if self.split == "random":
@@ -295,6 +366,9 @@ class Files(ManifoldData):
         """The run's own file keeps its split. Any other is a test split as a whole."""
         if not isinstance(run, Files):
             return self
+        test, before = (data.split_paths.get("test") for data in (self, run))
+        if test and test != before and Path(before or run.path).exists():
+            self.path = test
         if self.path != run.path and Path(run.path).exists():
             self._trained_on = run
         if self.checked.checksum == identity["checksum"]:
@@ -312,41 +386,7 @@ class Files(ManifoldData):
         splits = run.splits._replace(manifold=self.checked.manifold)
         if (self.stored or {}).get("refit"):
             splits = splits._replace(train=run.all_samples())
-        joined: Any = run.with_splits(splits._replace(test=self._unseen(run, splits)))
-        joined.arrays, joined._notes = self.arrays, ()
+        unseen = unseen_samples(self.arrays, self.checked, run, splits)
+        joined: Any = run.with_splits(splits._replace(test=unseen))
+        joined.arrays, joined._notes, joined.test_is_given = self.arrays, (), False
         return joined
-
-    def _unseen(self, run: "Files", learnt: Splits) -> Samples:
-        """The samples whose inputs `run` has not learnt from."""
-        samples = self.checked.samples
-        watch = Watch(run.input_range)
-        for block in blocks(samples.inputs.shape):
-            watch.see(samples.inputs[block])
-        watch.warn(
-            lambda row: self.arrays.where("x", int(self.checked.rows[row])), self.arrays.names["x"]
-        )
-        dtype = torch.promote_types(learnt.train.inputs[:1].dtype, torch.float32)
-
-        def keys(part: Samples, with_targets: bool) -> list[tuple[int, int]]:
-            points = list(row_hashes(part.points)) if with_targets else [0] * len(part.points)
-            targets = (points[index] for index in part.point_index.tolist())
-            return list(zip(row_hashes(part.inputs, dtype), targets, strict=True))
-
-        # What the run's own test split repeats of its training split, new samples may repeat too.
-        for whole in (False, True):
-            if set(keys(run.splits.train, whole)).isdisjoint(keys(run.splits.test, whole)):
-                break
-        else:
-            return samples
-        seen = {*keys(learnt.train, whole), *keys(learnt.val, whole)}
-        new = torch.tensor([each not in seen for each in keys(samples, whole)])
-        if not new.any():
-            raise ValueError(
-                f"the run has learnt from every input of {self.path}: give new samples"
-            )
-        if not new.all():
-            warn_of_data(
-                f"{int((~new).sum()):,} inputs of {self.path} were also in training or validation, "
-                "and are left out of the errors"
-            )
-        return samples if new.all() else samples.subset(new.nonzero()[:, 0])

@@ -1,0 +1,91 @@
+"""A file for each split, read as one file that says which split each sample is in."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from manifoldnet.data.user_files.arrays import Arrays
+from manifoldnet.data.user_files.roles import TITLES
+
+
+@dataclass(frozen=True)
+class SplitFiles(Arrays):
+    """The samples of `files`, one file after the other."""
+
+    files: Sequence[Arrays] = ()
+
+    @property
+    def holds_images(self) -> bool:
+        return self.files[0].holds_images
+
+    @property
+    def white(self) -> float | None:
+        return self.files[0].white
+
+    def where(self, role: str, row: int) -> str:
+        for file in self.files:
+            if row < len(file):
+                break
+            row -= len(file)
+        return f"{file.where(role, row)} of {file.path}"
+
+    def summary(self, titles: Mapping[str, str] = TITLES) -> str:
+        first, *others = self.files
+        lines = [f"Read {len(file):,} samples from {file.path.name}" for file in others]
+        return "\n".join([first.summary(titles), *lines])
+
+
+def join_files(train: Arrays, held_out: Mapping[str, Arrays], text: Collection[str]) -> Arrays:
+    """`train`, followed by the file of each split in `held_out`. Roles in `text` hold labels."""
+    files, found = [train, *held_out.values()], dict[str, Any]()
+    for role in train.found.keys() - {"split"}:
+        for file in files[1:]:
+            _require_alike(train, file, role)
+        if role in text:
+            found[role] = np.concatenate([file.labels(role) for file in files])
+        else:
+            found[role] = _Stacked([file.found[role] for file in files])
+    words = train.labels("split") if "split" in train.found else np.full(len(train), "train")
+    found["split"] = np.concatenate([words, np.repeat(list(held_out), list(map(len, files[1:])))])
+    return SplitFiles(**vars(train) | {"found": found, "lines": None}, files=files)
+
+
+def _require_alike(train: Arrays, other: Arrays, role: str) -> None:
+    if role not in other.found:
+        raise ValueError(
+            f"{other.path} has no {train.names[role][0]}, unlike {train.path}: add it, or give "
+            f'--data.{role} ""'
+        )
+    shapes = [file.found[role].shape[1:] for file in (train, other)]
+    axes = [[size for size in shape if size > 1] for shape in shapes]
+    # A table may hold matrices row by row.
+    if axes[0] != axes[1] and [math.prod(shapes[0])] != axes[1]:
+        raise ValueError(
+            f"each {role} has shape {shapes[1]} in {other.path} but {shapes[0]} in {train.path}: "
+            "give both the same shape"
+        )
+    if train.holds_images != other.holds_images:
+        raise ValueError(
+            f"only one of {train.path} and {other.path} names image files, whose pixels are read "
+            "from 0 to 1: give both as files, or both as arrays"
+        )
+
+
+class _Stacked:
+    """Arrays end to end, in the shape of the first, which stay on disk if they are there."""
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self.arrays = arrays
+        self.starts = np.cumsum([0, *[array.shape[0] for array in arrays]])
+        self.shape = (int(self.starts[-1]), *arrays[0].shape[1:])
+        self.dtype = np.result_type(*[array[np.arange(1)] for array in arrays])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for array, start in zip(self.arrays, self.starts, strict=False):
+            if (own := (start <= rows) & (rows < start + array.shape[0])).any():
+                values[own] = array[rows[own] - start].reshape(-1, *self.shape[1:])
+        return values
