@@ -14,6 +14,7 @@ from manifoldnet.stats.leading_eigenpairs import leading_eigen
 from manifoldnet.stats.sample import pick, shaped_sample, shaped_weights
 
 Estimator = Literal["oas", "ledoit_wolf"]
+MeanMethod = Literal["exact", "pairwise"]
 
 
 class KarcherPooling(nn.Module):
@@ -22,6 +23,16 @@ class KarcherPooling(nn.Module):
     By default the output is (..., *shape). With `in_points` and `out_points` the layer learns that
     many convex combinations of its N = `in_points` inputs and returns (..., out_points, *shape):
     the counterpart of a linear layer, which commutes with every isometry of the manifold.
+
+    Args:
+        manifold: The manifold of the points.
+        in_points: N, if weights are to be learnt.
+        out_points: How many means to learn.
+        tol: As for `stats.karcher_mean`.
+        max_iter: The same.
+        method: `exact` searches for the mean. `pairwise` merges pairs along geodesics until
+            one point is left, which is faster. It is exact for two points or in flat space, and
+            otherwise off by the curvature times the cube of the spread.
     """
 
     def __init__(
@@ -32,9 +43,12 @@ class KarcherPooling(nn.Module):
         *,
         tol: float | None = None,
         max_iter: int = 200,
+        method: MeanMethod = "exact",
     ) -> None:
         super().__init__()
-        self.manifold, self.tol, self.max_iter = manifold, tol, max_iter
+        if method not in get_args(MeanMethod):
+            raise ValueError(f"method must be 'exact' or 'pairwise', not {method!r}")
+        self.manifold, self.tol, self.max_iter, self.method = manifold, tol, max_iter, method
         self.logits: nn.Parameter | None = None
         if in_points is not None or out_points is not None:
             if in_points is None or out_points is None:
@@ -57,11 +71,27 @@ class KarcherPooling(nn.Module):
             learnt = self.logits.to(samples.real.dtype).softmax(-1)
             weights = learnt if weights is None else learnt * weights.unsqueeze(-2)
             points = points.unsqueeze(axis - 1)
+        if self.method == "pairwise":
+            weights = shaped_weights(None, count, samples) if weights is None else weights
+            return _pairwise_mean(manifold, shaped_sample(manifold, points), weights)
         return karcher_mean(manifold, points, weights, tol=self.tol, max_iter=self.max_iter).point
 
     def extra_repr(self) -> str:
         sizes = () if self.logits is None else reversed(self.logits.shape)
         return ", ".join(map(repr, [self.manifold, *sizes]))
+
+
+def _pairwise_mean(manifold: Manifold, points: Tensor, weights: Tensor) -> Tensor:
+    axis = manifold.sample_axis
+    while (count := weights.shape[-1]) > 1:
+        pairs = count // 2
+        *ends, odd = points.split([pairs, pairs, count % 2], axis)
+        first, second, odd_weight = weights.split([pairs, pairs, count % 2], -1)
+        total = first + second
+        points = manifold.geodesic(ends[0], ends[1], second / total.masked_fill(total == 0, 1))
+        odd = odd.expand(*points.shape[:axis], count % 2, *manifold.shape)
+        points, weights = torch.cat([odd, points], axis), torch.cat([odd_weight, total], -1)
+    return (points + manifold.per_point(0 / weights)).squeeze(axis)  # NaN if nothing has weight
 
 
 class CovariancePooling(nn.Module):
