@@ -256,6 +256,11 @@ class Manifold(Layout, ABC):
         """Whether every tensor is a point and geodesics are straight, so plain arithmetic holds."""
         return False
 
+    @property
+    def has_canonical_frames(self) -> bool:
+        """Whether it is (part of) `Stiefel` with that metric, so that steps can be products."""
+        return False
+
     def translation_mask(self) -> Tensor:
         """Booleans of `shape`, true at the entries to which adding a constant is an isometry."""
         return torch.zeros(self.shape, dtype=torch.bool)

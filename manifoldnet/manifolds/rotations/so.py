@@ -111,6 +111,10 @@ class SO(Manifold):
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
         return 2 * self.to_tangent(x, gradient)
 
+    @property
+    def has_canonical_frames(self) -> bool:
+        return type(self) is SO  # a subclass may have its own metric or steps
+
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
         if self.n == 2 and suits_chords(xs):
             return chord_table(self.flat_entries(xs), self.flat_entries(ys), ARCS)

@@ -134,6 +134,10 @@ class Stiefel(Manifold):
         return minus_product(gradient, x, matmul(gradient.mT, x))
 
     @property
+    def has_canonical_frames(self) -> bool:
+        return type(self) is Stiefel  # a subclass may have its own metric or steps
+
+    @property
     def table_cost(self) -> int:
         return 2 * self.n * self.p + 16 * self.p * self.p
 
