@@ -1,6 +1,5 @@
 """What the commands print: a table of results, or one line that says what is wrong."""
 
-import logging
 import re
 import sys
 import warnings
@@ -8,6 +7,8 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from manifoldnet._core.messages import naming_settings
 
 _VERDICTS = {
     "better": "the model beats it",
@@ -19,7 +20,7 @@ _VERDICTS = {
 def run_command(command: Callable[[], None], traceback: bool = False) -> int:
     """Run `command` and return the exit status."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), naming_settings():
             warnings.showwarning = _show_warning
             command()
     except (Exception, KeyboardInterrupt) as error:
@@ -94,12 +95,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def quiet_lightning() -> None:
     """Hide Lightning's banners, and its advice that does not apply to data held in memory."""
-    import manifoldnet.training.selection.fitting  # noqa: F401  # Lightning sets its log level on import
+    from manifoldnet.training.selection import isolation  # torch is slow to import
 
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", message=".*does not have many workers")
-    warnings.filterwarnings("ignore", message=".*LeafSpec")
+    isolation.quiet_lightning()
 
 
 def print_errors(metrics: dict[str, Any]) -> None:

@@ -17,12 +17,12 @@ from manifoldnet._core.files import require_empty, write_atomically
 from manifoldnet.data.formats.reading import group_key
 from manifoldnet.training.candidates import OWN, candidate_config
 from manifoldnet.training.config.settings import (
-    WHERE_IT_RUNS,
     Config,
     build_data,
     dump_config,
     override_data,
     read_yaml,
+    says_where,
 )
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.inference.checkpoint import (
@@ -38,7 +38,9 @@ from manifoldnet.training.inference.checkpoint import (
 from manifoldnet.training.modules.callbacks import best_epoch
 from manifoldnet.training.selection.choice import Selection, Tell
 from manifoldnet.training.selection.evaluation import Evaluation, evaluate
-from manifoldnet.training.selection.fitting import describe_run, is_first_process, restoring_flags
+from manifoldnet.training.selection.fitting import describe_run, is_first_process
+from manifoldnet.training.selection.isolation import isolated
+from manifoldnet.training.selection.sample_errors import write_sample_errors
 from manifoldnet.training.specs import require_trusted
 
 CONFIG_FILE = "config.yaml"
@@ -47,7 +49,7 @@ METRICS_FORMAT = 1
 
 _NOT_EMPTY = "choose another --out, or add --resume to go on with the run in it"
 # Where a run's data lies, and where and how visibly it trains, may change when it is resumed.
-_FREE_ON_RESUME = {"data.init_args.path", "data.init_args.mass", *WHERE_IT_RUNS}
+_FREE_ON_RESUME = {"data.init_args.path", "data.init_args.mass", "checkpoint_seconds"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Result:
         write_atomically(folder / METRICS_FILE, self.metrics_text())
 
 
-@restoring_flags()
+@isolated()
 def fit(
     config: Config,
     out: str | os.PathLike[str],
@@ -97,6 +99,10 @@ def fit(
         saved = read_yaml(out / CONFIG_FILE)
         if "candidates" not in saved:  # a run of format 1, which trained its network
             config = config | {"candidates": [OWN], "refit": False}
+        before = saved["model"]["backbone"].get("init_args", {})
+        if before.get("weights") and "lr_factor" not in before:  # all of it learnt at one rate
+            config = copy.deepcopy(config)
+            config["model"]["backbone"]["init_args"]["lr_factor"] = 1.0
         _require_same(saved, config, out)
     else:
         require_new_run(out)
@@ -113,6 +119,7 @@ def fit(
             require_empty(out, _NOT_EMPTY)  # another process may have been quicker
         result = _finish(selection, out, writes=True)
         (out / RESUME_FILE).unlink(missing_ok=True)
+        write_sample_errors(result.evaluation, out)
         result.write_metrics(out)
     return result
 
@@ -251,7 +258,7 @@ def _score(
 def _require_same(saved: Config, given: Config, out: Path) -> None:
     now = dict(_by_key(given))
     for key, before in _by_key(saved):
-        if now.get(key) != before and key not in _FREE_ON_RESUME:
+        if now.get(key) != before and key not in _FREE_ON_RESUME and not says_where(key):
             raise ValueError(
                 f"{out} was started with {key}={before}, not {now.get(key)}: "
                 "resume it with the same settings, or choose another --out"

@@ -20,6 +20,7 @@ KNOWN_PACKAGES = (
     "torch.nn",
     "torch.optim",
     "torchvision.models",
+    "torchvision.transforms",
     "lightning.pytorch",
 )
 _MOST_SETTINGS = 10**6

@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,13 @@ from manifoldnet.training.datamodules.base import ManifoldData
 
 # The parser knows a class by its bare name, as in --data MNIST, only once it is imported.
 from manifoldnet.training.modules import frobenius  # noqa: F401
+from manifoldnet.training.modules.augmentation import with_full_path
 from manifoldnet.training.specs import build, find_class, leaves
 
 Config = dict[str, Any]
 
-WHERE_IT_RUNS = {"trainer.accelerator", "trainer.enable_progress_bar"}
+WHERE_IT_RUNS = ("accelerator", "enable_progress_bar", "logger", "log_every_n_steps")
+"""The settings of the trainer that do not change what is learnt."""
 _SHARES = ("fold", "folds", "validation", "calibration")
 _FILES = {"class_path": "manifoldnet.training.Files"}
 _PLAIN_PARTS = {
@@ -65,26 +68,32 @@ def read_config(*configs: str | os.PathLike[str], overrides: Sequence[str] = ())
 
 
 def plan_run(
-    *configs: str | os.PathLike[str], overrides: Sequence[str] = (), stored: Config | None = None
+    *configs: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    stored: Config | None = None,
+    reuse: Callable[[Config, ManifoldData], ManifoldData] = lambda _, data: data,
 ) -> tuple[Config, ManifoldData]:
     """`read_config`, and the data that it consulted, which then need not be read again.
 
-    `stored` is the header of the run's checkpoint, if it is to be resumed.
+    `stored` is the header of the run's checkpoint, if it is to be resumed. `reuse` is given the
+    `data` section and its unread data, and may answer with the same data, already read.
     """
     files = [read_yaml(find_config(config)) for config in configs]
     typed = dict(_typed(overrides))
-    named = {key: value for file in files for key, value in _written(file)} | typed
+    named = {key: value for file in files for key, value in by_key(file)} | typed
     own = {} if named.get("data") else {"data": _FILES}
     sections = [own, *({"data": file["data"]} for file in files if "data" in file)]
     words = [
         f"--{key}={value}" for key, value in _typed(overrides, plain=False) if _under(key, "data")
     ]
-    data = build_data(_parse(_data_parser(), [*_as_arguments(sections), *words])["data"], stored)
+    spec = _parse(_data_parser(), [*_as_arguments(sections), *words])["data"]
+    data = reuse(spec, build_data(spec, stored))
     suited = dict(data.settings())
     described = suited.pop("candidate_settings", {})
     defaults = own | suited | _left_to_choose(suited, named)
     config = _parse(_run_parser(), [*_as_arguments([defaults, *files]), *overrides])
     _suit_head(config["model"], suited, named)
+    config["model"]["augmentation"] = list(map(with_full_path, config["model"]["augmentation"]))
     if _overruled("candidates", named, typed, _names_model):
         config["candidates"] = (not _names_model(named) and data.candidates()) or [OWN]
     described = described | config["candidate_settings"]
@@ -144,23 +153,28 @@ def _suit_head(model: Config, suited: Config, named: dict[str, Any]) -> None:
 def _names_model(named: Iterable[str]) -> bool:
     """Settings of the trainer ask for a network too, unless they only say where it would run."""
     return any(
-        (_under(k, "model") or _under(k, "trainer")) and k not in WHERE_IT_RUNS for k in named
+        (_under(key, "model") or _under(key, "trainer")) and not says_where(key) for key in named
     )
+
+
+def says_where(key: str) -> bool:
+    """Whether that setting only says where, or how visibly, a run is trained."""
+    return any(_under(key.rstrip("+"), f"trainer.{name}") for name in WHERE_IT_RUNS)
 
 
 def _under(key: str, section: str) -> bool:
     return f"{key}.".startswith(f"{section}.")
 
 
-def _written(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def by_key(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each setting under the key that the command line gives it; a class is its part's value."""
     for name, value in config.items():
         key = prefix if name in ("class_path", "init_args") else f"{prefix}.{name}".lstrip(".")
-        yield from _written(value, key) if isinstance(value, dict) else [(key, value)]
+        yield from by_key(value, key) if isinstance(value, dict) else [(key, value)]
 
 
 def _typed(overrides: Sequence[str], plain: bool = True) -> Iterator[tuple[str, str]]:
-    """Each option's key and value; with `plain`, the key as `_written` has it."""
+    """Each option's key and value; with `plain`, the key as `by_key` has it."""
     for word, following in zip(overrides, [*overrides[1:], ""], strict=False):
         if word.startswith("--"):
             key, equals, value = word[2:].partition("=")
@@ -221,6 +235,7 @@ def _data_parser() -> ArgumentParser:
     return parser
 
 
+@cache  # a sweep parses a config for each trial
 def _run_parser() -> ArgumentParser:
     register_type(torch.device, str, fail_already_registered=False)  # a default of some callbacks
     parser = _data_parser()
@@ -228,7 +243,11 @@ def _run_parser() -> ArgumentParser:
     parser.add_argument("--candidates", type=list[str], default=[OWN])
     parser.add_argument("--candidate_settings", type=dict[str, dict[str, Any]], default={})
     parser.add_argument("--refit", type=bool, default=False)
+    parser.add_argument("--learn_doubt", type=bool, default=True)
+    parser.add_argument("--checkpoint_seconds", type=float, default=0.0)
     parser.add_argument("--model.pole", type=str, default="frechet")
+    # Plain dicts: the parser would turn a bare number into text where torchvision takes any Number.
+    parser.add_argument("--model.augmentation", type=list[dict], default=[])
     # Skipped arguments are not settings: they come from the data or from another part.
     for key, base, skip in [
         ("model.scaling", Scaling, {"input_shape"}),
@@ -258,7 +277,9 @@ def _run_parser() -> ArgumentParser:
 
 def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Config:
     try:
-        config = yaml.safe_load(parser.dump(parser.parse_args(arguments), skip_unset=False))
+        config = yaml.safe_load(
+            parser.dump(parser.parse_args(arguments), skip_unset=False, skip_validation=True)
+        )
     except ArgumentError as error:
         raise ValueError(_explain(" ".join(str(error).split()), parser)) from error
     settings = config["data"].get("init_args", {})

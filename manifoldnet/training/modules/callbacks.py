@@ -1,6 +1,7 @@
 """What a run adds to Lightning's loop: repeatable randomness, a record, checkpoints, progress."""
 
 import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -85,11 +86,13 @@ def best_epoch(history: list[dict[str, float]]) -> int:
 class SaveEachEpoch(Checkpoint):
     """Keep one checkpoint to resume from, which `manifoldnet.load` also opens.
 
-    Epochs that are too short to be worth validating are not saved either.
+    Epochs that are too short to be worth validating are not saved either, nor those that end
+    within `seconds` of the start or of the last save.
     """
 
-    def __init__(self, path: Path, header: dict[str, Any]) -> None:
-        self.path, self.header = path, header
+    def __init__(self, path: Path, header: dict[str, Any], seconds: float = 0.0) -> None:
+        self.path, self.header, self.seconds = path, header, seconds
+        self._saved = time.monotonic()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -97,8 +100,12 @@ class SaveEachEpoch(Checkpoint):
         checkpoint[HEADER] = self.header
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0:
+        due = trainer.strategy.reduce_boolean_decision(
+            time.monotonic() >= self._saved + self.seconds
+        )
+        if due and (trainer.current_epoch + 1) % (trainer.check_val_every_n_epoch or 1) == 0:
             trainer.save_checkpoint(self.path, weights_only=False)
+            self._saved = time.monotonic()
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

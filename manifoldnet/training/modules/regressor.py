@@ -57,6 +57,9 @@ class ManifoldRegressor(LightningModule):
         self.head: Any = head
         self.pole, self.make_optimizer, self.make_scheduler = pole, optimizer, scheduler
         self.target_scaling: TargetScaling | None = None
+        self.augmentation: Callable[[Tensor], Tensor] | None = None
+        self.given_features = False  # whether batches hold what a frozen backbone made of inputs
+        self.settings: dict[str, Any] | None = None  # for loggers, if a config describes it
         self._unlogged: tuple[Any, int] = (0.0, 0)
         self.reads = getattr(loss, "reads", None)
         if self.reads and not hasattr(head, self.reads):
@@ -70,6 +73,8 @@ class ManifoldRegressor(LightningModule):
         return self.target_scaling(points) if self.target_scaling else points
 
     def _features(self, inputs: Tensor) -> Tensor:
+        if self.given_features:
+            return as_inputs(inputs, self.head)
         return self.backbone(as_inputs(inputs, self.head, self.backbone))
 
     def _for_head(self, targets: Tensor) -> Tensor:
@@ -101,6 +106,14 @@ class ManifoldRegressor(LightningModule):
     def _has_manifold_parameters(self) -> bool:
         return any(hasattr(each, "manifold") for each in self.parameters())
 
+    def on_fit_start(self) -> None:
+        # `save_hyperparameters` would pickle the modules, or pass their names to the constructor.
+        parts = {"backbone": self.backbone, "head": self.head, "loss": self.loss or self.head}
+        names = {f"model.{key}": type(part).__name__ for key, part in parts.items()}
+        for logger in self.loggers:
+            own = {"manifold": str(self.head.manifold), **names, "model.pole": self.pole}
+            logger.log_hyperparams(self.settings or own)
+
     def on_train_start(self) -> None:
         head = as_head(self.head)
         if self.pole and head.needs_start:
@@ -125,6 +138,8 @@ class ManifoldRegressor(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         inputs, targets = batch
+        if self.augmentation:
+            inputs = self.augmentation(inputs)
         loss = self.loss_of(self._features(inputs), self._for_head(targets))
         self._log_loss(loss.detach(), len(targets), batch_idx)
         return loss
@@ -173,8 +188,18 @@ class ManifoldRegressor(LightningModule):
             sync_dist=True,
         )
 
+    def _optimizer(self) -> Optimizer:
+        """A part with an `lr_factor`, such as a pretrained backbone, learns that much slower."""
+        slow: list[Any] = [part for part in self.modules() if getattr(part, "lr_factor", 1) != 1]
+        taken = {id(each) for part in slow for each in part.parameters()}
+        optimizer = self.make_optimizer([p for p in self.parameters() if id(p) not in taken])
+        for part in slow:
+            lr = optimizer.param_groups[0]["lr"] * part.lr_factor
+            optimizer.add_param_group({"params": list(part.parameters()), "lr": lr})
+        return optimizer
+
     def configure_optimizers(self) -> Any:
-        optimizer = self.make_optimizer(self.parameters())
+        optimizer = self._optimizer()
         if self._has_manifold_parameters():
             from manifoldnet.optim import riemannian  # other models need not wait for geoopt
 

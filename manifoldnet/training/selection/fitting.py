@@ -1,7 +1,7 @@
 """Train the model that a config describes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import copy
+import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.accelerators import MPSAccelerator
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import Checkpoint as SavesCheckpoints
+from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from manifoldnet.nn import Head, Torchvision
+from manifoldnet.nn import Head
+from manifoldnet.nn.backbones.vision import PublishedNetwork
 from manifoldnet.nn.heads.base import as_head
 from manifoldnet.training.config.settings import Config
 from manifoldnet.training.datamodules.base import ManifoldData, roughly
@@ -31,6 +33,7 @@ from manifoldnet.training.inference.model import (
     weight_of,
 )
 from manifoldnet.training.inference.target_scaling import TargetScaling
+from manifoldnet.training.modules.augmentation import build_augmentation
 from manifoldnet.training.modules.callbacks import (
     Record,
     RunProgress,
@@ -43,23 +46,11 @@ from manifoldnet.training.modules.classifier import SphereClassifier
 from manifoldnet.training.modules.regressor import ManifoldRegressor
 from manifoldnet.training.selection.evaluation import head_inputs
 from manifoldnet.training.selection.fitted import Fitted
+from manifoldnet.training.selection.frozen import with_features
+from manifoldnet.training.selection.isolation import isolated
+from manifoldnet.training.selection.logs import RunLoggers, hyperparameters
 from manifoldnet.training.selection.solving import solve
 from manifoldnet.training.specs import build, build_nested, describe, find_class
-
-
-@contextmanager
-def restoring_flags() -> Iterator[None]:
-    """Put back the global switches of torch that a run and its Trainer set."""
-    cudnn = torch.backends.cudnn
-    flags = cudnn.deterministic, cudnn.benchmark
-    strict = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    try:
-        yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark = flags
-        if torch.are_deterministic_algorithms_enabled() != strict:
-            torch.use_deterministic_algorithms(strict, warn_only=warn_only)
 
 
 def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
@@ -98,7 +89,7 @@ def _target_scaling(settings: Config, data: ManifoldData) -> TargetScaling | Non
 
 def is_first_process(config: Config) -> bool:
     """Whether this is the one that writes, of the processes that the trainer's settings ask for."""
-    return _build_trainer(config["trainer"], [], None).is_global_zero
+    return _build_trainer(config["trainer"] | {"logger": False}, [], None, True).is_global_zero
 
 
 class Training:
@@ -106,32 +97,50 @@ class Training:
 
     With `resume_file`, the state is saved there after each epoch and taken up if it exists. A head
     that can `solve` for its weights does so, with no epochs, if the backbone has none to learn.
+    A `trial`, such as a fold, leaves no trace: no checkpoint, progress bar or line in a log.
     """
 
-    def __init__(self, config: Config, data: ManifoldData, resume_file: Path | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        data: ManifoldData,
+        resume_file: Path | None = None,
+        trial: bool = False,
+    ) -> None:
+        resume_file = None if trial else resume_file
         self.data, self.resume_file, self.record = data, resume_file, Record()
         self.header, settings = describe_run(config, data), config["model"]
         seed_everything(config["seed_everything"], verbose=False)
         self.model = build_model(self.header["architecture"])
+        head = as_head(self.model.head)
+        learns = any(each.requires_grad for each in self.model.backbone.parameters())
+        self.solves = head.solves() and not learns
         if self.model.target_scaling:
             self.model.target_scaling = _target_scaling(settings, data)
         if self.model.scaling and settings.get("scaling"):
             self.model.scaling.fit(data.held.inputs[:])
         else:
-            _prepare_backbone(self.model, data)
-        head = as_head(self.model.head)
+            resumes = resume_file is not None and resume_file.exists() and not self.solves
+            _prepare_backbone(self.model, data, fetch=not resumes)
         self.for_head = partial(
             head_targets, head=self.model.head, scaling=self.model.target_scaling
         )
-        self.solves = head.solves() and not list(self.model.backbone.parameters())
         if self.solves:
             return
         head.initialize(*map(self.for_head, (data.some_targets(), data.pole(settings["pole"]))))
         self.regressor = _build_regressor(settings, self.model)
+        self.regressor.augmentation = build_augmentation(settings.get("augmentation"), data)
+        self.regressor.settings = hyperparameters(config)
         callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
         if resume_file:
-            callbacks.append(SaveEachEpoch(resume_file, self.header))
-        self.trainer = _build_trainer(config["trainer"], callbacks, resume_file)
+            seconds = config.get("checkpoint_seconds", 0.0)
+            callbacks.append(SaveEachEpoch(resume_file, self.header, seconds))
+        logs = config["trainer"]["logger"]
+        if not isinstance(logs, RunLoggers):
+            logs = RunLoggers(config, resume_file and resume_file.parent)
+        logs.started |= logs.live and not trial
+        arguments = config["trainer"] | {"logger": logs.for_training(trial)}
+        self.trainer = _build_trainer(arguments, callbacks, resume_file, trial)
 
     def fit(self, effort: float = 1.0) -> Fitted:
         """`run`, and open its checkpoint as a user will, on the device of training."""
@@ -141,14 +150,14 @@ class Training:
             restore_model(checkpoint, "the run").to(device), self.data, checkpoint[HEADER]
         )
 
-    @restoring_flags()
+    @isolated()
     def run(self, effort: float = 1.0) -> Checkpoint:
         """Train, and return the checkpoint of the epoch that did best in validation.
 
         `effort` is the share of its usual work that a head spends if it solves for its weights.
         """
         if self.solves:
-            head = as_head(self.model.head)
+            head = as_head(self.model.eval().head)
             with roughly():
                 solve(head, self.data.splits.train, self.model.features, self.for_head, effort)
         else:
@@ -159,7 +168,11 @@ class Training:
     def _train(self) -> None:
         torch.backends.cudnn.deterministic = True  # or no two runs on a GPU agree
         resume = self.resume_file if self.resume_file and self.resume_file.exists() else None
-        self.trainer.fit(self.regressor, datamodule=self.data, ckpt_path=resume, weights_only=True)
+        data, device = self.data, self.trainer.strategy.root_device
+        if not self.regressor.augmentation:
+            data = with_features(data, self.model, device, resume) or data
+        self.regressor.given_features = data is not self.data
+        self.trainer.fit(self.regressor, datamodule=data, ckpt_path=resume, weights_only=True)
         if not self.record.best:
             raise ValueError("no epoch was run: raise trainer.max_epochs or trainer.max_steps")
         if not self.regressor.averages_at_end:
@@ -175,10 +188,10 @@ class Training:
             history[-1] = last | {"val/geodesic": error, "averaged": True}
 
 
-def _prepare_backbone(model: ManifoldModel, data: ManifoldData) -> None:
-    """Give it the scaling of the inputs, and any published weights."""
-    pretrained = [m for m in model.modules() if isinstance(m, Torchvision) and m.weights]
-    for part in pretrained:
+def _prepare_backbone(model: ManifoldModel, data: ManifoldData, fetch: bool) -> None:
+    """Give it the scaling of the inputs and, with `fetch`, any published weights."""
+    pretrained = [m for m in model.modules() if isinstance(m, PublishedNetwork) and m.pretrained]
+    for part in pretrained if fetch else ():
         part.load_pretrained()
     if model.scaling and data.scaling and not pretrained:
         model.scaling.load_state_dict(data.scaling.state_dict())
@@ -208,10 +221,19 @@ def _build_regressor(settings: Config, model: ManifoldModel) -> ManifoldRegresso
 
 
 def _build_trainer(
-    settings: Config, callbacks: list[Callback], resume_file: Path | None
+    settings: Config, callbacks: list[Callback], resume_file: Path | None, trial: bool
 ) -> Trainer:
     arguments = build_nested(settings)
-    callbacks = callbacks + _listed(arguments.pop("callbacks"))
+    for callback in _listed(arguments.pop("callbacks")):
+        if isinstance(callback, EarlyStopping):  # Lightning counts validations, and users epochs
+            callback = copy.copy(callback)
+            between = arguments["check_val_every_n_epoch"] or 1
+            callback.patience = math.ceil(callback.patience / between)
+        if not (trial and isinstance(callback, SavesCheckpoints | ProgressBar)):
+            callbacks = [*callbacks, callback]
+    if trial:
+        arguments["enable_progress_bar"] = False
+    saves = any(isinstance(callback, SavesCheckpoints) for callback in callbacks)
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if arguments["enable_progress_bar"] is not False and not has_bar:
         callbacks.append(RunProgress())
@@ -222,7 +244,7 @@ def _build_trainer(
         trainer = Trainer(
             callbacks=callbacks,
             plugins=[SafeCheckpointIO(), *_listed(arguments.pop("plugins"))],
-            enable_checkpointing=resume_file is not None,
+            enable_checkpointing=saves,
             default_root_dir=resume_file.parent if resume_file else None,
             **arguments,
         )
