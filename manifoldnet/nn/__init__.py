@@ -1,7 +1,7 @@
 """Heads that end a network on a manifold, and losses that measure its error there."""
 
 from manifoldnet.nn.backbones.small import MLP, ConvNet
-from manifoldnet.nn.backbones.vision import Torchvision
+from manifoldnet.nn.backbones.vision import Timm, Torchvision
 from manifoldnet.nn.heads.base import Head
 from manifoldnet.nn.heads.classes import ClassHead
 from manifoldnet.nn.heads.containing import ContainingHead, ContainmentLoss
@@ -10,16 +10,25 @@ from manifoldnet.nn.heads.likelihood import MatrixFisherHead, TangentNormalHead,
 from manifoldnet.nn.heads.multipole import MultiPoleHead
 from manifoldnet.nn.heads.plain import ProjectionHead, TangentHead
 from manifoldnet.nn.heads.rotations import RotationHead, SymmetricLoss
+from manifoldnet.nn.heads.several_targets import GaussianProcessesHead
 from manifoldnet.nn.heads.spectral.head import SpectralHead
+from manifoldnet.nn.layers.batch_norm import ManifoldBatchNorm, adapt_batch_norm
+from manifoldnet.nn.layers.convolution import KarcherConv
+from manifoldnet.nn.layers.jitter import RandomJitter
 from manifoldnet.nn.layers.linear import ManifoldLinear
+from manifoldnet.nn.layers.matrices import BiMap, FRMap, LogEig, ReEig
 from manifoldnet.nn.layers.pooling import CovariancePooling, KarcherPooling, SubspacePooling
 from manifoldnet.nn.layers.scaling import InputScaling, Scaling
+from manifoldnet.nn.layers.scores import HyperplaneScores, PrototypeScores
+from manifoldnet.nn.layers.several_inputs import Branches, PartScaling
 from manifoldnet.nn.layers.tangent_features import TangentFeatures
 from manifoldnet.nn.losses import ChordalLoss, CosineLoss, GeodesicLoss, TangentLoss
 from manifoldnet.nn.pixels import PixelHead, UNet
 
 __all__ = [
     "MLP",
+    "BiMap",
+    "Branches",
     "ChordalLoss",
     "ClassHead",
     "ContainingHead",
@@ -27,16 +36,26 @@ __all__ = [
     "ConvNet",
     "CosineLoss",
     "CovariancePooling",
+    "FRMap",
     "GaussianProcessHead",
+    "GaussianProcessesHead",
     "GeodesicLoss",
     "Head",
+    "HyperplaneScores",
     "InputScaling",
+    "KarcherConv",
     "KarcherPooling",
+    "LogEig",
+    "ManifoldBatchNorm",
     "ManifoldLinear",
     "MatrixFisherHead",
     "MultiPoleHead",
+    "PartScaling",
     "PixelHead",
     "ProjectionHead",
+    "PrototypeScores",
+    "RandomJitter",
+    "ReEig",
     "RotationHead",
     "Scaling",
     "SpectralHead",
@@ -46,7 +65,9 @@ __all__ = [
     "TangentHead",
     "TangentLoss",
     "TangentNormalHead",
+    "Timm",
     "Torchvision",
     "UNet",
     "VonMisesFisherHead",
+    "adapt_batch_norm",
 ]
