@@ -1,4 +1,5 @@
 from .adapter import GeooptManifold
+from .constraints import constrain
 from .minimization import Minimum, minimize
 from .optimizers import RiemannianAdam, RiemannianSGD, riemannian
 from .parameters import ManifoldParameter, parameter, project_parameters
@@ -9,6 +10,7 @@ __all__ = [
     "Minimum",
     "RiemannianAdam",
     "RiemannianSGD",
+    "constrain",
     "minimize",
     "parameter",
     "project_parameters",

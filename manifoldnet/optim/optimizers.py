@@ -20,8 +20,10 @@ from manifoldnet._core.torch_private import (
     never_compiled,
     without_hooks,
 )
+from manifoldnet.linalg import full_precision
 from manifoldnet.optim.adapter import GeooptManifold
 from manifoldnet.optim.parameters import is_curved, is_riemannian
+from manifoldnet.optim.steps import Steps, steps_on
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -53,10 +55,12 @@ class _Mixed(UnscaledBeforeStep, Optimizer):
             for each in group["params"]:
                 if each.grad is None:
                     continue
-                if is_curved(each):
-                    stacks[number, *_kind(each, self.state[each])].append(each)
-                else:
+                if not is_curved(each):
                     flat.append(each)
+                elif each.grad.is_sparse and (manifold := _row_manifold(each)):
+                    self._step_rows(each, manifold, group)
+                else:
+                    stacks[number, *_kind(each, self.state[each])].append(each)
             if flat:
                 plain.append(group | {"params": flat})
         for (number, *_), points in stacks.items():
@@ -79,13 +83,13 @@ class _Mixed(UnscaledBeforeStep, Optimizer):
         def apart(stack: Tensor) -> list[Tensor]:
             return list(stack.unbind()) if len(points) > 1 else [stack]
 
-        manifold, x, states = points[0].manifold, stacked(points), [self.state[p] for p in points]
-        gradient = manifold.egrad2rgrad(x, stacked([each.grad for each in points]))
+        states = [self.state[each] for each in points]
         old = {
             name: int(value) if name == "step" else stacked([each[name] for each in states])
             for name, value in states[0].items()
         }
-        x, new = self._moved(manifold, x, -gradient if group["maximize"] else gradient, old, group)
+        gradient = stacked([each.grad.to_dense() for each in points])
+        x, new = self._step(points[0].manifold, stacked(points), gradient, old, group)
         copy_each_(points, apart(x))
         for name, value in new.items():
             if name == "step":
@@ -97,23 +101,57 @@ class _Mixed(UnscaledBeforeStep, Optimizer):
                 for each, part in zip(states, apart(value), strict=True):
                     each[name] = part.clone()
 
+    @torch.no_grad()
+    def _step_rows(self, table: Any, manifold: Any, group: Group) -> None:
+        """As in `SparseAdam`, rows without a gradient keep their places and their states."""
+        gradient, state = table.grad.coalesce(), self.state[table]
+        rows = gradient.indices()[0]
+        old = {name: int(value) if name == "step" else value[rows] for name, value in state.items()}
+        x, new = self._step(manifold, table[rows], gradient.values(), old, group)
+        table.index_copy_(0, rows, x.to(table.dtype))
+        for name, value in new.items():
+            if name == "step":
+                state[name] = value
+                continue
+            if name not in state:
+                state[name] = value.new_zeros(len(table), *value.shape[1:])
+            state[name].index_copy_(0, rows, value.to(state[name].dtype))
+
+    def _step(
+        self, manifold: Any, x: Tensor, gradient: Tensor, state: State, group: Group
+    ) -> tuple[Tensor, State]:
+        with full_precision(x):
+            gradient = -gradient if group["maximize"] else gradient
+            return self._moved(steps_on(manifold), x, gradient, state, group)
+
     @staticmethod
     def _moved(
-        manifold: Any, x: Tensor, gradient: Tensor, state: State, group: Group
+        steps: Steps, x: Tensor, ambient: Tensor, state: State, group: Group
     ) -> tuple[Tensor, State]:
-        """The next point on a geoopt manifold, and the next state; the first is empty."""
+        """The next point and state, from the ambient gradient. The first state is empty."""
         raise NotImplementedError
+
+
+def _row_manifold(table: Any) -> Any:
+    """The manifold of each row of a table with a sparse gradient; None if rows depend on others."""
+    manifold = table.manifold
+    if table.grad.sparse_dim() != 1:
+        return None
+    if manifold.ndim < table.ndim:
+        return manifold
+    if isinstance(manifold, GeooptManifold) and manifold.stored_shape is None:
+        factors = manifold.geometry.split_factors(table)
+        if len(factors) == 1 and factors[0][0].shape == table.shape[1:]:
+            return GeooptManifold(factors[0][0])
+    return None
 
 
 def _kind(point: Any, state: State) -> tuple[Any, ...]:
     """Equal for parameters that can be stacked."""
     manifold = point.manifold
-    if point.grad.is_sparse:
-        raise RuntimeError(
-            f"a parameter on {manifold} has a sparse gradient: make it dense, as with sparse=False"
-        )
     if isinstance(manifold, GeooptManifold):
-        manifold = manifold.fingerprint or id(manifold.geometry)
+        layout = manifold.stored_shape, manifold.transposed
+        manifold = manifold.fingerprint or id(manifold.geometry), layout
     return manifold, point.shape, point.dtype, point.device, int(state.get("step", 0)), *state
 
 
@@ -129,19 +167,22 @@ class RiemannianAdam(_Mixed, Adam):
 
     @staticmethod
     def _moved(
-        manifold: Any, x: Tensor, gradient: Tensor, state: State, group: Group
+        steps: Steps, x: Tensor, ambient: Tensor, state: State, group: Group
     ) -> tuple[Tensor, State]:
         (first, second), step = group["betas"], state.get("step", 0) + 1
-        mean, square = (1 - first) * gradient, (1 - second) * manifold.component_inner(x, gradient)
+        gradient, square = steps.measured_gradient(x, ambient)
+        square = (1 - second) * square
         if state:
-            mean.add_(state["exp_avg"], alpha=first)
+            mean = state["exp_avg"].to(gradient.dtype).lerp_(gradient, 1 - first)
             square = square.add(state["exp_avg_sq"], alpha=second)
+        else:
+            mean = (1 - first) * gradient
         new = {"step": step, "exp_avg_sq": square}
         if group["amsgrad"]:
             square = new["max_exp_avg_sq"] = square.maximum(state.get("max_exp_avg_sq", square))
         size = square.div(1 - second**step).sqrt_().add_(group["eps"])
-        move = mean * (-group["lr"] / (1 - first**step) / size)
-        x, new["exp_avg"] = manifold.retr_transp(x, move, mean)
+        rate = -group["lr"] / (1 - first**step) / size
+        x, new["exp_avg"] = steps.move_with(x, mean, rate, mean)
         return x, new
 
 
@@ -156,15 +197,16 @@ class RiemannianSGD(_Mixed, SGD):
 
     @staticmethod
     def _moved(
-        manifold: Any, x: Tensor, gradient: Tensor, state: State, group: Group
+        steps: Steps, x: Tensor, ambient: Tensor, state: State, group: Group
     ) -> tuple[Tensor, State]:
-        momentum, buffer = group["momentum"], gradient
+        momentum = group["momentum"]
+        buffer = gradient = steps.gradient(x, ambient)
         if not momentum:
-            return manifold.retr(x, -group["lr"] * gradient), {}
+            return steps.move(x, gradient, -group["lr"]), {}
         if state:
             buffer = (momentum * state["momentum_buffer"]).add(buffer, alpha=1 - group["dampening"])
         direction = gradient.add(buffer, alpha=momentum) if group["nesterov"] else buffer
-        x, buffer = manifold.retr_transp(x, -group["lr"] * direction, buffer)
+        x, buffer = steps.move_with(x, direction, -group["lr"], buffer)
         return x, {"momentum_buffer": buffer}
 
 

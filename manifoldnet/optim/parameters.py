@@ -29,7 +29,7 @@ _UNSHARDABLE = (
 
 
 class ManifoldParameter(geoopt.ManifoldParameter):
-    """What `parameter` makes. `geometry` is its manifold, and `manifold` the same for geoopt."""
+    """What `parameter` and `constrain` make. `geometry` is its manifold; `manifold` is geoopt's."""
 
     def __new__(cls, data: Tensor, manifold: GeooptManifold, requires_grad: bool = True) -> Any:
         _register_hooks()
@@ -64,7 +64,7 @@ def project_parameters(model: nn.Module) -> None:
     """Move each manifold parameter of `model` to the nearest point, as after averaging weights."""
     for each in model.parameters():
         if isinstance(each, ManifoldParameter):
-            each.copy_(each.geometry.project(each))
+            each.copy_(each.manifold.projx(each))
 
 
 def is_curved(tensor: Tensor) -> bool:
@@ -108,11 +108,17 @@ def _guard_owner(module: nn.Module, name: str, new: nn.Parameter) -> None:
     if isinstance(old, ManifoldParameter) and is_curved(old) and hasattr(new, "device_mesh"):
         raise TypeError(f"{type(module).__name__}.{name}, on {old.geometry}, {_UNSHARDABLE}")
     if isinstance(new, ManifoldParameter):
-        # FSDP2 writes past this hook unless it finds a `__setattr__` other than torch's own.
-        private.override_method(module, "__setattr__", _assign)
-        private.override_method(module, private.CONVERT_METHOD, _convert)
-        private.override_method(module, private.LOAD_METHOD, _load)
-        private.override_method(module, "train", _train)
+        guard(module)
+
+
+def guard(module: nn.Module) -> None:
+    """Have the module keep the manifold parameters that it holds on their manifolds."""
+    _register_hooks()
+    # FSDP2 writes past `_guard_owner` unless it finds a `__setattr__` other than torch's own.
+    private.override_method(module, "__setattr__", _assign)
+    private.override_method(module, private.CONVERT_METHOD, _convert)
+    private.override_method(module, private.LOAD_METHOD, _load)
+    private.override_method(module, "train", _train)
 
 
 def _assign(module: nn.Module, name: str, value: Any) -> None:
@@ -161,7 +167,7 @@ def _convert(module: nn.Module, *args: Any, **options: Any) -> nn.Module:
         was_empty, dtype = before[name]
         if not each.is_meta and (was_empty or (dtype in _HALVES and each.dtype != dtype)):
             values = each.data.zero_() if was_empty else each.data
-            values.copy_(each.geometry.project(values))
+            values.copy_(each.manifold.projx(values))
     return module
 
 
@@ -170,9 +176,9 @@ def _load(module: nn.Module, state: dict[str, Any], prefix: str, *args: Any) -> 
     for name, each in _own(module).items():
         value = state.get(prefix + name)
         if isinstance(value, Tensor) and value.shape == each.shape and not value.is_meta:
-            each.geometry.validate(value, f"the saved {prefix}{name}")
+            each.manifold.validate(value, f"the saved {prefix}{name}")
             coarse = value.dtype in _HALVES and each.dtype != value.dtype
-            state[prefix + name] = (each.geometry.project(value) if coarse else value).detach()
+            state[prefix + name] = (each.manifold.projx(value) if coarse else value).detach()
     with _keeping_manifolds(module):
         getattr(type(module), private.LOAD_METHOD)(module, state, prefix, *args)
 
@@ -183,7 +189,7 @@ def _train(module: nn.Module, mode: bool = True) -> nn.Module:
         if mode or each.is_meta:
             continue
         try:
-            each.geometry.validate(each, allow_nan=True)
+            each.manifold.validate(each, allow_nan=True)
         except ValueError:
             raise ValueError(
                 f"{type(module).__name__}.{name} has left {each.geometry}, as happens when weights "

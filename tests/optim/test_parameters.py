@@ -10,7 +10,13 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import manifoldnet as mn
-from manifoldnet.optim import ManifoldParameter, RiemannianAdam, parameter, project_parameters
+from manifoldnet.optim import (
+    ManifoldParameter,
+    RiemannianAdam,
+    constrain,
+    parameter,
+    project_parameters,
+)
 
 M = mn.Stiefel(5, 2)
 
@@ -157,12 +163,13 @@ except TypeError:
     pass
 dist.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=rank)
 torch.manual_seed(rank)
-net.reset_parameters()
+for layer in net:
+    layer.reset_parameters()
 shared = torch.nn.parallel.DistributedDataParallel(net)
 optimizer = mn.optim.RiemannianAdam(shared.parameters(), lr=0.1)
 for _ in range(5):
     optimizer.zero_grad()
-    shared(torch.randn(8, 5)).square().sum().backward()
+    shared(torch.randint(20, (4,))).square().sum().backward()
     optimizer.step()
 torch.save(net.state_dict(), f"{folder}/{rank}.pt")
 dist.destroy_process_group()
@@ -170,7 +177,12 @@ dist.destroy_process_group()
 
 
 def test_two_new_processes_load_a_model_silently_and_agree_exactly(tmp_path):
-    torch.save(mn.nn.ManifoldLinear(5, 2), tmp_path / "model.pt")
+    net = nn.Sequential(
+        constrain(nn.Embedding(20, 512, sparse=True), "weight", mn.Sphere(512)),
+        constrain(nn.Linear(512, 5), "weight", mn.Stiefel(512, 5)),
+        mn.nn.ManifoldLinear(5, 2),
+    )
+    torch.save(net, tmp_path / "model.pt")
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [sys.executable, "-W", "error", "-c", RANK, tmp_path]
     ranks = [subprocess.Popen([*command, rank], env=os.environ | loopback) for rank in "01"]
@@ -181,7 +193,8 @@ def test_two_new_processes_load_a_model_silently_and_agree_exactly(tmp_path):
             rank.kill()
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    assert M.contains(first["point"]) and first["bias"].any()
+    net.load_state_dict(first)  # which refuses values that have left their manifold
+    assert M.contains(first["2.point"]) and first["2.bias"].any()
 
 
 def test_half_precision_parameters_train():
