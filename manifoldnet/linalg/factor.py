@@ -11,9 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet._ops.precision import widen
 from manifoldnet._ops.primitive import primitive
 from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg.products import matmul, sym
+
+_NARROW = 8  # up to this size, Jacobi rotations of many matrices at once are the fastest
 
 
 class SVD(NamedTuple):
@@ -56,7 +59,28 @@ def right_singular(a: Tensor) -> Eigen:
 
 def eigh(a: Tensor) -> Eigen:
     """The eigendecomposition of Hermitian matrices, to within rounding of their norm."""
+    if a.shape[-1] > _NARROW and not _has_only_jacobi(a):
+        return Eigen(*_eigh(a.detach()))
+    return _shifted_eigh(a.detach())
+
+
+def precise_eigh(a: Tensor) -> Eigen:
+    """`eigh` of the Hermitian part, to within double rounding of its norm whatever the dtype."""
     a = a.detach()
+    if not _has_only_jacobi(a):
+        return Eigen(*_eigh(a))
+    values, vectors = _shifted_eigh(sym(widen(a) if a.is_cuda else a))
+    return Eigen(values.to(a.real.dtype), vectors.to(a.dtype))
+
+
+def _has_only_jacobi(a: Tensor) -> bool:
+    """ONNX has no other eigensolver, and cuSOLVER's waits for the device."""
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        return True
+    return not a.is_cpu and (a.shape[-1] <= 64 or not a.is_cuda)
+
+
+def _shifted_eigh(a: Tensor) -> Eigen:
     shift = a.abs().sum(-1, keepdim=True).amax(-2, keepdim=True)  # a norm that squares nothing
     values, vectors = _right_singular(torch.addcmul(a, shift, identity(a)))
     return Eigen(values - shift[..., 0], vectors)
@@ -87,6 +111,14 @@ def _finite(a: Tensor) -> tuple[Tensor, Tensor]:
     """LAPACK fails a whole batch for one NaN: give it zeros, and return a NaN to add back."""
     poison = (a * 0).sum((-2, -1), keepdim=True).real
     return torch.where(poison == 0, a, 0), poison
+
+
+@primitive
+def _eigh(a: Tensor) -> tuple[Tensor, Tensor]:
+    wide, poison = _finite(widen(a))
+    values, vectors = torch.linalg.eigh(0.5 * wide + 0.5 * wide.mH)
+    values, vectors = values.flip(-1) + poison[..., 0], vectors.flip(-1) + poison
+    return values.to(a.real.dtype), vectors.to(a.dtype)
 
 
 @primitive

@@ -4,12 +4,25 @@ Each takes the Hermitian part of its argument, and has derivatives of every orde
 repeated eigenvalues.
 """
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 
+from manifoldnet._ops.precision import free_to_read, widen
+from manifoldnet._ops.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg import scalar
+from manifoldnet.linalg.factor import Eigen, identity, precise_eigh
 from manifoldnet.linalg.products import sym
 from manifoldnet.linalg.scalar import Scalar
-from manifoldnet.linalg.spectral import Floored, Power, matrix_function
+from manifoldnet.linalg.spectral import (
+    Floored,
+    Power,
+    compose,
+    first_differences,
+    matrix_differential,
+    weigh_in_basis,
+)
 
 
 def logm(x: Tensor, min: float | None = None) -> Tensor:
@@ -20,39 +33,120 @@ def logm(x: Tensor, min: float | None = None) -> Tensor:
         min: If given, smaller eigenvalues are raised to it first, at no further cost.
 
     Returns:
-        The logarithms (..., n, n); NaN for a matrix with a negative eigenvalue.
+        The logarithms (..., n, n). Without `min`, that of an indefinite matrix is NaN.
 
     Example:
-        >>> logm(torch.eye(3)).abs().max()
-        tensor(0.)
+        >>> x = mn.SPD(22).random(64)
+        >>> torch.allclose(mn.linalg.expm(mn.linalg.logm(x)), x, atol=1e-4)
+        True
     """
-    return _apply(scalar.log if min is None else Floored(scalar.log, min), x)
+    _check(x)
+    f = scalar.log if min is None else Floored(scalar.log, min)
+    return _OfHermitianPart.apply(f, x, *precise_eigh(x))
 
 
 def expm(s: Tensor) -> Tensor:
-    """The exponentials (..., n, n) of symmetric or Hermitian matrices `s` (..., n, n)."""
-    return _apply(scalar.exp, s)
+    """The exponential of symmetric or Hermitian matrices; for others use `torch.matrix_exp`.
+
+    Args:
+        s: Symmetric or Hermitian matrices (..., n, n).
+
+    Returns:
+        Positive definite matrices (..., n, n).
+    """
+    _check(s)
+    return _OfHermitianPart.apply(scalar.exp, s, *precise_eigh(s))
 
 
 def sqrtm(x: Tensor) -> Tensor:
-    """The positive definite square roots (..., n, n) of positive definite `x` (..., n, n)."""
-    return _apply(scalar.sqrt, x)
+    """The square root of positive semidefinite matrices.
+
+    Args:
+        x: Symmetric or Hermitian matrices (..., n, n), which may be singular.
+
+    Returns:
+        The semidefinite roots (..., n, n). That of an indefinite matrix is NaN.
+    """
+    return powm(x, 0.5)
 
 
 def invsqrtm(x: Tensor) -> Tensor:
-    """The inverses of `sqrtm(x)`, which whiten data whose covariances are `x` (..., n, n)."""
+    """The inverse square root, which whitens data whose covariance is `x`.
+
+    Args:
+        x: Positive definite matrices (..., n, n).
+
+    Returns:
+        The inverses of `sqrtm(x)`, (..., n, n).
+    """
     return powm(x, -0.5)
 
 
 def powm(x: Tensor, p: float) -> Tensor:
-    """Positive definite matrices `x` (..., n, n) to the power of the number `p`."""
-    return _apply(Power(p), x)
+    """A real power of positive definite matrices.
+
+    Args:
+        x: Symmetric or Hermitian matrices (..., n, n), which may be singular if `p` is positive.
+        p: The exponent, a number.
+
+    Returns:
+        The powers (..., n, n). A fractional power of an indefinite matrix is NaN.
+    """
+    _check(x)
+    values, vectors = precise_eigh(x)
+    if p > 0:  # rounding the entries of a singular matrix leaves eigenvalues just under 0
+        noise = 4 * torch.finfo(values.dtype).eps * values.sum(-1, keepdim=True)
+        values = torch.where(values < -noise, values, values.clamp_min(0))
+    return _OfHermitianPart.apply(Power(p), x, values, vectors)
 
 
 def clamp_eigenvalues(x: Tensor, min: float) -> Tensor:
-    """`x` (..., n, n) with its eigenvalues under the number `min` raised to it, as in ReEig."""
-    return _apply(Floored(Power(1.0), min), x)
+    """Raise small eigenvalues to a floor and keep the eigenvectors, as a ReEig layer does.
+
+    Args:
+        x: Symmetric or Hermitian matrices (..., n, n).
+        min: The floor, a number.
+
+    Returns:
+        The nearest matrices (..., n, n) with no eigenvalue under `min`.
+    """
+    _check(x)
+    f = Floored(Power(1.0), min)
+    if free_to_read(x):
+        # A Cholesky factor shows, at a tenth of the cost, that a matrix has nothing to raise.
+        x = sym(x)
+        shifted = torch.sub(widen(x.detach()), identity(x), alpha=min)
+        factor, failed = torch.linalg.cholesky_ex(shifted.mT)  # LAPACK's order, which saves a copy
+        low = (failed > 0) | ~factor.diagonal(0, -2, -1).sum(-1).isfinite()
+        if not low.any():
+            return x
+        if not low.all():
+            some = x[low]
+            return x.index_put((low,), _OfHermitianPart.apply(f, some, *precise_eigh(some)))
+    return _OfHermitianPart.apply(f, x, *precise_eigh(x))
 
 
-def _apply(f: Scalar, x: Tensor) -> Tensor:
-    return matrix_function(f, sym(x))
+def _check(x: Tensor) -> None:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"the input has shape {tuple(x.shape)}: give square matrices (..., n, n)")
+    if not (x.is_floating_point() or x.is_complex()):
+        raise TypeError(f"the input has dtype {x.dtype}: convert it with .float() or .double()")
+
+
+class _OfHermitianPart(Rule):
+    """`matrix_function(f, sym(x))`, whose first derivative uses the symmetry to save products."""
+
+    @staticmethod
+    def value(f: Scalar, x: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
+        return compose(f(values, 0), vectors)
+
+    @staticmethod
+    def vjp(f: Scalar, needed: Sequence[bool], grad: Tensor, *point: Tensor) -> Gradients:
+        return [_OfHermitianPart.jvp(f, [grad], *point)]  # the differential is self-adjoint
+
+    @staticmethod
+    def jvp(f: Scalar, tangents: Sequence[Tensor], *point: Tensor) -> Tensor:
+        x, values, vectors = point
+        if differentiating(x, tangents[0]):
+            return matrix_differential(f, sym(x), Eigen(values, vectors), sym(tangents[0]))
+        return weigh_in_basis(vectors, first_differences((f, 0), values), tangents[0], True)

@@ -13,16 +13,17 @@ import torch
 from torch import Tensor
 
 from manifoldnet._ops.precision import widen
-from manifoldnet._ops.primitive import primitive
+from manifoldnet._ops.primitive import accelerated, primitive
 from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg import scalar
 from manifoldnet.linalg.factor import Eigen, eigh
-from manifoldnet.linalg.products import dot, matmul
+from manifoldnet.linalg.products import dot, matmul, sym
 from manifoldnet.linalg.scalar import Scalar
 
 # These vary on the scale of their argument; all others on the scale of 1.
 _SCALE_FREE = (scalar.log, scalar.log_squared, scalar.reciprocal, scalar.sqrt)
 _TRAINED = (scalar.exp, scalar.log, scalar.cos_sqrt, scalar.sinc_sqrt)
+_NARROW = 8
 
 # f, and which of its derivatives is the function applied to the matrix.
 _Function = tuple[Scalar, int]
@@ -36,7 +37,9 @@ class Power:
 
     def __call__(self, t: Tensor, order: int) -> Tensor:
         factor = math.prod([self.exponent - k for k in range(order)])
-        return t.pow(self.exponent - order) * factor if factor else torch.zeros_like(t)
+        value = t.pow(self.exponent - order) * factor if factor else torch.zeros_like(t)
+        # As in `safe_sqrt`, a root has no slope at 0, in place of an infinite one.
+        return value.masked_fill(t == 0, 0) if 0 < self.exponent < order else value
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,41 @@ def trace_function(f: Scalar, a: Tensor, eigen: Eigen) -> Tensor:
 
 def compose(values: Tensor, vectors: Tensor) -> Tensor:
     """vectors diag(values) vectorsᴴ."""
-    return matmul(vectors * values.unsqueeze(-2), vectors.mH)
+    row = values.unsqueeze(-2)
+    return _compose(row, vectors) if _is_wide(vectors) else matmul(vectors * row, vectors.mH)
 
 
-def weigh_in_basis(vectors: Tensor, weights: Tensor, a: Tensor) -> Tensor:
-    """V (weights ∘ Vᴴ a V) Vᴴ."""
-    return _rotate(vectors, weights * _rotate(vectors.mH, a))
+def weigh_in_basis(vectors: Tensor, weights: Tensor, a: Tensor, hermitian: bool = False) -> Tensor:
+    """V (weights ∘ Vᴴ a V) Vᴴ; with `hermitian`, for symmetric weights, its Hermitian part."""
+    return (_weigh_at_once if _is_wide(vectors) else _weigh_in_basis)(
+        vectors, weights, a, hermitian
+    )
+
+
+def first_differences(function: _Function, values: Tensor) -> Tensor:
+    """f[λ_i, λ_j], as two trailing axes."""
+    f, base = function
+    if base == 0 and f in _TRAINED:
+        return slopes(values.detach(), f.__name__)
+    return _divided_differences(function, values, 1)
+
+
+def _is_wide(vectors: Tensor) -> bool:
+    """Whether the products of an item are worth a kernel of their own."""
+    return vectors.shape[-1] > _NARROW and not vectors.is_complex()
+
+
+@accelerated("cpu")
+def _compose(values: Tensor, vectors: Tensor) -> Tensor:
+    return matmul(vectors * values, vectors.mH)
+
+
+def _weigh_in_basis(vectors: Tensor, weights: Tensor, a: Tensor, hermitian: bool) -> Tensor:
+    weighed = _rotate(vectors, weights * _rotate(vectors.mH, a))
+    return sym(weighed) if hermitian else weighed
+
+
+_weigh_at_once = accelerated("cpu")(_weigh_in_basis)
 
 
 def _rotate(basis: Tensor, a: Tensor) -> Tensor:
@@ -84,10 +116,22 @@ def _divided_differences(function: _Function, values: Tensor, order: int) -> Ten
     """f[λ_i0, ..., λ_ik] for all index tuples, as `order + 1` trailing axes."""
     f, base = function
     points = widen(values)
-    eps, size = torch.finfo(points.dtype).eps, points.shape[-1]
     scale_free = isinstance(f, Power | Floored) or f in _SCALE_FREE
-    table = f(points, base)
-    for k in range(1, order + 1):
+    derivatives = [f(points, base + k) for k in range(order + 1)]
+    if order == 1 and values.shape[-1] > _NARROW:
+        return _quotients(values, derivatives[0], derivatives[1], scale_free)
+    return _table(values, derivatives, scale_free)
+
+
+@accelerated("cpu")
+def _quotients(points: Tensor, at: Tensor, slope: Tensor, scale_free: bool) -> Tensor:
+    return _table(points, [at, slope], scale_free)
+
+
+def _table(values: Tensor, derivatives: list[Tensor], scale_free: bool) -> Tensor:
+    points, table = widen(values), derivatives[0]
+    eps, size = torch.finfo(points.dtype).eps, points.shape[-1]
+    for k in range(1, len(derivatives)):
 
         def along(t: Tensor, axis: int, k: int = k) -> Tensor:
             return t.unflatten(-1, (1,) * axis + (size,) + (1,) * (k - axis))
@@ -96,7 +140,7 @@ def _divided_differences(function: _Function, values: Tensor, order: int) -> Ten
         gap = first - along(points, k)
         # Below this gap the quotient loses more to rounding than its limit is off by.
         tie = eps ** (1 / (k + 2)) * (first.abs() if scale_free else 1)
-        slope = f(points, base + k) / math.factorial(k + 1)
+        slope = derivatives[k] / math.factorial(k + 1)
         limit = sum([along(slope, axis) for axis in range(1, k + 1)], along(slope, 0))
         quotient = (table.unsqueeze(-1) - table.unsqueeze(-k - 1)) / gap
         table = torch.where(gap.abs() <= tie, limit, quotient)
@@ -123,13 +167,9 @@ class _Derivative(Rule):
         if not directions:
             return compose(function[0](values, function[1]), vectors)
         order = len(directions)
-        if order == 1 and function[1] == 0 and function[0] in _TRAINED:
-            table = slopes(values.detach(), function[0].__name__)
-        else:
-            table = _divided_differences(function, values, order)
         if order == 1:
-            return weigh_in_basis(vectors, table, directions[0])
-        terms = []
+            return weigh_in_basis(vectors, first_differences(function, values), directions[0])
+        table, terms = _divided_differences(function, values, order), []
         for ordered in itertools.permutations([_rotate(vectors.mH, e) for e in directions]):
             term = table
             for k, e in enumerate(ordered):

@@ -3,6 +3,7 @@
 
 from manifoldnet._ops.cpu.angle_paths import angle_geodesic, close_angles
 from manifoldnet._ops.cpu.arcs import arc_tangent, arc_transport, squared_arc
+from manifoldnet._ops.cpu.eigenbasis import compose, weigh_in_basis
 from manifoldnet._ops.cpu.frames import coefficients, squared_gaps
 from manifoldnet._ops.cpu.householder import qr
 from manifoldnet._ops.cpu.hyperboloid import (
@@ -35,10 +36,11 @@ from manifoldnet._ops.cpu.rotations import (
     vector_to_matrix,
 )
 from manifoldnet._ops.cpu.rows import arc_end, arc_end_gradient, dots, rejection, unit
-from manifoldnet._ops.cpu.slopes import slopes
+from manifoldnet._ops.cpu.slopes import quotients, slopes
 from manifoldnet._ops.cpu.symmetry import with_transpose
 from manifoldnet._ops.cpu.tables import chord_table
 from manifoldnet._ops.cpu.taylor import exponential
 from manifoldnet._ops.cpu.triangular import cholesky
+from manifoldnet._ops.cpu.tridiagonal import eigh
 from manifoldnet._ops.cpu.warp_refinement import refine_warp
 from manifoldnet._ops.cpu.warping import best_warp

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from manifoldnet._ops.cpu import jacobi_columns, simd
+from manifoldnet._ops.cpu import jacobi_columns, simd, wide_svd
 from manifoldnet._ops.cpu.launch import (
     gather,
     helper,
@@ -49,12 +49,13 @@ def svdvals(a: Tensor) -> Plan | None:
 
 def _plan(a: Tensor, sides: int, proper: bool) -> Plan | None:
     """s, then v and u as far as `sides` asks. The limits are where each method stops gaining."""
-    if not (is_square(a, 96) and alike(a.real)):
+    if not proper and wide_svd.gains(a, sides):
+        return wide_svd.decomposition(a, sides)
+    if not (is_square(a, 48) and alike(a.real)):
         return None
     p, layout = a.shape[-1], describe([a])
-    widest = 12 if layout.items < _MANY else 32 if sides and not proper else 48
-    if a.is_complex() or p > widest:
-        gains = p <= (96 if sides else 32) // (1 + a.is_complex())
+    if a.is_complex() or (p > 12 and layout.items < _MANY):
+        gains = sides or p <= 32 // (1 + a.is_complex())
         return jacobi_columns.decomposition(a, sides) if gains and not proper else None
     outputs = [(p,), *[(p, p)] * sides]
     return plan(_decompose, layout, a.dtype, outputs, (p, sides, proper), 4 * p**3 + 50, 16)

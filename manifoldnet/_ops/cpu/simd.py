@@ -137,6 +137,13 @@ def where(code: _Code, mask: Any, a: Any, b: Any) -> Any:
 
 
 @_inline(_lanes_among)
+def multiply_add(code: _Code, a: Any, b: Any, c: Any) -> Any:
+    """a b + c. Of two products in a sum, this says which is fused, and so waits the least."""
+    a, b, c = code.vectors((a, b, c))
+    return code.llvm(f"fmuladd.{_suffix(a.type)}", a.type, a, b, c)
+
+
+@_inline(_lanes_among)
 def sqrt(code: _Code, a: Any) -> Any:
     return code.llvm(f"sqrt.{_suffix(a.type)}", a.type, a)
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from manifoldnet._ops.cpu import simd
@@ -19,6 +20,23 @@ def slopes(values: Tensor, name: str) -> Plan | None:
         return None
     p, layout = values.shape[-1], describe([values], 1, dense=True)
     return plan(_slopes, layout, values.dtype, [(p, p)], (p, _NAMES.index(name)), p * (40 + 4 * p))
+
+
+def quotients(points: Tensor, at: Tensor, slope: Tensor, scale_free: bool) -> Plan | None:
+    if not (alike(points) and alike(at, slope) and at.dtype == torch.float64):
+        return None
+    p, layout = points.shape[-1], describe([points, at, slope], 1, dense=True)
+    return plan(_quotients, layout, points.dtype, [(p, p)], (p, scale_free), 2 * p * p)
+
+
+@helper
+def _fill(t: Any, at: Any, slope: Any, p: int, scale_free: bool, out: Any) -> None:
+    for i in range(p):
+        point, value, derivative = 1.0 * t[i], at[i], slope[i]
+        tie = _TIE * (abs(point) if scale_free else 1)
+        for j in range(p):
+            gap, limit, rise = point - t[j], 0.5 * (derivative + slope[j]), value - at[j]
+            out[i * p + j] = limit if abs(gap) <= tie else rise / gap
 
 
 @helper
@@ -44,9 +62,15 @@ def _slopes(block: Any, start: int, stop: int, like: Any) -> None:
         out = simd.advance(output(block, 1, like), index * p * p)
         for i in range(p):
             at[i], slope[i] = _value_and_slope(1.0 * t[i], function)
-            for j in range(i + 1):
-                gap = 1.0 * t[i] - t[j]
-                tied = abs(gap) <= _TIE * (t[i] if function == _LOG else 1)
-                quotient = 0.5 * (slope[i] + slope[j]) if tied else (at[i] - at[j]) / gap
-                out[i * p + j] = out[j * p + i] = quotient
+        _fill(t, at, slope, p, function == _LOG, out)
     simd.keep_until_here(owner)
+
+
+def _quotients(block: Any, start: int, stop: int, like: Any) -> None:
+    p, doubles = size(block, 0), simd.as_doubles(like)
+    for index in range(start, stop):
+        t = item(operand(block, 0, like), index)
+        at, slope = item(operand(block, 1, doubles), index), item(operand(block, 2, doubles), index)
+        _fill(
+            t, at, slope, p, size(block, 1) > 0, simd.advance(output(block, 3, like), index * p * p)
+        )
