@@ -1,36 +1,30 @@
 """Choose among candidate models, score the choice on samples that it did not use, and refit it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from manifoldnet.data import Samples
-from manifoldnet.data.stream import spread_over
-from manifoldnet.manifolds import Manifold
 from manifoldnet.training.candidates import OWN, SIMPLE, candidate_config
 from manifoldnet.training.config.settings import Config
-from manifoldnet.training.datamodules.base import ManifoldData, Splits
+from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import Errors
 from manifoldnet.training.inference.calibration import Calibration
 from manifoldnet.training.inference.checkpoint import HEADER, Checkpoint
 from manifoldnet.training.inference.model import weight_of
-from manifoldnet.training.selection.evaluation import Evaluation, doubts, evaluate, score_baselines
+from manifoldnet.training.selection.evaluation import Evaluation, evaluate
 from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.fitting import Training
-from manifoldnet.training.selection.solving import smaller_twin
+from manifoldnet.training.selection.folds import Folds, learning_from
 
-Item = TypeVar("Item")
 Tell = Callable[[str], object]
 
 _FEW_SAMPLES, _VERY_FEW, _FEW_GROUPS = 300, 40, 72
 _TRIAL_EFFORT, _FOLD_EFFORT = 0.2, 0.5
 _LEFT_BEHIND, _LEFT_AFTER_TRIAL = 1.5, 2.0  # times the best error, beyond which one is dropped
-_VALIDATED = 256
 
 
 @dataclass
@@ -45,29 +39,78 @@ class Selection:
     device: torch.device | str = "cpu"  # where the last model was trained
 
     def run(self) -> Checkpoint:
-        several = self.config["trainer"]["devices"] != 1 or self.config["trainer"]["num_nodes"] != 1
-        if several and (self.config["refit"] or self.config["candidates"] != [OWN]):
+        samples, always = self._samples_to_refit(), self.config["refit"] == "always"
+        if samples and (count := self._count_folds(samples)):
+            name, evaluation, calibration = self._by_folds(samples, count)
+            return self._refitted(name, samples, evaluation, calibration)
+        name, fitted = self._by_validation(is_final=not always)
+        fitted.calibrate()
+        if not samples or (fitted.header["history"] and not always):  # a network is dear
+            return self._noted(fitted.checkpoint(), name)
+        splits = self.data.splits
+        if self.data.test_is_given:
+            return self._refitted(name, samples, None, fitted.model.calibration)
+        # Once they have given their score, the test samples can steady the radius too.
+        calibration = fitted.calibration(*filter(None, [splits.calibration, splits.test]))
+        return self._refitted(name, samples, evaluate(fitted.model, self.data), calibration)
+
+    def _samples_to_refit(self) -> Samples | None:
+        """All that the final model may learn from, unless it is to see the training split alone."""
+        config, trainer = self.config, self.config["trainer"]
+        refit, folds = config["refit"], config.get("cross_validate")
+        several = trainer["devices"] != 1 or trainer["num_nodes"] != 1
+        if several and (refit or folds or config["candidates"] != [OWN]):
             raise ValueError(
-                f"models are chosen and refitted on one device: give --candidates [{OWN}] "
-                "--refit false to train on several"
+                "models are chosen, cross-validated and refitted on one device: give "
+                f"--candidates [{OWN}] --refit false to train on several"
             )
-        samples = self.data.all_samples() if self.config["refit"] else None
-        few = samples and (len(samples) <= _FEW_SAMPLES or 0 < len(samples.groups) < _FEW_GROUPS)
-        if samples and few and self.data.can_fold():
-            name, evaluation, calibration = self._by_folds(samples)
-        else:
-            name, fitted = self._by_validation()
-            fitted.calibrate()
-            if not samples or fitted.header["history"]:  # a network is too dear to train twice
-                return self._noted(fitted.checkpoint(), name)
-            evaluation, splits = evaluate(fitted.model, self.data), self.data.splits
-            # Once they have given their score, the test samples can steady the radius too.
-            calibration = fitted.calibration(*filter(None, [splits.calibration, splits.test]))
-        self.tell(f"Fitting the final model to the whole file of {len(samples):,} samples")
-        whole = _learning_from(self.data, self.data.splits.manifold, samples)
-        fitted = self._fit(name, whole, resumable=True)
+        samples = self.data.all_samples() if refit or folds else None
+        if samples is None and (folds or refit == "always"):
+            raise ValueError(
+                f"{type(self.data).__name__} keeps its own splits, so it cannot be cross-validated "
+                "or refitted: sweep over its folds, or give it an all_samples method"
+            )
+        return samples
+
+    def _count_folds(self, samples: Samples) -> int:
+        """0 stands for one split into training and validation samples."""
+        asked = self.config.get("cross_validate")
+        if asked is None:
+            few = len(samples) <= _FEW_SAMPLES or 0 < len(samples.groups) < _FEW_GROUPS
+            usual = 4 if len(samples) > _FEW_SAMPLES else 8 if len(samples) <= _VERY_FEW else 5
+            return usual if few and self.data.can_fold() else 0
+        units = len(samples) if samples.units is None else len(samples.units.unique())
+        if asked and not self.data.can_fold():
+            raise ValueError(
+                "these samples cannot be dealt to folds, as their rows are a recording or an "
+                "earlier run has learnt from some: leave out --cross_validate, and sweep over "
+                "data.fold"
+            )
+        if asked and not 2 <= asked <= units:
+            raise ValueError(
+                f"--cross_validate is {asked}, but there are {units:,} independent samples or "
+                f"groups: give 2 to {units:,} folds"
+            )
+        return asked
+
+    def _refitted(
+        self,
+        name: str,
+        samples: Samples,
+        evaluation: Evaluation | None,
+        calibration: Calibration | None,
+    ) -> Checkpoint:
+        """The candidate fitted to all `samples`. Test samples that the user gave score it anew."""
+        test = self.data.splits.test if self.data.test_is_given else None
+        part = "all the training data," if test else "the whole file of"
+        self.tell(f"Fitting the final model to {part} {len(samples):,} samples")
+        whole = learning_from(self.data, self.data.splits.manifold, samples, test)
+        fitted = self._fit(name, whole, trial=False)
+        assert calibration is not None
         fitted.adopt(calibration)
         fitted.header["refit"] = True
+        if test or evaluation is None:
+            evaluation = evaluate(fitted.model, whole)
         return self._noted(fitted.checkpoint(), name) | {"held_out": evaluation.to_store()}
 
     def _noted(self, checkpoint: Checkpoint, name: str) -> Checkpoint:
@@ -76,140 +119,74 @@ class Selection:
         return checkpoint
 
     def _fit(
-        self, name: str, data: ManifoldData, effort: float = 1.0, resumable: bool = False
+        self, name: str, data: ManifoldData, effort: float = 1.0, trial: bool = True
     ) -> Fitted:
         config = candidate_config(name, self.config, effort)
-        if not resumable:
-            config["trainer"]["enable_progress_bar"] = False
-        training = Training(config, data, self.resume_file if resumable else None)
-        if resumable:
+        training = Training(config, data, self.resume_file, trial)
+        if not trial:
             self.data.warn_about(training.model.head)
         fitted = training.fit(effort)
+        if not trial and fitted.header["history"]:  # another network would take up its state
+            self.resume_file = None
         self.device = weight_of(fitted.model).device
         return fitted
 
-    def _by_validation(self) -> tuple[str, Fitted]:
+    def _by_validation(self, is_final: bool) -> tuple[str, Fitted]:
         """A quick trial of each candidate, then the best two in full if they are close."""
-        names, val, found = self.config["candidates"], self.data.splits.val, {}
-        for effort in (_TRIAL_EFFORT, 1.0):
-            if len(names) > 1:
-                found = {name: self._fit(name, self.data, effort, effort == 1) for name in names}
-                errors = {name: _error(each.errors(val)) for name, each in found.items()}
-                stage = "after a short trial" if effort < 1 else "after full training"
-                self._record(errors, f"Error on {len(val):,} validation samples {stage}")
-                names = _leaders(errors, _LEFT_AFTER_TRIAL if effort < 1 else 1)[:2]
-            elif effort == 1:
-                found = {names[0]: self._fit(names[0], self.data, resumable=True)}
-        self._announce(names[0])
-        return names[0], found[names[0]]
+        names = self.config["candidates"]
+        if len(names) > 1:
+            trials = {name: self._fit(name, self.data, _TRIAL_EFFORT) for name in names}
+            names = _leaders(self._validated(trials, "a short trial"), _LEFT_AFTER_TRIAL)[:2]
+        found = {name: self._fit(name, self.data, trial=not is_final) for name in names}
+        name = _best(self._validated(found, "full training")) if len(names) > 1 else names[0]
+        self._announce(name)
+        return name, found[name]
+
+    def _validated(self, found: dict[str, Fitted], stage: str) -> dict[str, Errors]:
+        val = self.data.splits.val
+        errors = {name: each.errors(val) for name, each in found.items()}
+        self._record(errors, f"Error on {len(val):,} validation samples after {stage}")
+        return errors
+
+    def _by_folds(self, samples: Samples, count: int) -> tuple[str, Evaluation, Calibration]:
+        folds = Folds(self.data, samples, count, self.config["data"]["init_args"].get("seed", 0))
+        names, large = self.config["candidates"], len(samples) > _FEW_SAMPLES
+        effort = _FOLD_EFFORT if large and not self.config.get("cross_validate") else 1.0
+        for fold in range(len(folds)):
+            for name in names:
+                folds.advance(name, partial(self._fit, name, effort=effort))
+            self._record(folds.errors(), f"Error on {fold + 1} of {len(folds)} folds")
+            kept = {*_survivors(folds.errors(), fold, large), SIMPLE}  # which is a baseline too
+            folds.keep(names := [name for name in names if name in kept])
+        self._announce(name := _best(folds.errors()))
+        return name, *folds.outcome(_best, self.config.get("learn_doubt", True))
 
     def _announce(self, name: str) -> None:
         if len(self.config["candidates"]) > 1:
             self.tell(f"Chose {name}, which had the least error")
 
-    def _by_folds(self, samples: Samples) -> tuple[str, Evaluation, Calibration]:
-        """Cross-validation, in which each fold is scored by the choice that the others make."""
-        manifold, samples = smaller_twin(self.data.splits.manifold, samples)
-        units = torch.arange(len(samples)) if samples.units is None else samples.units
-        large = len(samples) > _FEW_SAMPLES
-        folds = _folds(units, 4 if large else 8 if len(samples) <= _VERY_FEW else 5, self.config)
-        parts = [
-            _learning_from(self.data, manifold, samples.subset(rest), samples.subset(held))
-            for rest, held in folds
-        ]
-        found: dict[str, list[Fitted]] = {name: [] for name in self.config["candidates"]}
-        errors: dict[str, list[Errors]] = {name: [] for name in found}
-
-        def placed(each: Errors, fold: int) -> Errors:
-            rows = folds[fold][1][each.rows]
-            return replace(each, rows=rows, units=units[rows])
-
-        for fold, part in enumerate(parts):
-            for name, fitted in found.items():
-                fitted.append(self._fit(name, part, _FOLD_EFFORT if large else 1.0))
-                errors[name].append(placed(fitted[-1].errors(part.splits.test), fold))
-            means = {name: _error(*errors[name]) for name in found}
-            self._record(means, f"Error on {fold + 1} of {len(parts)} folds")
-            so_far = {name: Errors.joined(errors[name]) for name in found}
-            kept = {*_survivors(so_far, fold, large), SIMPLE}  # which is a baseline too
-            found = {name: each for name, each in found.items() if name in kept}
-
-        def best(without: int | None) -> str:
-            return min(found, key=lambda name: _error(*_all_but(without, errors[name])))
-
-        self._announce(name := best(None))
-        for each in found[name]:
-            each.learn_doubt()
-        logs = [doubts(each.model, each.data.splits.test) for each in found[name]]
-
-        def calibration(without: int | None) -> Calibration:
-            known = Errors.joined(_all_but(without, errors[name]))
-            groups = None if samples.units is None else known.units
-            return Calibration.fitted(known.distances, groups, torch.cat(_all_but(without, logs)))
-
-        rivals = [
-            score_baselines(part, found[name][0].model.head, (SIMPLE,) * (SIMPLE in found))
-            for part in parts
-        ]
-        baselines = {
-            key: Errors.joined([placed(each[key], fold) for fold, each in enumerate(rivals)])
-            for key in rivals[0]
-        }
-        if SIMPLE in found and name != SIMPLE:
-            baselines[SIMPLE] = Errors.joined(errors[SIMPLE])
-        evaluation = Evaluation(
-            found[name][0].model,
-            self.data,
-            Errors.joined([errors[best(fold)][fold] for fold in range(len(parts))]),
-            baselines,
-            radii=torch.cat([calibration(fold).radii(logs[fold]) for fold in range(len(parts))]),
-            groups=list(samples.groups),
-            folds=len(parts),
-        )
-        return name, evaluation, calibration(None)
-
-    def _record(self, errors: dict[str, float], title: str) -> None:
-        self.tried |= errors
-        if len(self.config["candidates"]) > 1:
-            self.tell(f"{title}: " + ", ".join(f"{n} {error:.4g}" for n, error in errors.items()))
+    def _record(self, errors: dict[str, Errors], title: str) -> None:
+        scores = {name: each.score() for name, each in errors.items()}
+        self.tried |= scores
+        if len(self.config["candidates"]) > 1 or self.config.get("cross_validate"):
+            self.tell(f"{title}: " + ", ".join(f"{n} {score:.4g}" for n, score in scores.items()))
 
 
-def _all_but(fold: int | None, by_fold: list[Item]) -> list[Item]:
-    return [each for k, each in enumerate(by_fold) if k != fold]
+def _best(errors: dict[str, Errors]) -> str:
+    return _leaders(errors, 1)[0]
 
 
-def _error(*parts: Errors) -> float:
-    return Errors.joined(parts).score()
-
-
-def _leaders(errors: dict[str, float], factor: float) -> list[str]:
+def _leaders(errors: dict[str, Errors], factor: float) -> list[str]:
     """The best first, and those within `factor` of it."""
-    ranked = sorted(errors, key=errors.__getitem__)
-    return [name for name in ranked if errors[name] <= factor * errors[ranked[0]]]
+    scores = {name: each.score() for name, each in errors.items()}
+    ranked = sorted(scores, key=scores.__getitem__)
+    return [name for name in ranked if scores[name] <= factor * scores[ranked[0]]]
 
 
 def _survivors(errors: dict[str, Errors], fold: int, large: bool) -> list[str]:
     """Large fits are dear, so they thin out at once. On a few samples, a gap may be luck."""
-    leaders = _leaders({name: each.score() for name, each in errors.items()}, _LEFT_BEHIND)
+    leaders = _leaders(errors, _LEFT_BEHIND)
     if large:
         return leaders[: 1 if fold else 2]
     best = errors[leaders[0]]
     return [n for n, each in errors.items() if n in leaders or best.compared_with(each) != "better"]
-
-
-def _folds(units: Tensor, most: int, config: Config) -> list[tuple[Tensor, Tensor]]:
-    """For each fold, the samples to learn from and those to hold out."""
-    distinct, index = units.unique(return_inverse=True)
-    random = np.random.RandomState(config["data"]["init_args"].get("seed", 0))
-    count = min(most, len(distinct))
-    fold = torch.from_numpy(random.permutation(len(distinct)) % count)[index]
-    return [((fold != k).nonzero()[:, 0], (fold == k).nonzero()[:, 0]) for k in range(count)]
-
-
-def _learning_from(
-    data: ManifoldData, manifold: Manifold, train: Samples, test: Samples | None = None
-) -> ManifoldData:
-    """With no samples to spare, a network is watched on some of those that it trains on."""
-    numbers = train.points.shape[1:].numel()
-    watched = train.subset(spread_over(len(train), max(1, min(_VALIDATED, (1 << 22) // numbers))))
-    return data.with_splits(Splits(manifold, train, watched, test or watched))
