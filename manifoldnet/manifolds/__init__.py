@@ -8,6 +8,7 @@ from manifoldnet.manifolds.hyperbolic import Hyperbolic
 from manifoldnet.manifolds.level_set.bone_lengths import BoneLengths
 from manifoldnet.manifolds.level_set.equations import Equations
 from manifoldnet.manifolds.level_set.level_set import LevelSet
+from manifoldnet.manifolds.named_product import NamedProduct
 from manifoldnet.manifolds.product import Power, Product
 from manifoldnet.manifolds.rotations.se3 import SE3
 from manifoldnet.manifolds.rotations.so import SO
@@ -35,6 +36,7 @@ __all__ = [
     "LevelSet",
     "LogEuclideanSPD",
     "Manifold",
+    "NamedProduct",
     "Power",
     "Product",
     "Sphere",

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from manifoldnet.data import Samples
 from manifoldnet.linalg import widen
+from manifoldnet.manifolds.named_product import target_names
 
 Predictor = Callable[[Tensor], Tensor]
 
 EVALUATION_BATCH = 256
 _BATCH_NUMBERS = 1 << 23
 _CONFIDENCE = 0.975
+_NEGLIGIBLE = 0.01  # of a target's scale, so that one that is all but solved decides nothing
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class Errors:
 
     `rows` says which samples these are, and `units` which of them depend on each other. Where
     targets were snapshots, `missed` is the share of their leading modes, each at its own strength,
-    that lies outside the prediction.
+    that lies outside the prediction. Of several targets, `parts` (N, K) holds the distance of each
+    in its own units, and `relative` the same as a share of its scale, or 1 for a wrong class.
     """
 
     distances: Tensor
@@ -33,6 +36,8 @@ class Errors:
     rows: Tensor
     units: Tensor
     missed: Tensor | None = None
+    parts: Tensor | None = None
+    relative: Tensor | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Errors"]) -> "Errors":
@@ -44,9 +49,22 @@ class Errors:
         """What a verdict compares: the distance or, for classes, the share of mistakes."""
         return (self.distances if self.hits is None else 1 - self.hits).double()
 
+    @property
+    def by_target(self) -> Tensor:
+        """What radii are set by: the distances (N,), or (N, K) of several targets."""
+        return self.distances if self.parts is None else self.parts
+
+    def of_target(self, place: int, classes: bool) -> "Errors":
+        """Those of one of several targets."""
+        assert self.parts is not None and self.relative is not None
+        hits = 1 - self.relative[:, place] if classes else None
+        return Errors(self.parts[:, place], None, hits, self.rows, self.units)
+
     def score(self) -> float:
         """What candidates are chosen by. The distance alone would let weak modes decide."""
         score = self.losses.mean()
+        if self.relative is not None:  # to halve the error of any target counts the same
+            score = (self.relative.double().mean(0) + _NEGLIGIBLE).log().mean().exp() - _NEGLIGIBLE
         if self.missed is not None:
             score = (score * self.missed.mean()).sqrt()
         return float(score.nan_to_num(math.inf))
@@ -99,7 +117,7 @@ def measure(
 ) -> Errors:
     """The errors of `predict`; with `classes`, also how often it names the right one."""
     principal_angles = getattr(manifold, "principal_angles", None)
-    distances, angles, hits, missed, done = [], [], [], [], 0
+    distances, angles, hits, missed, parts, relative, done = [], [], [], [], [], [], 0
     for inputs, targets in batches(samples, batch_size):
         points = predict(inputs)
         dtype = torch.promote_types(points.dtype, targets.dtype)  # targets keep their digits
@@ -108,7 +126,10 @@ def measure(
         if principal_angles:
             angles.append(principal_angles(points, targets).cpu())
         if classes:
-            hits.append(targets.gather(1, points.argmax(1, keepdim=True))[:, 0].square().cpu())
+            hits.append(_hits(points, targets).cpu())
+        if target_names(manifold):
+            parts.append(manifold.factor_dists(points, targets).cpu())
+            relative.append(_relative(manifold, points, targets, parts[-1]))
         if samples.snapshots is not None and hasattr(manifold, "weighted"):
             snapshots = samples.snapshots[done : done + len(points)].to(points.device)
             missed.append(_missed(manifold, points, targets, snapshots).cpu())
@@ -120,8 +141,20 @@ def measure(
         torch.cat(hits) if hits else None,
         rows,
         rows if samples.units is None else samples.units,
-        torch.cat(missed) if missed else None,
+        *[torch.cat(each) if each else None for each in (missed, parts, relative)],
     )
+
+
+def _hits(points: Tensor, targets: Tensor) -> Tensor:
+    return targets.gather(1, points.argmax(1, keepdim=True))[:, 0].square()
+
+
+def _relative(manifold: Any, points: Tensor, targets: Tensor, distances: Tensor) -> Tensor:
+    shares = distances / distances.new_tensor(manifold.scales)
+    for key in manifold.labelled:
+        hits = _hits(manifold.by_name(points)[key], manifold.by_name(targets)[key])
+        shares[:, manifold.keys.index(key)] = 1 - hits.cpu()
+    return shares
 
 
 def _missed(manifold: Any, points: Tensor, targets: Tensor, snapshots: Tensor) -> Tensor:

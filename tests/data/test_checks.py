@@ -12,7 +12,7 @@ from manifoldnet.data import DataWarning
 from manifoldnet.data.splits import split_units
 from manifoldnet.data.stream import Stream
 from manifoldnet.data.user_files.arrays import Arrays
-from manifoldnet.data.user_files.checks import check_samples
+from manifoldnet.data.user_files.checks import Wanted, check_samples
 from manifoldnet.data.user_files.targets import Targets
 
 RANDOM = np.random.default_rng(0)
@@ -22,7 +22,7 @@ TURNS = Rotation.random(12, random_state=0)
 def checked(y, manifold, x=None, memory=1e9, skip_bad=False, shape=(), **form):
     found = {"x": np.arange(len(y)) if x is None else x, "y": y}
     arrays = Arrays(Path("a.npz"), found)
-    return check_samples(arrays, manifold, Targets(shape, **form), memory, skip_bad)
+    return check_samples(arrays, {"y": Wanted(manifold, Targets(shape, **form))}, memory, skip_bad)
 
 
 def points(*args, **options):
@@ -136,5 +136,5 @@ def test_spellings_of_a_group_are_one_group_and_those_of_a_class_are_pointed_out
     words = np.array(["Jos\u00e9", "jose\u0301", "Bo", "Bo"] * 3)
     arrays = Arrays(Path("a.csv"), {"x": np.arange(12), "y": words, "group": words})
     with pytest.warns(DataWarning, match="'José' and 'josé' are two classes"):
-        found = check_samples(arrays, None, Targets(()), 1e9)
+        found = check_samples(arrays, {"y": Wanted(None, Targets(()))}, 1e9)
     assert len(found.samples.groups) == 2 and len(found.classes) == 3

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -61,6 +61,11 @@ class Table:
         """One of the column's first cells: a word if most are, and empty only if all are."""
         cells = sorted(islice(filter(None, self._column(self._place(name))), _TYPICAL), key=is_word)
         return cells[(len(cells) - 1) // 2] if cells else ""
+
+    def holding(self, fits: Callable[[str], bool]) -> set[str]:
+        """The names of the columns that have such a word among their first cells."""
+        rows = (zip(self.names, row.split(SEPARATOR), strict=True) for row in self._rows[:_TYPICAL])
+        return {name for row in rows for name, cell in row if is_word(cell) and fits(cell)}
 
     def unnamed(self) -> list[int]:
         """The numbers of the columns that hold something, but have no name."""

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 
 from manifoldnet.data.formats.reading import abridged, plain_label, reading, require_loadable
 from manifoldnet.data.formats.sample_axes import SampleAxis, samples_first
+from manifoldnet.data.user_files.packing import Packed, Packing
 from manifoldnet.data.user_files.roles import (
     TITLES,
     Names,
     Roles,
     indices,
     numbered,
+    option_of,
     quaternion_order,
 )
 from manifoldnet.data.user_files.sample_files import FileArray, file_array, listed_pages
@@ -45,6 +48,8 @@ class Arrays:
     """The columns or arrays that were taken for each role, in the order used."""
     left: Sequence[str] = ()
     """The columns, arrays, sheets and files that were not."""
+    packing: Packing | None = None
+    """How `x` holds several inputs, if it does."""
 
     def __len__(self) -> int:
         return self.found["x"].shape[0]
@@ -52,20 +57,21 @@ class Arrays:
     @property
     def holds_images(self) -> bool:
         """Whether `x` is read from image files."""
-        return self.white is not None
+        return self.white is not None and not self.packing
 
     @property
     def white(self) -> float | None:
         """What was taken for white in any image files of floats, or None without image files."""
-        return self.found["x"].white if isinstance(self.found["x"], FileArray) else None
+        return getattr(self.found["x"], "white", None)
 
     def where(self, role: str, row: int) -> str:
         """A sample's place, as the user would look it up."""
+        name = role.rpartition(":")[2]
         if self.lines is not None:
-            return f"{role} in line {self.lines[row]}"
+            return f"{name} in line {self.lines[row]}"
         if isinstance(files := self.found.get(role), FileArray) and files.pages[row]:
-            return f"{role} in {files.pages[row]}"
-        return f"{role} of sample {row + 1}" if _is_matlab(self.path) else f"{role}[{row}]"
+            return f"{name} in {files.pages[row]}"
+        return f"{name} of sample {row + 1}" if _is_matlab(self.path) else f"{name}[{row}]"
 
     def labels(self, role: str) -> np.ndarray:
         """One word for each sample, or "" where it is missing. The number 3.0 is 3."""
@@ -75,12 +81,13 @@ class Arrays:
         distinct, index = np.unique(values, return_inverse=True)
         typed = np.char.decode(distinct) if distinct.dtype.kind == "S" else distinct.astype(str)
         words = [plain_label(word.strip()) for word in typed.tolist()]
-        missing = _NO_LABEL | {"-100"} if role == "y" else _NO_LABEL  # torch's ignore_index
+        missing = _NO_LABEL | {"-100"} if option_of(role) == "y" else _NO_LABEL  # ignore_index
         return np.array(["" if word in missing else word for word in words])[index]
 
     def summary(self, titles: Mapping[str, str] = TITLES) -> str:
         """What was taken for each role and, in a second line, what was left."""
-        taken = "; ".join(f"{titles[role]} {abridged(names)}" for role, names in self.names.items())
+        parts = [f"{titles[option_of(role)]} {abridged(each)}" for role, each in self.names.items()]
+        taken = "; ".join(parts)
         left = f"\nNot used: {abridged(self.left, 20)}" if self.left else ""
         return f"Read {len(self):,} samples from {self.path.name}: {taken}{left}"
 
@@ -92,7 +99,7 @@ def read_arrays(
     text: Collection[str] = ("group", "id"),
     sample_axis: SampleAxis = None,
     size: Sequence[int] | None = None,
-    input_shape: Sequence[int] | None = None,
+    input_shape: Sequence[int] | Packing | None = None,
     exact: Mapping[str, Sequence[str]] | None = None,
     patterns_by_name: bool = False,
     keep_empty: bool = False,
@@ -102,10 +109,11 @@ def read_arrays(
 
     A role's value lists names, or patterns whose matches come in the file's order (or, with
     `patterns_by_name`, sorted). None stands for the usual names, and then only `x` and `y` must
-    exist; "" says that there is none. Roles in `text` hold labels.
+    exist; "" says that there is none. Roles in `text` hold labels. Each of several targets has
+    the role "y:" and its name. Inputs that do not fit side by side are packed.
 
-    `input_shape`, `exact` and `white` are a trained model's shape, `names` and `white`; the names
-    come before `roles`. With `keep_empty`, a table's row of empty cells is a sample of NaN.
+    `input_shape`, `exact` and `white` are a trained model's shape or packing, `names` and `white`;
+    the names come before `roles`. With `keep_empty`, a table's empty row is a sample of NaN.
     """
     wanted = Roles(roles, text, exact or {}, patterns_by_name)
     return read_roles(Path(path), wanted, sample_axis, size, input_shape, keep_empty, white)
@@ -116,12 +124,15 @@ def read_roles(
     roles: Roles,
     sample_axis: SampleAxis = None,
     size: Sequence[int] | None = None,
-    input_shape: Sequence[int] | None = None,
+    input_shape: Sequence[int] | Packing | None = None,
     keep_empty: bool = False,
     white: float | None = None,
 ) -> Arrays:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist: check --data.path")
+    packing, input_shape = (
+        (input_shape, None) if isinstance(input_shape, Packing) else (None, input_shape)
+    )
     with reading(path):
         taken = take(path, roles, keep_empty)
         for role in ("group", "split"):
@@ -129,12 +140,19 @@ def read_roles(
         found = taken.arrays
         if taken.lines is None:
             found = _by_role(taken, roles, sample_axis, _is_matlab(path), input_shape)
-        for role in {"x", "y"} & set(found) - set(roles.text):
+        folder = path if path.is_dir() else path.parent
+        read = partial(_with_files, folder=folder, size=size, white=white)
+        for role in [role for role in found if option_of(role) in ("x", "y")]:
+            if role in roles.text:
+                continue
             values, names = found[role], taken.names[role]
-            if isinstance(values, np.ndarray) and values.dtype.kind == "U":
-                values = listed_pages(values, path if path.is_dir() else path.parent, role)
-            if isinstance(values, list):
-                values = file_array(values, size, input_shape, white)
+            if isinstance(values, dict):
+                values = _packed(values, read, packing)
+                taken.names[role] = list(values.arrays)
+            elif role == "x" and packing:
+                raise ValueError(f"the model takes {packing}: give each under its own name")
+            elif isinstance(values := read(values, role, input_shape), FileArray):
+                pass
             elif role == "x" and input_shape and len(names) > 1 and _fits(values, input_shape):
                 values = values.reshape(-1, *input_shape)
             elif not roles.wanted[role] and numbered(names, role) == names:
@@ -142,7 +160,33 @@ def read_roles(
             found[role] = values
         _require_matching(found, roles)
     order = quaternion_order(taken.names.get("y", taken.names["x"]))
-    return Arrays(path, found, taken.lines, order, taken.names, taken.left)
+    packing = getattr(found["x"], "packing", None)
+    return Arrays(path, found, taken.lines, order, taken.names, taken.left, packing)
+
+
+def _with_files(
+    values: Any,
+    role: str,
+    shape: Sequence[int] | None,
+    folder: Path,
+    size: Sequence[int] | None,
+    white: float | None,
+) -> Any:
+    """`values`, or what the files hold that they name."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "U":
+        values = listed_pages(values, folder, option_of(role))
+    return file_array(values, size, shape, white) if isinstance(values, list) else values
+
+
+def _packed(inputs: dict[str, Any], read: Callable[..., Any], known: Packing | None) -> Packed:
+    if known and len(known.shapes) != len(inputs):
+        raise ValueError(f"the model takes {abridged(list(known.shapes))}: give as many inputs")
+    shapes = known.shapes.values() if known else [None] * len(inputs)
+    pairs = zip(inputs.items(), shapes, strict=True)
+    packed = Packed({name: read(values, name, shape) for (name, values), shape in pairs})
+    if known:
+        packed.require_like(known)
+    return packed
 
 
 def _without_lone_label(taken: Taken, roles: Roles, role: str) -> Taken:
@@ -164,18 +208,23 @@ def _by_role(
     """Arrays with their samples first, and side by side where a role has several."""
     arrays = taken.arrays
     if not any(isinstance(each, list) for each in arrays.values()):  # of files
-        fewest = FEWEST_SAMPLES if "y" in roles.wanted else _MOST_COORDINATES + 1
+        fewest = FEWEST_SAMPLES if roles.has_targets else _MOST_COORDINATES + 1
         input_shape = input_shape if len(taken.names["x"]) == 1 else None
         arrays = {name: arrays[name] for name in [*taken.names["x"], *arrays]}
         arrays = samples_first(arrays, axis, matlab, fewest, input_shape)
     return {
-        role: _joined({n: arrays[n] for n in names}, names) for role, names in taken.names.items()
+        role: _joined({n: arrays[n] for n in names}, names, role == "x")
+        for role, names in taken.names.items()
     }
 
 
-def _joined(parts: dict[str, Any], names: list[str]) -> Any:
+def _joined(parts: dict[str, Any], names: list[str], may_differ: bool) -> Any:
+    """One array; or, where they `may_differ` and do, the `parts` as they are."""
     if len(names) == 1:
         return parts[names[0]]
+    has_files = any(isinstance(a, np.ndarray) and a.dtype.kind == "U" for a in parts.values())
+    if may_differ and (has_files or len({each.shape[2:] for each in parts.values()}) > 1):
+        return parts
     require_loadable(8 * sum(math.prod(parts[name].shape) for name in names), abridged(names))
     if len({(each.shape[0], each.shape[2:]) for each in parts.values()}) > 1:
         shapes = abridged([f"{name} {each.shape}" for name, each in parts.items()])

@@ -1,9 +1,11 @@
 """Go once through a user's arrays: convert them, and say what is wrong and where."""
 
+import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +15,8 @@ from manifoldnet.data.formats.reading import distinct_labels, plain_label, spell
 from manifoldnet.data.samples import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
 from manifoldnet.data.user_files.arrays import Arrays
-from manifoldnet.data.user_files.targets import target_form
+from manifoldnet.data.user_files.several_targets import PREFIX, ReadTarget, joined_targets
+from manifoldnet.data.user_files.targets import require_heeded, target_form
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.manifolds.targets import (
     NARROW_GAP,
@@ -37,50 +40,51 @@ _MOST_PACKED = 16
 Convert = Callable[[np.ndarray], tuple[Tensor, Faults]]
 
 
+class Wanted(NamedTuple):
+    """Targets on `manifold`; for None, class labels, of which a trained model knows `classes`."""
+
+    manifold: str | Manifold | None
+    targets: Targets
+    classes: Sequence[str] | None = None
+
+
 @dataclass(frozen=True)
 class Checked:
     """The sound samples of a file, the `rows` that they come from, and a checksum of the file.
 
+    `forms` and `labels` hold, by role, how targets became points or what their classes are.
     `splits` holds each sample's word for its split, if the file has those.
     """
 
     manifold: Manifold
     samples: Samples
     rows: Tensor
-    classes: list[str] | None
     checksum: int
-    form: TargetForm | None = None
+    forms: dict[str, TargetForm]
+    labels: dict[str, list[str]]
     splits: np.ndarray | None = None
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.labels.get("y")
 
 
 def check_samples(
-    arrays: Arrays,
-    manifold: str | Manifold | None,
-    targets: Targets,
-    memory: float,
-    skip_bad: bool = False,
-    classes: Sequence[str] | None = None,
+    arrays: Arrays, wanted: Mapping[str, Wanted], memory: float, skip_bad: bool = False
 ) -> Checked:
-    """Samples on `manifold`, or with class labels for None. Arrays over `memory` bytes stream."""
+    """Samples with the targets `wanted` for each role. Arrays over `memory` bytes stream."""
     scan = _Scan(arrays, memory)
     inputs = scan.through("x", partial(_inputs, _input_dtype(_probe(arrays, "x"))))
-    form = None
-    if manifold is None:
-        labels = scan.labels("y")
-        classes = list(classes or _classes(labels[labels != ""]))
-        space: Manifold = Sphere(len(classes))
-        points: Tensor | Stream = torch.eye(len(classes))
-        point_index = _places(labels, classes)
-        unknown = (point_index < 0) & torch.from_numpy(labels != "")
-        scan.faults["y", "is a class that the model does not know: remove it"] = unknown
-    else:
-        probe = _probe(arrays, "y")
-        form = target_form(manifold, targets.like(probe, partial(_largest, arrays, "y")))
-        space, point_index = form.manifold, torch.arange(len(arrays))
-        points = scan.through("y", partial(form.points, dtype=_point_dtype(form, probe)))
-    samples = Samples(inputs, points, point_index)
-    if form and targets.rank and form.shape != space.shape:
-        samples = replace(samples, snapshots=_snapshots(arrays, form.shape))
+    read = {role: _read_target(scan, role, *each) for role, each in wanted.items()}
+    forms = {role: each.form for role, each in read.items() if each.form}
+    if not (target := read.get("y")):
+        target = joined_targets({role.removeprefix(PREFIX): each for role, each in read.items()})
+        heeded = [option for form in forms.values() for option in form.options]
+        for each in wanted.values():
+            require_heeded(each.targets, heeded, target.manifold)
+    samples = Samples(inputs, target.points, target.index)
+    if target.form and wanted["y"].targets.rank and target.form.shape != target.manifold.shape:
+        samples = replace(samples, snapshots=_snapshots(arrays, target.form.shape))
     if "group" in arrays.found:
         names, index = np.unique(scan.labels("group"), return_inverse=True)
         samples = replace(samples, groups=names.tolist(), group_index=torch.from_numpy(index))
@@ -88,8 +92,36 @@ def check_samples(
     rows = scan.sound_rows(skip_bad)
     samples = samples if len(rows) == len(samples) else samples.subset(rows)
     splits = None if splits is None else splits[rows.numpy()]
-    classes = list(classes) if classes else None
-    return Checked(space, samples, rows, classes, scan.checksum, form, splits)
+    labels = {role: each.classes for role, each in read.items() if each.classes}
+    return Checked(target.manifold, samples, rows, scan.checksum, forms, labels, splits)
+
+
+def _read_target(
+    scan: "_Scan",
+    role: str,
+    manifold: str | Manifold | None,
+    targets: Targets,
+    classes: Sequence[str] | None,
+) -> ReadTarget:
+    arrays, alone = scan.arrays, role == "y"
+    if manifold is None:
+        labels = scan.labels(role)
+        classes = list(classes or _classes(labels[labels != ""]))
+        index = _places(labels, classes)
+        unknown = (index < 0) & torch.from_numpy(labels != "")
+        scan.faults[role, "is a class that the model does not know: remove it"] = unknown
+        return ReadTarget(Sphere(len(classes)), torch.eye(len(classes)), index, classes)
+    probe = _probe(arrays, role)
+    if not alone and math.prod(targets.shape) != probe[0].size:  # it is meant for another
+        targets = replace(targets, shape=())
+    try:
+        form = target_form(manifold, targets.like(probe, partial(_largest, arrays, role)), alone)
+    except ValueError as error:
+        if alone:
+            raise
+        raise ValueError(f"the target {role.removeprefix(PREFIX)}: {error}") from error
+    points = scan.through(role, partial(form.points, dtype=_point_dtype(form, probe)))
+    return ReadTarget(form.manifold, points, torch.arange(len(arrays)), form=form)
 
 
 def read_inputs(arrays: Arrays, rows: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -38,6 +38,10 @@ class Roles:
     patterns_by_name: bool = False
     titles: ClassVar[Mapping[str, str]] = TITLES
 
+    @property
+    def has_targets(self) -> bool:
+        return "y" in map(option_of, self.wanted)
+
     def has_inputs(self, names: Sequence[str]) -> bool:
         """Whether these names could be a header."""
         exact = self.exact.get("x", ())
@@ -49,7 +53,7 @@ class Roles:
         """The remedy for a table without such a header."""
         if given := abridged(self.exact.get("x", ())) or self.wanted["x"]:
             return f"it needs one with all of {given}, or other names in --data.x"
-        if "y" in self.wanted:
+        if self.has_targets:
             return "head them x0, x1, ... and y0, y1, ..., or name them with --data.x and --data.y"
         return "head them x0, x1, ..., or name them with --data.x"
 
@@ -103,9 +107,10 @@ class Roles:
             if not chosen[role] and (wanted or role in ("x", "y")):
                 raise ValueError(
                     f"it has no {wanted or role}, only {abridged(names, 20) or 'nothing'}: "
-                    f"name the right one with --data.{role}"
+                    f"name the right one with --data.{option_of(role)}"
                 )
-        if both := set(chosen["x"]) & set(chosen.get("y", [])):
+        targets = [name for role in chosen if option_of(role) == "y" for name in chosen[role]]
+        if both := set(chosen["x"]) & set(targets):
             raise ValueError(f"{min(both)} is both an input and a target: take it out of one")
         return {role: chosen[role] for role in self.wanted if chosen[role]}
 
@@ -117,6 +122,7 @@ class Roles:
         # One array may stand for many columns, but other columns are other quantities.
         if any(same) or (_are_columns(exact, role) and (not usual or _are_columns(usual[0], role))):
             lacking = [name for name, found in zip(exact, same, strict=True) if not found]
+            role = option_of(role)
             raise ValueError(
                 f"it has no {abridged(lacking)}, which the run had among its {TITLES[role]}: add "
                 f"that, or give the new names, in the order of the old, with --data.{role}"
@@ -189,6 +195,11 @@ class Roles:
         """An array named x is all of the inputs, whatever else there is."""
         options = self._usual_columns(names, role, None)
         return options if role == "group" else options[:1]
+
+
+def option_of(role: str) -> str:
+    """The role of one of several targets is "y:" and its name; this gives y for it."""
+    return role.partition(":")[0]
 
 
 def _names_splits(name: str) -> bool:

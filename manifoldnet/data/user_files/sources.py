@@ -59,9 +59,9 @@ def _open(path: Path, suffix: str, roles: Roles) -> tuple[Loaders, list[str]]:
     if not path.is_dir() and suffix not in images.SUFFIXES:
         raise ValueError(f"its format is unknown: use one of {', '.join([*OPENERS, *TABLES])}")
     files = sorted(path.glob("[!.]*.[nN][pP][yY]"))
-    if files and ("y" in roles.wanted or roles.has_inputs([file.stem for file in files])):
+    if files and (roles.has_targets or roles.has_inputs([file.stem for file in files])):
         return {file.stem: partial(containers.map_npy, file) for file in files}, []
-    if "y" in roles.wanted:
+    if roles.has_targets:
         raise ValueError(
             "it has no x.npy and y.npy: give a file, or a manifest that lists each sample's file "
             "and target, or, for one sub-folder of images per subject, --config subject_folders"
@@ -73,7 +73,7 @@ def _from_table(path: Path, roles: Roles, keep_empty: bool) -> Taken:
     header = _header(path, roles)
     table = Table(path, header, keep_empty=keep_empty)
     names = roles.choose_columns(header.names, table.typical)
-    arrays = {role: _columns(table, each, role in roles.text) for role, each in names.items()}
+    arrays = {role: _columns(table, each, role, roles) for role, each in names.items()}
     used = {name for each in names.values() for name in each}
     left = [name for name in header.names if name and name not in used]
     left += [f"column {n} (no name)" for n in table.unnamed() if header.names[n - 1] not in used]
@@ -90,8 +90,13 @@ def _header(path: Path, roles: Roles) -> Header:
     return find_header(path, roles.has_inputs, remedy)
 
 
-def _columns(table: Table, names: list[str], is_text: bool) -> np.ndarray:
-    if is_text or names_file(table.typical(names[0])):
+def _columns(table: Table, names: list[str], role: str, roles: Roles) -> Any:
+    """As one array; or, of inputs among which there are files, each column by its name."""
+    if role == "x" and len(names) > 1 and (files := table.holding(names_file) & set(names)):
+        numbers = [name for name in names if name not in files]
+        found = dict(zip(numbers, table.exact_numbers(*numbers).T, strict=True)) if numbers else {}
+        return {name: table.text(name) if name in files else found[name] for name in names}
+    if role in roles.text or names_file(table.typical(names[0])):
         values = np.stack([table.text(name) for name in names], 1)
     else:
         values = table.exact_numbers(*names)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manifoldnet.data.user_files.arrays import Arrays
-from manifoldnet.data.user_files.roles import TITLES
+from manifoldnet.data.user_files.arrays import Arrays, read_arrays
+from manifoldnet.data.user_files.roles import TITLES, Names
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,25 @@ class SplitFiles(Arrays):
         return "\n".join([first.summary(titles), *lines])
 
 
-def join_files(train: Arrays, held_out: Mapping[str, Arrays], text: Collection[str]) -> Arrays:
-    """`train`, followed by the file of each split in `held_out`. Roles in `text` hold labels."""
+def with_split_files(
+    train: Arrays, paths: Mapping[str, str], roles: Mapping[str, Names], **options: Any
+) -> Arrays:
+    """`train`, followed by the file of each split in `paths`.
+
+    Those are read as `train` was, by `read_arrays` with the same `roles` and `options`.
+    """
+    roles = {role: roles[role] if role in train.names else "" for role in roles} | {"split": ""}
+    shape, held_out = train.packing or train.found["x"].shape[1:], {}
+    for side, path in paths.items():
+        if not Path(path).exists():
+            raise FileNotFoundError(f"{path} does not exist: check --data.{side}_path")
+        held_out[side] = read_arrays(
+            path, roles, input_shape=shape, exact=train.names, white=train.white, **options
+        )
+    return _joined(train, held_out, options["text"]) if held_out else train
+
+
+def _joined(train: Arrays, held_out: Mapping[str, Arrays], text: Collection[str]) -> Arrays:
     files, found = [train, *held_out.values()], dict[str, Any]()
     for role in train.found.keys() - {"split"}:
         for file in files[1:]:

@@ -19,9 +19,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 from manifoldnet._core.convergence import ConvergenceWarning
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
+from manifoldnet.data.user_files.packing import Packing
 from manifoldnet.data.user_files.targets import non_finite
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn.layers.scaling import InputScaling, likely_layout
+from manifoldnet.nn.layers.scaling import Scaling, likely_layout
 from manifoldnet.stats import karcher_mean
 from manifoldnet.training.errors import EVALUATION_BATCH
 from manifoldnet.training.inference.input_range import InputRange
@@ -49,10 +50,12 @@ class ManifoldData(LightningDataModule, ABC):
 
     image_shape: tuple[int, int] | None = None
     """(height, width), if each column of a target is an image that the report should show."""
-    scaling: InputScaling | None = None
+    scaling: Scaling | None = None
     """Fitted to the training inputs, to become the model's first layer."""
     classes: list[str] | None = None
     """The names of the axes, if targets are classes."""
+    packing: Packing | None = None
+    """How each input holds several, if it does."""
     test_is_given = False
     """Whether the user chose the test samples, which no fold and no refit may then learn from."""
     stored: dict[str, Any] | None = None
@@ -141,10 +144,17 @@ class ManifoldData(LightningDataModule, ABC):
         """Lines that tell the user what was read, and how it was split."""
         return []
 
+    def input_text(self) -> str:
+        """The shape of an input, in words."""
+        return str(self.packing or f"shape {tuple(self.splits.train.inputs.shape[1:])}")
+
     @cached_property
     def input_range(self) -> InputRange:
         """Of the training inputs: by entry for vectors, by channel for images."""
         inputs = self.held.inputs
+        if self.packing:
+            arrays = [math.prod(shape) for shape in self.packing.parts if len(shape) > 1]
+            return InputRange.of(inputs, 0, arrays=arrays)
         shape = inputs.shape[1:]
         axes = {"chw": 0, "hwc": 2, "hw": None, "array": None}
         return InputRange.of(inputs, 0 if len(shape) == 1 else axes[likely_layout(shape)])

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,22 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from manifoldnet.data import Samples
 from manifoldnet.data.formats.images import height_and_width
 from manifoldnet.data.formats.mass_files import read_mass
 from manifoldnet.data.formats.reading import warn_of_data
-from manifoldnet.data.splits import SIDES, TEST, TRAIN, split_units
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.arrays import Arrays, read_arrays
-from manifoldnet.data.user_files.checks import Checked, check_samples
-from manifoldnet.data.user_files.dependence import LEFT_OUT, Deal, Dealt, deal_samples
-from manifoldnet.data.user_files.given_splits import deal_around, given_sides, leaks
-from manifoldnet.data.user_files.split_files import join_files
+from manifoldnet.data.user_files.checks import Checked, Wanted, check_samples
+from manifoldnet.data.user_files.packing import Packing
+from manifoldnet.data.user_files.roles import option_of, quaternion_order
+from manifoldnet.data.user_files.several_targets import PREFIX, target_roles
+from manifoldnet.data.user_files.split_files import with_split_files
 from manifoldnet.data.user_files.targets import Targets, manifold_name
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import ProjectionHead, TangentHead
-from manifoldnet.nn.layers.scaling import InputScaling, Layout
+from manifoldnet.nn.layers.scaling import InputScaling, Layout, Scaling
+from manifoldnet.nn.layers.several_inputs import PartScaling
 from manifoldnet.training.datamodules.base import ManifoldData, Splits
+from manifoldnet.training.datamodules.dealing import SPLIT_SETTINGS, DealtData
+from manifoldnet.training.datamodules.defaults.mixed import for_several, splits_by_input
 from manifoldnet.training.datamodules.defaults.settings import Defaults, choose_defaults
 from manifoldnet.training.datamodules.defaults.targets import near_cut_locus
 from manifoldnet.training.datamodules.input_kinds import InputKind, input_kind
@@ -34,19 +36,17 @@ from manifoldnet.training.inference import format_1
 from manifoldnet.training.inference.input_range import InputRange, with_white
 from manifoldnet.training.specs import build_nested
 
-_SPLIT_SETTINGS = ("fold", "folds", "validation", "calibration", "seed", "skip_bad", "split")
-FEWEST_SAMPLES = 5
 
-
-class Files(ManifoldData):
+class Files(DealtData):
     """Inputs `x`, targets `y` and optionally `group`, from a file of arrays or a table.
 
     Args:
         path: The file, or a folder with x.npy and y.npy.
         manifold: A name such as grassmann, so or classes, whose sizes come from the data; or any
-            manifold, with its sizes.
+            manifold, with its sizes. For several targets, a list of names.
         x: The names of the arrays or columns that hold inputs, if not x or x0, x1, ...
-        y: The same for targets.
+            They may differ in shape, as an image and a vector do.
+        y: The same for targets. For several, an entry for each manifold, in a list or by name.
         group: The name of the labels that keep samples on one side of every split, if not group
             or subject. An empty name says that there are none.
         rank: Read each target as snapshots in columns, or as a covariance, and take its leading
@@ -81,9 +81,9 @@ class Files(ManifoldData):
     def __init__(
         self,
         path: str,
-        manifold: str | Manifold | dict[str, Any],
+        manifold: str | list[str] | Manifold | dict[str, Any],
         x: str | list[str] | None = None,
-        y: str | list[str] | None = None,
+        y: str | list[str | list[str]] | dict[str, str | list[str]] | None = None,
         group: str | None = None,
         rank: int | None = None,
         quaternion: Literal["wxyz", "xyzw"] | None = None,
@@ -110,15 +110,13 @@ class Files(ManifoldData):
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
-        self.manifold: str | Manifold = (
-            manifold_name(manifold)
-            if isinstance(manifold, str)
-            else build_nested(manifold, Manifold)
-        )
+        self.manifold = _one_or_several(manifold)
         paths = {"test": test_path, "val": val_path, "calibration": calibration_path}
         self.split_paths = {side: os.fspath(each) for side, each in paths.items() if each}
         column = {"auto": None, "random": ""}.get(split, split)
-        self.names = {"x": x, "y": y, "group": group, "split": column}
+        if not isinstance(self.manifold, list) and not isinstance(y, str | None):
+            y = _flat_names(y)
+        self.names: dict[str, Any] = {"x": x, "y": y, "group": group, "split": column}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
         self.angles, self.mass = angles, mass
         self.x_layout, self.x_manifold = x_layout, build_nested(x_manifold, Manifold)
@@ -127,10 +125,16 @@ class Files(ManifoldData):
         self.fold, self.folds, self.seed, self.split = fold, folds, seed, split
         self.validation, self.calibration, self.memory = validation, calibration, memory
         self._trained_on: Files | None = None
-        self._fixed = False
 
     @cached_property
-    def arrays(self) -> Arrays:
+    def _manifolds(self) -> dict[str, str | Manifold]:
+        """That of each target, by its role."""
+        if not isinstance(self.manifold, list):
+            return {"y": self.manifold}
+        return dict(zip(target_roles(self.names["y"], self.manifold), self.manifold, strict=True))
+
+    @cached_property
+    def arrays(self) -> Arrays:  # type: ignore[override]
         run, stored, names = self._trained_on, self.stored or {}, dict(self.names)
         settings = stored.get("data", {}).get("init_args", {})
         exact = stored.get("columns", {})
@@ -139,60 +143,52 @@ class Files(ManifoldData):
                 None if stored["seen_groups"] else "",
                 {"group": ["group"]} | exact,
             )
-        exact = {
-            role: exact[role]
-            for role in exact
-            if role == "split" or self.names[role] == settings.get(role)
-        }
-        if stored:  # a run keeps its way of splitting, and another file needs none
+        kept = [name for name in names if name == "split" or self.names[name] == settings.get(name)]
+        if "identity" in stored:  # a run keeps its way of splitting, and another file needs none
             names["split"] = None if "split" in exact else ""
-        text = ["group", "split", *["y"] * (self.manifold == "classes")]
-        read = partial(read_arrays, text=text, sample_axis=self.sample_axis, size=self.size)
-        arrays = read(
+        if isinstance(self.manifold, list):
+            names = {"x": names.pop("x")} | target_roles(names.pop("y"), self.manifold) | names
+        labels = [role for role, manifold in self._manifolds.items() if manifold == "classes"]
+        options: dict[str, Any] = {"sample_axis": self.sample_axis, "size": self.size}
+        options["text"] = ["group", "split", *labels]
+        arrays = read_arrays(
             self.path,
             names,
-            input_shape=run.splits.train.inputs.shape[1:] if run else None,
-            exact=exact,
+            input_shape=run and (run.packing or run.splits.train.inputs.shape[1:]),
+            exact={role: exact[role] for role in exact if option_of(role) in kept},
             patterns_by_name="format_1" in stored,
             white=stored.get("white"),
+            **options,
         )
         if run:
             return with_white(arrays, run.input_range)
-        held_out = {}
-        for side, path in self.split_paths.items():
-            if not Path(path).exists():
-                raise FileNotFoundError(f"{path} does not exist: check --data.{side}_path")
-            held_out[side] = read(
-                path,
-                {role: None if role in arrays.names else "" for role in names} | {"split": ""},
-                input_shape=arrays.found["x"].shape[1:],
-                exact=arrays.names,
-                white=arrays.white,
-            )
-        return join_files(arrays, held_out, text) if held_out else arrays
+        return with_split_files(arrays, self.split_paths, names, **options)
 
-    @cached_property
-    def checked(self) -> Checked:
-        y = self.arrays.found["y"][np.arange(1)]
-        numbered = self.manifold == "sphere" and y.size == 1 and y.dtype.kind in "iub"
+    def _wanted(self, role: str) -> Wanted:
+        manifold, stored = self._manifolds[role], self.stored or {}
+        stored = stored.get("several_targets", {}).get(role.removeprefix(PREFIX), stored)
+        y = self.arrays.found[role][np.arange(1)]
+        numbered = manifold == "sphere" and y.size == 1 and y.dtype.kind in "iub"
         if numbered:
             warn_of_data(f"{self.path}: each y is one whole number, which is read as a class label")
         # A few angles that are scored later need not show their unit.
-        angles = self.angles or (self.stored or {}).get("targets", {}).get("angles")
-        quaternion = self.arrays.quaternion or self.quaternion
-        checked = check_samples(
-            self.arrays,
-            None if numbered or self.manifold == "classes" else self.manifold,
+        angles = self.angles or stored.get("targets", {}).get("angles")
+        quaternion = quaternion_order(self.arrays.names.get(role, ())) or self.quaternion
+        return Wanted(
+            None if numbered or manifold == "classes" else manifold,
             Targets(self.shape, False, self.rank, quaternion, angles=angles, mass=self._mass()),
-            self.memory * 2**30,
-            self.skip_bad,
-            (self.stored or {}).get("classes"),
+            stored.get("classes"),
         )
+
+    @cached_property
+    def checked(self) -> Checked:  # type: ignore[override]
+        wanted = {role: self._wanted(role) for role in self._manifolds}
+        checked = check_samples(self.arrays, wanted, self.memory * 2**30, self.skip_bad)
         if old := (self.stored or {}).get("format_1"):
             checksum = format_1.checksum(self.arrays, bool(checked.classes), old["bytes"])
             checked = replace(checked, checksum=checksum)
         held = isinstance(checked.samples.points, Tensor) and checked.samples.snapshots is None
-        if held and isinstance(self.arrays.found["y"], np.ndarray):
+        if held and isinstance(self.arrays.found.get("y"), np.ndarray):
             del self.arrays.found["y"]  # or large targets would take their room twice
         return checked
 
@@ -206,93 +202,29 @@ class Files(ManifoldData):
             return build_nested(mass)
         return mass if isinstance(mass, Tensor) else read_mass(self.mass)
 
-    def read(self) -> Splits:
-        samples = self.checked.samples
-        if len(samples) < FEWEST_SAMPLES:
-            raise ValueError(
-                f"{self.path} holds {len(samples)} samples: give at least {FEWEST_SAMPLES}, "
-                "along the first axis, or add --data.sample_axis last"
-            )
-        samples, sides = replace(samples, clusters=self._dealt.clusters), self._dealt.sides
-        train, test, val, calibration = (
-            samples.subset((sides == side).nonzero()[:, 0]) for side in range(len(SIDES))
-        )
-        return Splits(self.checked.manifold, train, val, test, calibration or None)
-
-    def all_samples(self) -> Samples | None:
-        """A validation or calibration split that the user gave keeps its one use."""
-        if (self._given != TRAIN).any():
-            return None
-        samples = replace(self.checked.samples, clusters=self._dealt.clusters)
-        return samples.subset((self._given == TRAIN).nonzero()[:, 0])
-
-    def can_fold(self) -> bool:
-        """Blocks of rows need their margins, which folds would not keep."""
-        return not (self._fixed or (self._dealt.sides == LEFT_OUT).any())
-
-    def sides(self) -> Tensor | None:
-        return self._dealt.sides if (self._given == TRAIN).all() else None
-
     def with_sides(self, sides: Tensor) -> "Files":
         twin = self._forgetting("splits", "_far", "_defaults")
         twin._dealt, twin._fixed = replace(self._dealt, sides=sides), True
         return twin
 
-    @cached_property
-    def test_is_given(self) -> bool:  # type: ignore[override]
-        return bool((self._given == TEST).any())
-
-    @cached_property
-    def _given(self) -> Tensor:
-        """The side that the user gave each sample; without a word on it, training."""
-        if (words := self.checked.splits) is None:
-            return torch.full([len(self.checked.samples)], TRAIN)
-        name = self.arrays.names.get("split", ["split"])[0]
-        return given_sides(words, name, self.fold, partial(self._where, "split"))
-
-    def _where(self, role: str, sample: int) -> str:
-        return self.arrays.where(role, int(self.checked.rows[sample]))
-
-    @cached_property
-    def _dealt(self) -> Dealt:
-        """A run keeps the split that it was trained on, however a later version would deal."""
-        samples, stored, given = self.checked.samples, self.stored or {}, self._given
-        deal = partial(
-            split_units,
-            fold=self.fold,
-            folds=self.folds,
-            shares=(self.validation, self.calibration),
-            seed=self.seed,
-            given=given.unique().tolist(),
-        )
-        if stored.get("identity") == self.identity():
-            if "split" in stored:
-                return Dealt(**stored["split"])
-            return Dealt(format_1.sides(samples, stored["seen_groups"], deal))
-        if (given == TRAIN).all():
-            return self._deal(samples, deal)
-        for leak in leaks(samples, given, partial(self._where, "x")):
-            warn_of_data(leak)
-        return deal_around(samples, given, partial(self._deal, deal=deal))
-
-    def _deal(self, samples: Samples, deal: Deal) -> Dealt:
-        if samples.group_index is not None:
-            return Dealt(deal(len(samples.groups))[samples.group_index])
-        if self.split == "random":
-            return Dealt(deal(len(samples)))
-        manifold = None if self.classes else self.checked.manifold
-        return deal_samples(samples, manifold, deal, self.folds)
-
     def to_store(self) -> dict[str, Any]:
         split = asdict(replace(self._dealt, sides=self._dealt.sides.to(torch.int8)))
-        options = self.checked.form.options if self.checked.form else {}
-        targets = {name: value for name, value in options.items() if isinstance(value, str)}
-        arrays = self.arrays
-        return {"columns": arrays.names, "white": arrays.white, "split": split, "targets": targets}
+        arrays, checked = self.arrays, self.checked
+        stored: dict[str, Any] = {"columns": arrays.names, "white": arrays.white, "split": split}
+        stored |= {"packing": dict(arrays.packing.shapes)} if arrays.packing else {}
+        targets = {}
+        for role in self._manifolds:
+            options = checked.forms[role].options if role in checked.forms else {}
+            words = {name: value for name, value in options.items() if isinstance(value, str)}
+            targets[role.removeprefix(PREFIX)] = {
+                "targets": words,
+                "classes": checked.labels.get(role),
+            }
+        return stored | (targets["y"] if "y" in self._manifolds else {"several_targets": targets})
 
     def summary(self) -> list[str]:
-        note = self.checked.form.note if self.checked.form else ""
-        return [*self.arrays.summary().splitlines(), *note.splitlines(), *self._notes]
+        notes = [line for form in self.checked.forms.values() for line in form.note.splitlines()]
+        return [*self.arrays.summary().splitlines(), *notes, *self._notes]
 
     @cached_property
     def _notes(self) -> tuple[str, ...]:
@@ -302,12 +234,34 @@ class Files(ManifoldData):
         """Every sample was checked as it was read."""
 
     @cached_property
-    def input_kind(self) -> InputKind:
-        inputs, pictures = self.checked.samples.inputs, self.arrays.holds_images
-        return input_kind(inputs, self.x_layout, self.x_manifold, pictures, self.quaternion)
+    def packing(self) -> Packing | None:  # type: ignore[override]
+        return self.arrays.packing
 
     @cached_property
-    def scaling(self) -> InputScaling:  # type: ignore[override]
+    def input_kind(self) -> InputKind:
+        if self.packing:
+            return InputKind("array")
+        return self._kind_of(self.checked.samples.inputs, self.arrays.holds_images)
+
+    def _kind_of(self, inputs: Any, pictures: bool) -> InputKind:
+        return input_kind(inputs, self.x_layout, self.x_manifold, pictures, self.quaternion)
+
+    def _by_input(self) -> list["Files"]:
+        """For each of several inputs, the data as it would be with that input alone."""
+        assert self.packing is not None
+        views: list[Any] = []
+        for splits in splits_by_input(self.splits, self.packing):
+            inputs = splits.train.inputs
+            views.append(view := self.with_splits(splits))
+            view.packing, view.input_kind = None, InputKind("array")
+            if len(inputs.shape) > 2:  # what the user says of inputs is about these
+                view.input_kind = self._kind_of(inputs, self.arrays.white is not None)
+        return views
+
+    @cached_property
+    def scaling(self) -> Scaling:  # type: ignore[override]
+        if self.packing:
+            return PartScaling([view.scaling for view in self._by_input()])
         inputs = self.splits.train.inputs
         shape, is_complex = inputs.shape[1:], inputs[:1].is_complex()
         scaling = InputScaling(shape, self.input_kind.layout, is_complex)
@@ -331,7 +285,9 @@ class Files(ManifoldData):
     @cached_property
     def _defaults(self) -> Defaults:
         wide = not self.classes and bool(self._far[1].any())
-        return choose_defaults(self, self.input_kind, wide)
+        views = self._by_input() if self.packing else []
+        alone = [(view, choose_defaults(view, view.input_kind, wide)) for view in views]
+        return for_several(self, choose_defaults(self, self.input_kind, wide), alone)
 
     @cached_property
     def _far(self) -> tuple[Tensor, Tensor]:
@@ -352,12 +308,6 @@ class Files(ManifoldData):
                 f"lie near the cut locus of their mean: {outcome}"
             )
 
-    def identity(self) -> dict[str, Any]:
-        split = {name: getattr(self, name) for name in _SPLIT_SETTINGS}
-        if self.split == "auto":
-            del split["split"]  # format 1 had no such setting
-        return {"checksum": self.checked.checksum, "split": split}
-
     @property
     def classes(self) -> list[str] | None:  # type: ignore[override]
         return self.checked.classes
@@ -375,7 +325,7 @@ class Files(ManifoldData):
             if self.identity() != identity:
                 raise ValueError(
                     "another split would test the model on samples that it was trained on: keep "
-                    f"the run's {', '.join(_SPLIT_SETTINGS)}"
+                    f"the run's {', '.join(SPLIT_SETTINGS)}"
                 )
             return self
         if self._trained_on is None or run.identity() != identity:
@@ -383,10 +333,27 @@ class Files(ManifoldData):
                 f"{run.path} is gone or has changed since training, and the baselines learn from "
                 "it: restore it, or give --data.path where it is now"
             )
-        splits = run.splits._replace(manifold=self.checked.manifold)
+        splits = run.splits._replace(manifold=self._in_units_of(run.splits.train))
         if (self.stored or {}).get("refit"):
             splits = splits._replace(train=run.all_samples())
         unseen = unseen_samples(self.arrays, self.checked, run, splits)
         joined: Any = run.with_splits(splits._replace(test=unseen))
         joined.arrays, joined._notes, joined.test_is_given = self.arrays, (), False
         return joined
+
+
+def _one_or_several(manifold: Any) -> str | Manifold | list[Any]:
+    if not isinstance(manifold, str | list | tuple):
+        return build_nested(manifold, Manifold)
+    names = manifold.split(",") if isinstance(manifold, str) else manifold
+    found = [manifold_name(name.strip()) if isinstance(name, str) else name for name in names]
+    return found[0] if len(found) == 1 else found
+
+
+def _flat_names(y: Any) -> Any:
+    if isinstance(y, dict) or not all(isinstance(name, str) for name in y):
+        raise ValueError(
+            "--data.y names several targets: give a manifold for each, as in --manifold "
+            "[so,euclidean], or list the columns of one target"
+        )
+    return y

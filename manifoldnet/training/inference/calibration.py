@@ -1,6 +1,7 @@
 """Split-conformal radii: balls around predictions that hold the target with a stated chance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,8 +26,14 @@ class Calibration:
     scaled: Tensor | None = None
 
     @classmethod
-    def fitted(cls, errors: Tensor, groups: Tensor | None, doubts: Tensor) -> "Calibration":
-        """With those of the logarithms of `doubts` (N, k) that clearly rise with the errors'."""
+    def fitted(cls, errors: Tensor, groups: Tensor | None, doubts: Tensor) -> Any:
+        """With those of the logarithms of `doubts` (N, k) that clearly rise with the errors'.
+
+        The errors (N, K) and doubts (N, K, k) of several targets give `Calibrations`.
+        """
+        if errors.ndim > 1:
+            pairs = zip(errors.unbind(1), doubts.unbind(1), strict=True)
+            return Calibrations([cls.fitted(own.clone(), groups, logs) for own, logs in pairs])
         plain, doubts, logs = cls(errors, groups), doubts.double(), log_errors(errors)
         if len(errors) < _FEWEST_TO_SCALE or not (
             logs.isfinite().all() and doubts.isfinite().all()
@@ -44,6 +51,13 @@ class Calibration:
                 return cls(errors, groups, powers, doubts.amin(0), errors.double() / factors.exp())
             del used[int(sureness.argmin())]
         return plain
+
+    @property
+    def uses_learnt_doubt(self) -> bool:
+        return self.powers is not None and bool(self.powers[-1])
+
+    def to_store(self) -> Any:
+        return dict(vars(self))
 
     def radii(self, doubts: Tensor, coverage: float = COVERAGE) -> Tensor:
         """The radius (N,) for each input, from the logarithms of its `doubts` (N, k)."""
@@ -105,9 +119,43 @@ class Calibration:
         return coverage * (worth + 1) / worth
 
 
+@dataclass(frozen=True)
+class Calibrations:
+    """One for each of several targets, from the same samples. Each radius holds on its own."""
+
+    each: list[Calibration]
+
+    @property
+    def uses_learnt_doubt(self) -> bool:
+        return any(one.uses_learnt_doubt for one in self.each)
+
+    def to_store(self) -> Any:
+        return [one.to_store() for one in self.each]
+
+    def radii(self, doubts: Tensor, coverage: float = COVERAGE) -> Tensor:
+        """The radii (N, K), from `doubts` (N, K, k)."""
+        return torch.stack([c.radii(doubts[:, k], coverage) for k, c in enumerate(self.each)], 1)
+
+    def radius(self, coverage: float = COVERAGE) -> list[float]:
+        return [one.radius(coverage) for one in self.each]
+
+    def suffices(self, coverage: float = COVERAGE) -> bool:
+        return self.each[0].suffices(coverage)
+
+    def promised(self, coverage: float = COVERAGE) -> float:
+        return min(one.promised(coverage) for one in self.each)
+
+
+def restore_calibration(stored: Any) -> Any:
+    """The inverse of `to_store`."""
+    if isinstance(stored, list):
+        return Calibrations(list(map(restore_calibration, stored)))
+    return Calibration(**stored | {"errors": stored["errors"].flatten()})
+
+
 def log_errors(errors: Tensor) -> Tensor:
     """Relative to their median, with a floor that keeps a lucky hit from being an outlier."""
-    return (errors.double() / errors.double().median() + 0.01).log()
+    return (errors.double() / errors.double().median(0).values + 0.01).log()
 
 
 def _regression(x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,8 +14,10 @@ from typing import Any, BinaryIO
 import torch
 
 from manifoldnet._core.files import write_atomically
+from manifoldnet._core.messages import names_own_arguments
+from manifoldnet.data.user_files.packing import Packing
 from manifoldnet.training.inference import format_1
-from manifoldnet.training.inference.calibration import Calibration
+from manifoldnet.training.inference.calibration import restore_calibration
 from manifoldnet.training.inference.doubt import LearntDoubt
 from manifoldnet.training.inference.input_range import InputRange
 from manifoldnet.training.inference.model import ManifoldModel, build_model, weight_of
@@ -29,6 +31,7 @@ RESUME_FILE = "last.ckpt"
 Checkpoint = dict[str, Any]
 
 
+@names_own_arguments
 def load(
     path: str | os.PathLike[str],
     device: torch.device | str = "cpu",
@@ -68,9 +71,12 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
             model.scaling.to(weight_of(model.head).dtype)
         header = checkpoint[HEADER]
         model.classes, model.columns = header.get("classes"), header.get("columns", {}).get("x")
+        if several := header.get("several_targets"):
+            model.classes = {n: each["classes"] for n, each in several.items() if each["classes"]}
+        model.packing = header.get("packing") and Packing(header["packing"])
         model.input_range = header.get("input_range") and InputRange(**header["input_range"])
         if held_out := checkpoint.get("calibration"):
-            model.calibration = Calibration(**held_out | {"errors": held_out["errors"].flatten()})
+            model.calibration = restore_calibration(held_out)
     except (AttributeError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{source} does not hold the model that it describes ({error}): restore it from a copy"

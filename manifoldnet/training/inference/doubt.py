@@ -19,10 +19,10 @@ class LearntDoubt(nn.Module):
 
     fewest_samples, most_samples = 200, 1500
 
-    def __init__(self, reads: Literal["inputs", "features"], width: int) -> None:
+    def __init__(self, reads: Literal["inputs", "features"], width: int, targets: int = 1) -> None:
         super().__init__()
-        self.reads, self.width = reads, width
-        self.regression = GaussianProcessHead(width, Euclidean(1), space="tangent")
+        self.reads, self.width, self.targets = reads, width, targets
+        self.regression = GaussianProcessHead(width, Euclidean(targets), space="tangent")
 
     @classmethod
     def fitted(cls, inputs: Tensor, features: Tensor, errors: Tensor) -> "LearntDoubt | None":
@@ -31,16 +31,18 @@ class LearntDoubt(nn.Module):
         A few inputs serve best: features need not keep what only the noise depends on.
         """
         few = math.prod(inputs.shape[1:]) <= _MOST_INPUTS
-        logs = log_errors(errors)[:, None].float()
+        logs = log_errors(errors).reshape(len(errors), -1).float()
         if not (few or features.shape[1] <= _MOST_FEATURES) or not logs.isfinite().all():
             return None
-        doubt = cls("inputs", inputs[0].numel()) if few else cls("features", features.shape[1])
+        width = (inputs if few else features)[0].numel()
+        doubt = cls("inputs" if few else "features", width, logs.shape[1])
         values = doubt._read(inputs, features).cpu()
-        doubt.regression.solve(values, logs - logs.mean(), effort=_EFFORT)
+        doubt.regression.solve(values, logs - logs.mean(0), effort=_EFFORT)
         return doubt.to(features.device)
 
     def forward(self, inputs: Tensor, features: Tensor) -> Tensor:
-        return self.regression(self._read(inputs, features))[:, 0]
+        """The logarithms (N,), or (N, K) for several targets."""
+        return self.regression(self._read(inputs, features)).squeeze(1)
 
     def _read(self, inputs: Tensor, features: Tensor) -> Tensor:
         return (inputs if self.reads == "inputs" else features).flatten(1).to(torch.float32)

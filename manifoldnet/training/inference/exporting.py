@@ -16,8 +16,11 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.files import replacing, require_new
+from manifoldnet._core.messages import names_own_arguments
 from manifoldnet._core.torch_private import assert_metadata_op
 from manifoldnet._ops.precision import widen
+from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.training.inference.model import ManifoldModel, weight_of
 
 SUFFIXES = (".pt2", ".onnx")
@@ -25,6 +28,7 @@ TOLERANCE = 1e-3
 _ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
+@names_own_arguments
 def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool = False) -> float:
     """Write `model`, which is on the CPU, for batches of any size. The suffix picks the format.
 
@@ -38,8 +42,8 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
     with replacing(path) as partial, torch.no_grad(), _quiet():
         write = _write_onnx if path.suffix.lower() == ".onnx" else _write_program
         try:
-            run = write(model, inputs[:3].clone(), partial)
-            written = torch.cat([run(inputs[:1]), run(inputs[1:])])
+            run = write(model, _as_given(model, inputs[:3]), partial)
+            answers = [run(_as_given(model, batch)) for batch in (inputs[:1], inputs[1:])]
         except OSError:
             raise
         except Exception as error:  # the exporters and the runtime have many types of their own
@@ -47,23 +51,53 @@ def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool =
                 f"cannot export to {path} ({_first_cause(error)}): use another format, head or "
                 "backbone, or manifoldnet.load"
             ) from error
-        expected = model.unchecked(inputs)
-        gap, difference = _mismatch(model, written, expected)
-        # Single precision cannot tell apart the targets of some models that were trained in double.
-        rounded = written.element_size() < expected.element_size() and model.calibration
-        if not difference <= TOLERANCE or (rounded and gap > model.radius() / 10):
-            raise ValueError(
-                f"the exported model is off by {difference:.2g}, so {path} was not written: "
-                "use the other format, or manifoldnet.load"
-            )
-    return difference
+        expected, differences = _named(model.by_name(model.unchecked(inputs)), "y"), []
+        radii = _named(model.radius(), "y") if model.calibration else {}
+        for name, (manifold, offset) in _targets(model).items():
+            written = torch.cat([_named(answer, "y")[name] for answer in answers])
+            gap, difference = _mismatch(manifold, offset, written, expected[name])
+            # Single precision cannot tell apart the targets of some models trained in double.
+            rounded = written.element_size() < expected[name].element_size() and radii
+            if not difference <= TOLERANCE or (rounded and gap > radii[name] / 10):
+                raise ValueError(
+                    f"the exported model is off by {difference:.2g}, so {path} was not written: "
+                    "use the other format, or manifoldnet.load"
+                )
+            differences.append(difference)
+    return max(differences)
 
 
-def _mismatch(model: ManifoldModel, written: Tensor, expected: Tensor) -> tuple[float, float]:
+def _named(values: Any, name: str) -> dict[str, Any]:
+    return values if isinstance(values, dict) else {name: values}
+
+
+def _as_given(model: ManifoldModel, inputs: Tensor) -> Any:
+    """A batch as a caller would give it: of several inputs, a dict."""
+    if not model.packing:
+        return inputs.clone()
+    parts = model.packing.unpack(inputs).items()
+    return {name: part.clone(memory_format=torch.contiguous_format) for name, part in parts}
+
+
+def _with_batch(inputs: Any, size: Any) -> list[Any]:
+    return [{name: {0: size} for name in inputs} if isinstance(inputs, dict) else {0: size}]
+
+
+def _targets(model: Any) -> dict[str, tuple[Manifold, Tensor]]:
+    """The manifold of each output, and where the head's origin lies in it."""
+    manifold, scaling = model.manifold, model.target_scaling
+    offsets = model.by_name(scaling.offset if scaling else torch.zeros(manifold.shape))
+    if not target_names(manifold):
+        return {"y": (manifold, offsets)}
+    return {name: (manifold.factors[k], offsets[name]) for k, name in enumerate(offsets)}
+
+
+def _mismatch(
+    manifold: Manifold, offset: Tensor, written: Tensor, expected: Tensor
+) -> tuple[float, float]:
     """The largest difference, and the same relative to the size of the points."""
-    manifold, gap = model.manifold, float((written - expected).abs().max())
-    offset = model.target_scaling.offset if model.target_scaling else 0
-    difference = gap / float((expected - offset).abs().max())
+    gap = float((written - expected).abs().max())
+    difference = gap and gap / float((expected - offset).abs().max())
     is_unitless = written.shape[1:] == manifold.shape and not manifold.translation_mask().any()
     if difference > TOLERANCE and is_unitless and manifold.contains(written, TOLERANCE).all():
         # Another frame of the same subspace is the same point.
@@ -91,11 +125,13 @@ def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:
 
 
 def fits_onnx(model: ManifoldModel) -> bool:
-    return not model.manifold.is_complex and not (model.scaling and model.scaling.complex)
+    has_complex = any(manifold.is_complex for manifold, _ in _targets(model).values())
+    return not has_complex and not (model.scaling and model.scaling.complex)
 
 
-def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
-    program = torch.export.export(model, (inputs,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+def _write_program(model: ManifoldModel, inputs: Any, path: Path) -> Callable[[Any], Any]:
+    shapes = _with_batch(inputs, torch.export.Dim.DYNAMIC)
+    program = torch.export.export(model, (inputs,), dynamic_shapes=shapes)
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # it holds the paths of this computer
         if node.target is assert_metadata_op:
@@ -107,7 +143,7 @@ def _write_program(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable
     return torch.export.load(path).module()
 
 
-def _write_onnx(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
+def _write_onnx(model: ManifoldModel, inputs: Any, path: Path) -> Callable[[Any], Any]:
     import onnxruntime
 
     if weight_of(model).dtype != torch.float32:  # ONNX Runtime lacks many operations in others
@@ -116,9 +152,10 @@ def _write_onnx(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[T
         model,
         (inputs,),
         dynamo=True,
-        input_names=["x"],
-        output_names=["y"],
-        dynamic_shapes=[{0: "batch"}],
+        kwargs={},  # or a dict of inputs would be taken for these
+        input_names=list(_named(inputs, "x")),
+        output_names=(outputs := list(_targets(model))),
+        dynamic_shapes=_with_batch(inputs, "batch"),
         optimize=False,  # it takes small constants for zero, and the runtime optimises anyway
         verbose=False,
     )
@@ -130,7 +167,12 @@ def _write_onnx(model: ManifoldModel, inputs: Tensor, path: Path) -> Callable[[T
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda x: torch.from_numpy(session.run(["y"], {"x": x.numpy()})[0])
+
+    def run(batch: Any) -> dict[str, Tensor]:
+        found = session.run(outputs, {name: x.numpy() for name, x in _named(batch, "x").items()})
+        return dict(zip(outputs, map(torch.from_numpy, found), strict=True))
+
+    return run
 
 
 def _metadata(model: ManifoldModel) -> dict[str, str]:

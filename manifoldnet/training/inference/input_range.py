@@ -24,6 +24,8 @@ class InputRange:
 
     The columns of an array with more axes lie along `axis`, or with None it is one column.
     `whole` says that all were whole numbers, and `pixels` that they came from image files.
+    A vector of several inputs begins with `arrays` of these lengths, each of which is one column:
+    its largest size, from 0 up.
     """
 
     low: Tensor
@@ -32,20 +34,27 @@ class InputRange:
     axis: int | None = 0
     whole: bool = False
     pixels: bool = False
+    arrays: Sequence[int] = ()
 
     @classmethod
-    def of(cls, inputs: Any, axis: int | None, pixels: bool = False) -> "InputRange":
+    def of(
+        cls, inputs: Any, axis: int | None, pixels: bool = False, arrays: Sequence[int] = ()
+    ) -> "InputRange":
         """From a tensor or a stream (N, ...). Complex numbers count by their moduli."""
-        axis = None if axis is None or inputs.shape[1 + axis] > _MOST_COLUMNS else axis
+        axis = (
+            None if axis is None or inputs.shape[1 + axis] - sum(arrays) > _MOST_COLUMNS else axis
+        )
         parts, ends, whole = list(blocks(inputs.shape)), [], True
         for part in parts:
-            values = _columns(inputs[part], axis)
+            values = _columns(inputs[part], axis, arrays)
             ends += [values.amin(0), values.amax(0)]
             whole = whole and bool((values == values.round()).all())
-        sizes = _columns(inputs[spread_over(len(inputs), min(1024, parts[0].stop))], axis).abs()
+        some = inputs[spread_over(len(inputs), min(1024, parts[0].stop))]
+        sizes = _columns(some, axis, arrays).abs()
         typical = sizes.where(sizes > 0, torch.nan).nanmedian(0).values.nan_to_num()
         low, high = torch.stack(ends).aminmax(dim=0)
-        return cls(low, high, typical, axis, whole, pixels)
+        low[: len(arrays)] = 0
+        return cls(low, high, typical, axis, whole, pixels, tuple(arrays))
 
     @property
     def white(self) -> int:
@@ -87,7 +96,7 @@ class Watch:
     def see(self, inputs: Tensor) -> None:
         if not len(inputs):
             return
-        values = _columns(inputs.detach(), self.known.axis)
+        values = _columns(inputs.detach(), self.known.axis, self.known.arrays)
         sizes = values.abs().nan_to_num()
         if self.known.pixels and sizes.max() > _BRIGHTEST:
             raise ValueError(
@@ -154,7 +163,10 @@ class _Brightened:
         return self.white * self.images[rows]
 
 
-def _columns(inputs: Tensor, axis: int | None) -> Tensor:
+def _columns(inputs: Tensor, axis: int | None, arrays: Sequence[int]) -> Tensor:
+    if arrays:
+        *parts, rest = inputs.split([*arrays, inputs.shape[1] - sum(arrays)], 1)
+        inputs = torch.column_stack([*[part.abs().amax(1) for part in parts], rest])
     values = (inputs.abs() if inputs.is_complex() else inputs).double()
     if axis is None:
         return values.reshape(-1, 1)

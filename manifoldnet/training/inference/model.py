@@ -1,7 +1,7 @@
 """A backbone and a head as one plain module, and how they are made from their description."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from manifoldnet.data.user_files.packing import Packing
 from manifoldnet.data.user_files.roles import spelt
 from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.heads.base import as_head
 from manifoldnet.nn.layers.scaling import Scaling
-from manifoldnet.training.inference.calibration import COVERAGE, Calibration
+from manifoldnet.training.inference.calibration import COVERAGE, Calibration, Calibrations
 from manifoldnet.training.inference.doubt import LearntDoubt
 from manifoldnet.training.inference.input_range import InputRange
 from manifoldnet.training.inference.target_scaling import TargetScaling
@@ -27,12 +29,16 @@ class ManifoldModel(nn.Module):
 
     Inputs are the numbers that they hold, in any dtype. The columns of a DataFrame are matched to
     `columns` by name. On the CPU, inputs far from `input_range` give a warning.
+
+    Several inputs are given as a dict by their names. For several targets, the points and the radii
+    come as dicts by name.
     """
 
-    calibration: Calibration | None = None
-    classes: list[str] | None = None
+    calibration: Calibration | Calibrations | None = None
+    classes: list[str] | dict[str, list[str]] | None = None
     columns: list[str] | None = None
     input_range: InputRange | None = None
+    packing: Packing | None = None
 
     def __init__(
         self,
@@ -61,40 +67,56 @@ class ManifoldModel(nn.Module):
         first = getattr(self.backbone, "scaling", None)
         return first if isinstance(first, Scaling) else None
 
-    def radius(self, coverage: float = COVERAGE) -> float:
+    def radius(self, coverage: float = COVERAGE) -> Any:
         """One distance from every prediction within which its target lies with that probability."""
-        return self._calibration.radius(coverage)
+        radius: Any = self._calibration.radius(coverage)
+        names = target_names(self.manifold)
+        return dict(zip(names, radius, strict=True)) if names else radius
 
-    def radii(self, inputs: Tensor, coverage: float = COVERAGE) -> Tensor:
+    def radii(self, inputs: Any, coverage: float = COVERAGE) -> Any:
         """Likewise for each of `inputs` (..., *input_shape), and so larger for the hard ones."""
         batch, leading = self._batch(inputs)
-        return self._calibration.radii(self.doubts(batch), coverage).reshape(leading)
+        radii = self._calibration.radii(self.doubts(batch), coverage)
+        if names := target_names(self.manifold):
+            return {name: radii[:, place].reshape(leading) for place, name in enumerate(names)}
+        return radii.reshape(leading)
 
     @property
-    def _calibration(self) -> Calibration:
+    def _calibration(self) -> Calibration | Calibrations:
         if self.calibration is None:
             raise ValueError("the model has no calibration: finish its training with --resume")
         return self.calibration
 
     @torch.no_grad()
     def doubts(self, batch: Tensor, features: Tensor | None = None) -> Tensor:
-        """The logarithms (N, 2) of the head's own doubt and of the learnt one; 0 for none."""
+        """The logarithms (N, 2) of the head's own doubt and of the learnt one; 0 for none.
+
+        For several targets they are (N, K, 2).
+        """
         features = self.features(batch) if features is None else features
         own, none = as_head(self.head).doubt(features), features.new_zeros(len(batch))
         learnt = self.learnt_doubt(self.scaled(batch), features) if self.learnt_doubt else none
-        return torch.stack([none if own is None else own.log(), learnt], 1).cpu()
+        logs = [none if own is None else own.log(), learnt]
+        if names := target_names(self.manifold):
+            logs = [each.reshape(len(batch), -1).expand(-1, len(names)) for each in logs]
+        return torch.stack(logs, -1).cpu()
 
     def scaled(self, batch: Tensor) -> Tensor:
         """Inputs (N, *input_shape) as the layers behind `scaling` see them."""
         batch = as_inputs(batch, self.head, self.backbone)
         return self.scaling(batch) if self.scaling else batch
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Any) -> Any:
         batch, leading = self._batch(inputs)
         if self.input_range and batch.is_cpu and _has_values(batch):
             self.input_range.check(batch)
         points = self.unchecked(batch)
-        return points.reshape(*leading, *points.shape[1:])
+        return self.by_name(points.reshape(*leading, *points.shape[1:]))
+
+    def by_name(self, points: Tensor) -> Any:
+        """Points as `forward` gives them: of several targets, a dict."""
+        manifold: Any = self.manifold
+        return manifold.by_name(points) if target_names(manifold) else points
 
     def unchecked(self, batch: Tensor) -> Tensor:
         """The points for inputs (N, *input_shape), with no look at their range."""
@@ -112,18 +134,32 @@ class ManifoldModel(nn.Module):
 
     def _batch(self, inputs: Any) -> tuple[Tensor, torch.Size]:
         """Inputs along one axis, and the axes that they came in."""
-        if hasattr(inputs, "columns") and len(self.columns or ()) > 1:
-            inputs = self._by_name(inputs)
+        if isinstance(inputs, Mapping) or (self.packing and hasattr(inputs, "columns")):
+            inputs = self._joined(inputs)
+        elif hasattr(inputs, "columns") and len(self.columns or ()) > 1:
+            inputs = self._from_table(inputs)
         inputs = _as_tensor(inputs)
         leading = inputs.ndim - len(self.input_shape)
         if leading < 0 or inputs.shape[leading:] != self.input_shape:
+            if self.packing:
+                raise ValueError(f"the model takes {self.packing}: give a dict of {self.columns}")
             raise ValueError(
                 f"the model takes inputs of shape {self.input_shape}, or batches of them, "
                 f"not {tuple(inputs.shape)}: resize or reshape them"
             )
         return inputs.reshape(-1, *self.input_shape), inputs.shape[:leading]
 
-    def _by_name(self, table: Any) -> np.ndarray:
+    def _joined(self, inputs: Any) -> Tensor:
+        """Inputs by name as one tensor, the way that `fit` joined them."""
+        columns = self.columns or ["x"]
+        if not all(names := spelt(list(inputs.keys()), columns)):
+            raise ValueError(f"the inputs lack {columns[names.index('')]}: give all of {columns}")
+        parts = [_as_tensor(inputs[name]) for name in names]
+        if self.packing:
+            return self.packing.pack(parts)
+        return torch.column_stack(parts).reshape(-1, *self.input_shape) if parts[1:] else parts[0]
+
+    def _from_table(self, table: Any) -> np.ndarray:
         assert self.columns is not None
         if not all(isinstance(name, str) for name in table.columns):
             return np.asarray(table)

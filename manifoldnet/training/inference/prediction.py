@@ -14,11 +14,13 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.files import csv_header, csv_rows, replacing, require_new
+from manifoldnet._core.messages import names_own_arguments
 from manifoldnet.data.formats.reading import warn_of_data
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.user_files.checks import read_inputs
-from manifoldnet.manifolds import Targets
+from manifoldnet.manifolds import Manifold, Targets
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.heads.base import as_head
 from manifoldnet.training.inference.calibration import COVERAGE
 from manifoldnet.training.inference.checkpoint import HEADER, read_trusted, restore_model
@@ -30,6 +32,7 @@ Columns = dict[str, np.ndarray]
 _HIDDEN = 512  # numbers for each sample inside a small network
 
 
+@names_own_arguments
 def predict(
     run: str | os.PathLike[str],
     path: str | os.PathLike[str],
@@ -45,6 +48,8 @@ def predict(
     tell: Callable[[str], object] | None = None,
 ) -> int:
     """Write `y` and `radius` for each input in `path` to `out`, and return how many there are.
+
+    Each of several targets is written under its name, with NAME_radius.
 
     `x` names the inputs, if not as in training. The suffix of `out` picks its format. `tell`
     is given a text that says what was read from the file, and what was left. `rank` asks a
@@ -74,7 +79,7 @@ def predict(
         path,
         {"x": x or settings.get("x"), "id": None},
         sample_axis=sample_axis,
-        input_shape=model.input_shape,
+        input_shape=model.packing or model.input_shape,
         exact={"x": model.columns} if model.columns and not x else None,
         patterns_by_name="format_1" in checkpoint[HEADER],
         keep_empty=True,
@@ -85,14 +90,16 @@ def predict(
     arrays = with_white(arrays, model.input_range)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
-        options = {"quaternion": settings.get("quaternion")} | checkpoint[HEADER].get("targets", {})
-        answers = _answers(model, arrays, coverage, rank, Targets(model.manifold.shape, **options))
+        stored = checkpoint[HEADER].get("several_targets") or {"y": checkpoint[HEADER]}
+        given = {"quaternion": settings.get("quaternion")}
+        options = {name: given | each.get("targets", {}) for name, each in stored.items()}
+        answers = _answers(model, arrays, coverage, rank, options)
         _WRITERS[out.suffix.lower()](answers, partial)
     return len(arrays)
 
 
 def _answers(
-    model: ManifoldModel, arrays: Arrays, coverage: float, rank: int | None, targets: Targets
+    model: ManifoldModel, arrays: Arrays, coverage: float, rank: int | None, options: dict[str, Any]
 ) -> Iterator[Columns]:
     names = arrays.labels("id") if "id" in arrays.found else None
     numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
@@ -106,19 +113,15 @@ def _answers(
         features = model.features(inputs)
         points = model.points(features) if rank is None else model.head(features, rank=rank)
         assert model.calibration is not None
-        columns = {
-            "y": points,
-            **model.manifold.other_forms(points, targets),
-            **as_head(model.head).details(features),
-            "radius": model.calibration.radii(model.doubts(inputs, features), coverage).to(
-                points.real.dtype
-            ),
-        }
-        if model.target_scaling and "deviation" in columns:  # a length in the head's own units
-            columns["deviation"] = columns["deviation"] * model.target_scaling.scale
-        found = {name: values.numpy(force=True) for name, values in columns.items()}
-        if model.classes:
-            found["label"] = np.array(model.classes)[found["y"].argmax(1)]
+        radii = model.calibration.radii(model.doubts(inputs, features), coverage)
+        radii, details = radii.to(points.real.dtype), as_head(model.head).details(features)
+        if model.target_scaling and "deviation" in details:  # a length in the head's own units
+            details["deviation"] = details["deviation"] * model.target_scaling.scale
+        if target_names(model.manifold):
+            found = _each_target(model, points, radii, options) | _as_arrays(details)
+        else:
+            more = details | {"radius": radii}
+            found = _one_target(model.manifold, points, options["y"], more, model.classes)
         if rows := blank.nonzero()[:, 0].tolist():
             blanks += [block.start + row for row in rows]
             for values in found.values():
@@ -131,6 +134,29 @@ def _answers(
         )
     if watch:
         watch.warn(lambda row: arrays.where("x", row), arrays.names["x"])
+
+
+def _one_target(
+    manifold: Manifold, points: Tensor, options: Any, more: dict[str, Tensor], classes: Any
+) -> Columns:
+    forms = manifold.other_forms(points, Targets(manifold.shape, **options))
+    found = _as_arrays({"y": points, **forms, **more})
+    return found | ({"label": np.array(classes)[found["y"].argmax(1)]} if classes else {})
+
+
+def _each_target(model: Any, points: Tensor, radii: Tensor, options: dict[str, Any]) -> Columns:
+    """What each would have alone, with its name for y and before the others."""
+    found = {}
+    for place, (name, own) in enumerate(model.by_name(points).items()):
+        classes, more = model.classes.get(name), {"radius": radii[:, place]}
+        more |= {"probabilities": own.square()} if classes else {}
+        alone = _one_target(model.manifold.factors[place], own, options[name], more, classes)
+        found |= {name if key == "y" else f"{name}_{key}": each for key, each in alone.items()}
+    return found
+
+
+def _as_arrays(columns: dict[str, Tensor]) -> Columns:
+    return {name: values.numpy(force=True) for name, values in columns.items()}
 
 
 def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
@@ -173,7 +199,7 @@ def _write_npz(arrays: Any, path: Path) -> None:
 def _write_mat(arrays: Columns, path: Path) -> None:
     from scipy.io import savemat
 
-    if arrays["y"].nbytes >= 2**31:
+    if any(values.nbytes >= 2**31 for values in arrays.values()):
         raise ValueError("the predictions are over the 2 GiB of a MATLAB file: write .h5 instead")
     savemat(path, arrays, appendmat=False, oned_as="column")
 
@@ -189,7 +215,7 @@ def _write_hdf5(arrays: Columns, path: Path) -> None:
 def _write_csv(answers: Iterator[Columns], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for number, block in enumerate(answers):
-            if block["y"].dtype.kind == "c":
+            if any(values.dtype.kind == "c" for values in block.values()):
                 raise ValueError("CSV has no complex numbers: write .npz, .h5 or .mat instead")
             if number == 0:
                 names = (

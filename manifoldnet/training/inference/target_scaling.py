@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.layers.scaling import FixedPrecision
 
 _USUAL_SIZES = (1e-9, 1e9)  # beyond them, the squared gradients of Adam leave float32
@@ -43,6 +44,8 @@ class TargetScaling(FixedPrecision):
         deviations, center = torch.std_mean(targets.double(), 0, correction=0)
         center, spread = center * movable, float(deviations.max())
         usual = _USUAL_SIZES[0] < spread < _USUAL_SIZES[1] or not spread or not movable.all()
+        if target_names(manifold):  # whose metric has the scale of each, and spreads do not compare
+            usual, offset = True, 0
         if usual and center.abs().max() <= offset * spread:
             return None
         scaling = cls(manifold)

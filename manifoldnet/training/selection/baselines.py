@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data.stream import blocks, spread_over
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn import GaussianProcessHead
+from manifoldnet.nn.heads.several_targets import GaussianProcessesHead
 from manifoldnet.training.candidates import SIMPLE
 from manifoldnet.training.datamodules.base import ManifoldData, roughly
 from manifoldnet.training.errors import Predictor
@@ -68,7 +70,9 @@ def kernel(data: ManifoldData) -> Predictor:
 def gaussian_process(data: ManifoldData) -> Predictor:
     """The strongest of the simple models, with its scales chosen by leave-one-out."""
     width = data.comparable(data.held.inputs[:1]).shape[1]
-    head = GaussianProcessHead(width, data.splits.manifold)
+    manifold = data.splits.manifold
+    kind = GaussianProcessesHead if target_names(manifold) else GaussianProcessHead
+    head = kind(width, manifold)
     dtype = data.held.points[:1].real.dtype  # its answers have the precision of its inputs
     with roughly():
         solve(head, data.held, data.comparable, effort=_EFFORT)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor, nn
 
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import spread_over
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn import GaussianProcessHead
 from manifoldnet.nn.heads.base import as_head
+from manifoldnet.nn.heads.several_targets import GaussianProcessesHead
 from manifoldnet.training.candidates import SIMPLE
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import EVALUATION_BATCH, Errors, batches, measure
@@ -42,7 +45,33 @@ class Evaluation:
     folds: int = 0
 
     def metrics(self) -> dict[str, Any]:
-        """The figures under `test`, `baselines` and `conformal` in metrics.json."""
+        """The figures under `test`, `baselines` and `conformal` in metrics.json.
+
+        Several targets have the three each, under `targets`, and no `conformal` in common.
+        """
+        calibration: Any = self.model.calibration
+        if not (targets := self.by_target()):
+            return self._figures(calibration)
+        each = calibration.each if calibration else [None] * len(targets)
+        pairs = zip(targets.items(), each, strict=True)
+        return self._figures(None) | {"targets": {n: one._figures(c) for (n, one), c in pairs}}
+
+    def by_target(self) -> dict[str, "Evaluation"]:
+        """For each of several targets, by name, the same with its own errors and radii."""
+        manifold: Any = self.model.manifold
+        found = {}
+        for place, name in enumerate(target_names(manifold)):
+            own = partial(Errors.of_target, place=place, classes=name in manifold.labelled)
+            found[name] = replace(
+                self,
+                test=own(self.test),
+                baselines={key: own(errors) for key, errors in self.baselines.items()},
+                scores={},
+                radii=None if self.radii is None else self.radii[:, place],
+            )
+        return found
+
+    def _figures(self, calibration: Calibration | None) -> dict[str, Any]:
         counts = {"samples": len(self.test.distances), "groups": len(self.groups)}
         counts |= {"folds": self.folds} if self.folds else {}
         return {
@@ -51,13 +80,13 @@ class Evaluation:
                 name: errors.summary() | {"model_is": self.test.compared_with(errors)}
                 for name, errors in self.baselines.items()
             },
-            **({"conformal": self.conformal()} if self.model.calibration else {}),
+            **({"conformal": self._conformal(calibration)} if calibration else {}),
         }
 
-    def conformal(self) -> dict[str, Any]:
+    def _conformal(self, calibration: Calibration) -> dict[str, Any]:
         """The model's radius, and the share of targets within their own; groups weigh alike."""
-        calibration, radii = self.model.calibration, self.radii
-        assert calibration is not None and radii is not None
+        radii = self.radii
+        assert radii is not None
         groups = self.test.units if self.groups else None
         shares = Calibration(self.test.distances - radii, groups).covered(0)
         figures: dict[str, Any] = {
@@ -109,7 +138,7 @@ def score_baselines(
 ) -> dict[str, Errors]:
     """The errors on the test split of each baseline that the head `rival` has to beat."""
     manifold, test, head = data.splits.manifold, data.splits.test, as_head(rival)
-    without = [*without, *[SIMPLE] * isinstance(head, GaussianProcessHead)]
+    without = [*without, *[SIMPLE] * isinstance(head, GaussianProcessHead | GaussianProcessesHead)]
     rows = spread_over(len(test), BASELINE_SAMPLES)
     numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
     batch, some = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers), test.subset(rows)

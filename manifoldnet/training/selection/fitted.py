@@ -43,39 +43,37 @@ class Fitted:
             train = train.subset(spread_over(len(train), most))
             inputs = train.inputs[:]
             features = torch.cat(list(map(model.features, inputs.split(EVALUATION_BATCH))))
-            errors = self.errors(train).distances
+            errors = self.errors(train).by_target
             model.learnt_doubt = LearntDoubt.fitted(model.scaled(inputs), features, errors)
 
     def calibration(self, *parts: Samples) -> Calibration:
         """From held-out splits, which share no unit."""
-        errors = torch.cat([self.errors(part).distances for part in parts])
+        errors = torch.cat([self.errors(part).by_target for part in parts])
         # Groups are numbered anew in each split.
         units = [len(parts) * p.units + k for k, p in enumerate(parts) if p.units is not None]
         logs = torch.cat([doubts(self.model, part) for part in parts])
         return Calibration.fitted(errors, torch.cat(units) if units else None, logs)
 
-    def calibrate(self) -> None:
+    def calibrate(self, learn_doubt: bool = True) -> None:
         """Set the model's radii on the calibration split, or else on the validation split."""
-        self.learn_doubt()
+        if learn_doubt:
+            self.learn_doubt()
         splits = self.data.splits
         self.model.calibration = self.calibration(splits.calibration or splits.val)
 
     def adopt(self, calibration: Calibration) -> None:
         """Take the radii of models that were made in the same way, from fewer samples."""
         self.model.calibration = calibration
-        if _uses_learnt_doubt(calibration):
+        if calibration.uses_learnt_doubt:
             self.learn_doubt()
 
     def checkpoint(self) -> Checkpoint:
         model, header = self.model, dict(self.header)
-        if not (model.calibration and _uses_learnt_doubt(model.calibration)):
+        if not (model.calibration and model.calibration.uses_learnt_doubt):
             model.learnt_doubt = None
         if doubt := model.learnt_doubt:
             header["learnt_doubt"] = {"reads": doubt.reads, "width": doubt.width}
+            header["learnt_doubt"] |= {"targets": doubt.targets} if doubt.targets > 1 else {}
         weights = {key: value.cpu() for key, value in model.state_dict().items()}
-        calibration = {"calibration": dict(vars(model.calibration))} if model.calibration else {}
+        calibration = {"calibration": model.calibration.to_store()} if model.calibration else {}
         return {HEADER: header, "state_dict": weights, **calibration}
-
-
-def _uses_learnt_doubt(calibration: Calibration) -> bool:
-    return calibration.powers is not None and bool(calibration.powers[-1])
