@@ -24,11 +24,12 @@ from manifoldnet.data.user_files.targets import non_finite
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.layers.scaling import Scaling, likely_layout
 from manifoldnet.stats import karcher_mean
-from manifoldnet.training.errors import EVALUATION_BATCH
+from manifoldnet.training.errors import EVALUATION_BATCH, Errors
 from manifoldnet.training.inference.input_range import InputRange
 
 _PROBED = 64
 _HELD_NUMBERS = 1 << 25
+_FROM_THE_SPLITS = ("held", "mean", "scaling", "input_range", "training_samples", "baseline_errors")
 
 
 class Splits(NamedTuple):
@@ -118,7 +119,7 @@ class ManifoldData(LightningDataModule, ABC):
 
     def _forgetting(self, *also: str) -> Self:
         twin = copy.copy(self)
-        for name in ("held", "mean", "scaling", "input_range", "training_samples", *also):
+        for name in (*_FROM_THE_SPLITS, *also):
             if isinstance(getattr(type(self), name), cached_property):
                 vars(twin).pop(name, None)
         return twin
@@ -191,6 +192,11 @@ class ManifoldData(LightningDataModule, ABC):
         uses = train.point_index.bincount(minlength=len(train.points))
         with roughly():
             return karcher_mean(self.splits.manifold, train.points[:], uses / uses.sum()).point
+
+    @cached_property
+    def baseline_errors(self) -> dict[tuple[str, bool], Errors]:
+        """Those found so far, by name and by whether targets are classes; a sweep shares them."""
+        return {}
 
     def comparable(self, inputs: Tensor) -> Tensor:
         """Inputs as the vectors among which baselines look for neighbours."""

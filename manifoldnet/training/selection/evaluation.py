@@ -142,11 +142,12 @@ def score_baselines(
     rows = spread_over(len(test), BASELINE_SAMPLES)
     numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
     batch, some = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers), test.subset(rows)
-    found = {
-        name: replace(measure(make(data), some, manifold, head.classifies, batch), rows=rows)
-        for name, make in BASELINES.items()
-        if name not in without
-    }
+    scored, names = data.baseline_errors, [name for name in BASELINES if name not in without]
+    for name in names:
+        if (name, head.classifies) not in scored:
+            errors = measure(BASELINES[name](data), some, manifold, head.classifies, batch)
+            scored[name, head.classifies] = replace(errors, rows=rows)
+    found = {name: scored[name, head.classifies] for name in names}
     constants = head.constants(data.some_targets()).items()
     return found | {name: measure(always(point), test, head.metric) for name, point in constants}
 
