@@ -5,11 +5,13 @@ import atexit
 import gc
 from collections.abc import Sequence
 
-from manifoldnet.cli import analyze, evaluate, export, fit, predict
+from manifoldnet.cli import analyze, compare, evaluate, export, fit, predict, sweep
 from manifoldnet.cli.console import run_command
 
 COMMANDS = {
     "fit": fit,
+    "sweep": sweep,
+    "compare": compare,
     "evaluate": evaluate,
     "predict": predict,
     "export": export,

@@ -1,0 +1,1 @@
+"""Finished runs and sweeps side by side."""
