@@ -1,5 +1,6 @@
 """Heads that end a network on a manifold, and losses that measure its error there."""
 
+from manifoldnet.nn.backbones.signals import SignalNet
 from manifoldnet.nn.backbones.small import MLP, ConvNet
 from manifoldnet.nn.backbones.vision import Timm, Torchvision
 from manifoldnet.nn.heads.base import Head
@@ -9,15 +10,19 @@ from manifoldnet.nn.heads.gaussian_process import GaussianProcessHead
 from manifoldnet.nn.heads.likelihood import MatrixFisherHead, TangentNormalHead, VonMisesFisherHead
 from manifoldnet.nn.heads.multipole import MultiPoleHead
 from manifoldnet.nn.heads.plain import ProjectionHead, TangentHead
+from manifoldnet.nn.heads.process_classes import GaussianProcessClassHead
 from manifoldnet.nn.heads.rotations import RotationHead, SymmetricLoss
 from manifoldnet.nn.heads.several_targets import GaussianProcessesHead
 from manifoldnet.nn.heads.spectral.head import SpectralHead
 from manifoldnet.nn.layers.batch_norm import ManifoldBatchNorm, adapt_batch_norm
 from manifoldnet.nn.layers.convolution import KarcherConv
+from manifoldnet.nn.layers.covariance_scaling import CovarianceScaling
 from manifoldnet.nn.layers.jitter import RandomJitter
 from manifoldnet.nn.layers.linear import ManifoldLinear
 from manifoldnet.nn.layers.matrices import BiMap, FRMap, LogEig, ReEig
+from manifoldnet.nn.layers.point_scaling import PointScaling
 from manifoldnet.nn.layers.pooling import CovariancePooling, KarcherPooling, SubspacePooling
+from manifoldnet.nn.layers.rotating_memory import RotatingMemory
 from manifoldnet.nn.layers.scaling import InputScaling, Scaling
 from manifoldnet.nn.layers.scores import HyperplaneScores, PrototypeScores
 from manifoldnet.nn.layers.several_inputs import Branches, PartScaling
@@ -36,7 +41,9 @@ __all__ = [
     "ConvNet",
     "CosineLoss",
     "CovariancePooling",
+    "CovarianceScaling",
     "FRMap",
+    "GaussianProcessClassHead",
     "GaussianProcessHead",
     "GaussianProcessesHead",
     "GeodesicLoss",
@@ -52,12 +59,15 @@ __all__ = [
     "MultiPoleHead",
     "PartScaling",
     "PixelHead",
+    "PointScaling",
     "ProjectionHead",
     "PrototypeScores",
     "RandomJitter",
     "ReEig",
+    "RotatingMemory",
     "RotationHead",
     "Scaling",
+    "SignalNet",
     "SpectralHead",
     "SubspacePooling",
     "SymmetricLoss",

@@ -23,6 +23,7 @@ ClassLoss = Literal[
 CLASS_LOSSES: tuple[ClassLoss, ...] = get_args(ClassLoss)
 
 _BINS = 15
+_FEW_CLASSES = 16
 _COLDEST, _HOTTEST = 0.05, 20.0
 
 
@@ -35,6 +36,7 @@ class ClassHead(Head):
         loss: `cosine` (1 - cos θ), `angle` and `squared_angle` normalise the output. The
             `tangent` losses read it as a tangent at the uniform distribution: as it is, with a
             penalty on its normal part, or without that part. `cross_entropy` reads it as logits.
+            By default it is `tangent` for up to 16 classes, and `cross_entropy` for more.
         penalty: The weight of that penalty, in `tangent_orthogonal`.
     """
 
@@ -46,12 +48,13 @@ class ClassHead(Head):
         self,
         in_features: int,
         manifold: Manifold,
-        loss: ClassLoss = "tangent",
+        loss: ClassLoss | None = None,
         penalty: float = 1.0,
     ) -> None:
         super().__init__()
         if not isinstance(manifold, Sphere):
             raise ValueError(f"ClassHead predicts points of Sphere(classes), not of {manifold}")
+        loss = loss or ("tangent" if manifold.n <= _FEW_CLASSES else "cross_entropy")
         if loss not in CLASS_LOSSES:
             raise ValueError(f"loss must be one of {', '.join(CLASS_LOSSES)}, not {loss!r}")
         self.manifold, self.kind, self.penalty = manifold, loss, penalty

@@ -44,7 +44,7 @@ class Selection:
             name, evaluation, calibration = self._by_folds(samples, count)
             return self._refitted(name, samples, evaluation, calibration)
         name, fitted = self._by_validation(is_final=not always)
-        fitted.calibrate()
+        fitted.calibrate(self.config.get("learn_doubt", True))
         if not samples or (fitted.header["history"] and not always):  # a network is dear
             return self._noted(fitted.checkpoint(), name)
         splits = self.data.splits

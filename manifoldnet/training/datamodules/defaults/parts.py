@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from manifoldnet.manifolds import Grassmann
-from manifoldnet.training.candidates import SIMPLE, WIDEST_OUTPUT
+from manifoldnet.training.candidates import SIMPLE, WIDEST_OUTPUT, fitted_directly
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.specs import Spec
 
@@ -13,6 +13,7 @@ Candidates = dict[str, dict[str, Any]]
 
 _VALIDATIONS = 25
 _FEWEST_FOR_NETWORK, _FEWEST_FOR_SPECTRAL = 30, 10
+_MOST_FOR_CLASS_PROCESS = 20_000
 
 
 def spec(name: str, **init_args: Any) -> Spec:
@@ -32,9 +33,14 @@ def schedule(data: ManifoldData, steps: int, fewest_epochs: int = 10) -> dict[st
 def direct_fits(data: ManifoldData) -> Candidates:
     """The heads that are fitted at once to flattened inputs."""
     if data.classes:
-        return {}
+        return {SIMPLE: {"model": process(data)}} if _count(data) <= _MOST_FOR_CLASS_PROCESS else {}
     spectral = isinstance(data.splits.manifold, Grassmann) and _count(data) >= _FEWEST_FOR_SPECTRAL
     return {name: {} for name in [SIMPLE, *["spectral"] * spectral]}
+
+
+def process(data: ManifoldData) -> dict[str, Any]:
+    """The `model` settings of a Gaussian process."""
+    return fitted_directly("GaussianProcessClassHead" if data.classes else "GaussianProcessHead")
 
 
 def suits_networks(data: ManifoldData) -> bool:

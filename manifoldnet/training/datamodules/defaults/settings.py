@@ -8,6 +8,7 @@ from manifoldnet.training.candidates import OWN, with_changes
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.datamodules.defaults.images import for_images
 from manifoldnet.training.datamodules.defaults.parts import Candidates, suits_networks
+from manifoldnet.training.datamodules.defaults.signals import for_signals
 from manifoldnet.training.datamodules.defaults.targets import head_and_loss, precision
 from manifoldnet.training.datamodules.defaults.vectors import for_vectors
 from manifoldnet.training.datamodules.input_kinds import InputKind
@@ -40,4 +41,8 @@ def choose_defaults(data: ManifoldData, kind: InputKind, wide: bool) -> Defaults
 
 
 def _candidates(data: ManifoldData, kind: InputKind) -> Candidates:
-    return for_vectors(data) if kind.layout == "array" else for_images(data)
+    if kind.signal:
+        return for_signals(data, kind.signal)
+    if kind.points or kind.layout == "array":
+        return for_vectors(data, kind.points)
+    return for_images(data)

@@ -1,0 +1,57 @@
+"""Classes from a Gaussian process."""
+
+import torch
+from torch import Tensor
+
+from manifoldnet.manifolds import Euclidean, Manifold
+from manifoldnet.nn.heads.classes import ClassHead
+from manifoldnet.nn.heads.gaussian_process import GaussianProcessHead
+
+_SHARPNESS = 8.0  # about the best factor from a regressed probability to a logit
+
+
+class GaussianProcessClassHead(ClassHead):
+    """A `ClassHead` whose logits are the class probabilities as a Gaussian process regresses them.
+
+    It has no parameters: call `solve`, which also sets the temperature on a held-out quarter.
+
+    Args:
+        in_features: The number of features.
+        manifold: `Sphere(classes)`.
+
+    Example:
+        >>> x = torch.linspace(-1, 1, 20).unsqueeze(1)
+        >>> head = GaussianProcessClassHead(1, mn.Sphere(2))
+        >>> head.solve(x, (x[:, 0] > 0).long())
+        >>> head(torch.tensor([[-0.7], [0.7]])).argmax(1)
+        tensor([0, 1])
+    """
+
+    def __init__(self, in_features: int, manifold: Manifold) -> None:
+        super().__init__(1, manifold, "cross_entropy")
+        del self.linear
+        self.process = GaussianProcessHead(in_features, Euclidean(self.manifold.n), "tangent")
+
+    def solve(
+        self,
+        features: Tensor,
+        targets: Tensor,
+        weights: Tensor | None = None,
+        snapshots: Tensor | None = None,
+        groups: Tensor | None = None,
+        effort: float = 1.0,
+    ) -> None:
+        like = features.new_empty(len(features), self.manifold.n)
+        shares = self.roots(targets, like).square()
+        units = torch.arange(len(features)) if groups is None else groups.cpu()
+        distinct, index = units.unique(return_inverse=True)
+        order = torch.randperm(len(distinct), generator=torch.Generator().manual_seed(0))
+        held = (order % 4 == 3)[index]
+        if held.any():
+            rest = None if groups is None else units[~held]
+            self.process.solve(features[~held], shares[~held], groups=rest, effort=effort / 2)
+            self.calibrate(features[held], targets[held])
+        self.process.solve(features, shares, groups=groups, effort=effort)
+
+    def _output(self, features: Tensor) -> Tensor:
+        return _SHARPNESS * self.process(features)

@@ -1,0 +1,131 @@
+"""A first layer that describes a recording by the covariance of its channels."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from manifoldnet._core.convergence import first_item
+from manifoldnet.linalg import sym
+from manifoldnet.manifolds import SPD
+from manifoldnet.nn.layers.point_scaling import PointScaling, can_check
+from manifoldnet.nn.layers.pooling import CovariancePooling
+from manifoldnet.nn.layers.scaling import Scaling
+
+Axes = Literal["ct", "tc", "cc"]
+
+_FLOOR = 2e-7  # for each channel: how far single precision moves a correlation's eigenvalue
+_ROUNDING = 1e-3
+_DRIFT = 4.0  # times the variance that the mean of independent steps would have
+
+
+class CovarianceScaling(Scaling):
+    """Recordings or their covariances, as logarithms at the mean covariance of the training set.
+
+    Channels may be in any units. Covariances may be singular, as after an average reference.
+
+    Args:
+        input_shape: The shape of one input.
+        layout: `ct` or `tc` for channels and time; `cc` for inputs that are covariances already.
+        complex: Whether the inputs are complex, as the snapshots of an antenna array are.
+        center: Take the covariance about each recording's own mean, and add that mean to the
+            output. By default it is about the mean of all training recordings.
+    """
+
+    offset: Tensor
+    units: Tensor
+    seen: Tensor
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        layout: Axes = "ct",
+        complex: bool = False,
+        center: bool = False,
+    ) -> None:
+        super().__init__()
+        self.input_shape, self.layout = tuple(input_shape), layout
+        self.complex, self.center = complex, center
+        if len(input_shape) != 2 or layout not in get_args(Axes):
+            raise ValueError(
+                f"inputs of shape {self.input_shape} with layout {layout!r} have no covariance: "
+                "give two axes, as ct, tc or cc"
+            )
+        channels, steps = reversed(input_shape) if layout == "tc" else input_shape
+        self.pooling = CovariancePooling(0 if steps >= 2 * channels else "oas", center)
+        self.logarithm = _Logarithm((channels, channels), SPD(channels, complex))
+        self.output_shape = (self.logarithm.output_shape[0] + center * channels * (1 + complex),)
+        dtype = self.logarithm.pole.dtype
+        self.register_buffer("offset", torch.zeros(channels, 1, dtype=dtype))
+        self.register_buffer("units", torch.ones(channels, 1, dtype=torch.float64))
+        self.register_buffer("seen", torch.eye(*input_shape, dtype=dtype)[None])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From (N, *input_shape) to (N, *output_shape)."""
+        features = self.logarithm(self._covariances(inputs)).to(self.like.dtype)
+        if not self.center:
+            return features
+        means = self._standardized(inputs).mean(-1)
+        means = torch.view_as_real(means).flatten(1) if self.complex else means
+        return torch.cat([features, means.to(features.dtype)], 1)
+
+    def _standardized(self, inputs: Tensor) -> Tensor:
+        if inputs.is_complex() and not self.complex:
+            raise ValueError("the model was trained on real inputs: give it real ones")
+        values = inputs.to(self.offset.dtype)
+        if self.layout == "cc":
+            return values / self.units / self.units.mT
+        return ((values.mT if self.layout == "tc" else values) - self.offset) / self.units
+
+    def _covariances(self, inputs: Tensor) -> Tensor:
+        values = self._standardized(inputs)
+        if self.layout != "cc":
+            values = self.pooling(values)
+        elif can_check(inputs) and (bad := ~are_covariances(values)).any():
+            raise ValueError(f"x{first_item(bad)} is no covariance matrix: repair it")
+        variances = values.diagonal(0, 1, 2).real.clamp_min(_FLOOR)  # a channel may be silent
+        rounded = 2 * len(self.units) if self.layout == "cc" else 1
+        return sym(values) + torch.diag_embed(_FLOOR * rounded * variances)
+
+    @torch.no_grad()
+    def fit(self, inputs: Tensor, /) -> None:
+        self.seen = inputs[:4].to(self.seen, copy=True)
+        some = inputs[:: 1 + inputs.numel() // (1 << 24)].to(self.offset.dtype)
+        if self.layout == "cc":
+            variances = some.diagonal(0, 1, 2).real
+        else:
+            signals = some.mT if self.layout == "tc" else some
+            self.offset = signals.mean((0, 2))[:, None]
+            variances = (signals - self.offset).abs().square().mean(2)
+        usual = variances.median(0).values[:, None]
+        self.units = usual.sqrt().where(usual > 0, 1)
+        self.logarithm.fit(self._covariances(some))
+
+    def examples(self, count: int) -> Tensor:
+        """The first few that it was fitted to."""
+        return self.seen[torch.arange(count) % len(self.seen)]
+
+    def extra_repr(self) -> str:
+        return f"layout={self.layout!r}, complex={self.complex}, center={self.center}"
+
+
+class _Logarithm(PointScaling):
+    def points(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+
+def are_covariances(matrices: Tensor) -> Tensor:
+    """Which of (N, n, n) are Hermitian and positive semidefinite, but for rounding."""
+    variances = matrices.diagonal(0, 1, 2).real
+    roots = variances.sqrt().where(variances > 0, 1)
+    unit = matrices / roots[:, None] / roots[..., None]
+    mirrored = (unit - unit.mH).abs().amax((1, 2)) <= _ROUNDING
+    eye = torch.eye(unit.shape[1], dtype=unit.dtype, device=unit.device)
+    return mirrored & (torch.linalg.cholesky_ex(unit + _FLOOR * len(eye) * eye).info == 0)
+
+
+def drifts(signals: Tensor) -> bool:
+    """Whether the mean of a recording (N, channels, time) is more than the noise of its steps."""
+    spread = signals.var(2).mean(0) / signals.shape[2]
+    return bool((signals.mean(2).var(0) > _DRIFT * spread).any())

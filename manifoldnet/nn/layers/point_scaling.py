@@ -1,0 +1,141 @@
+"""A first layer that reads its inputs as points of a manifold, and gives vectors."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from manifoldnet._core.blocks import block_length
+from manifoldnet._core.convergence import ConvergenceWarning, first_item
+from manifoldnet.linalg import widen
+from manifoldnet.manifolds import Manifold
+from manifoldnet.manifolds.names import manifold_class
+from manifoldnet.manifolds.targets import NARROW_GAP, TargetForm, Targets
+from manifoldnet.nn.layers.scaling import Scaling
+from manifoldnet.nn.pole import default_point
+from manifoldnet.stats.centers.karcher import karcher_mean
+
+Output = Literal["tangent", "chords", "point"]
+
+_NUMBERS = 1 << 21  # in the points that it is fitted to
+_FEWEST_POINTS, _LANDMARKS, _EXAMPLES = 200, 512, 4
+
+
+class PointScaling(Scaling):
+    """Inputs that are points, as centred vectors with entries of about unit size.
+
+    All entries share one scale, which keeps the geometry. It computes in double precision.
+
+    Args:
+        input_shape: The shape of one input, in any form that the manifold reads targets in.
+        manifold: Where the inputs lie: a name such as `grassmann`, or a manifold with its sizes.
+        output: `tangent` is the logarithm at the mean, in orthonormal coordinates. `chords` are
+            coordinates that keep the chordal distances (classical scaling, from 512 landmarks):
+            they do not jump at the mean's cut locus. `point` hands on the points themselves.
+        size: The number of coordinates for `chords`.
+        options: How points are read: any of `is_complex`, `quaternion`, `angles` and `rank`.
+    """
+
+    pole: Tensor
+    axes: Tensor
+    mean: Tensor
+    scale: Tensor
+    seen: Tensor
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        manifold: str | Manifold,
+        output: Output = "tangent",
+        size: int = 128,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if output not in get_args(Output):
+            raise ValueError(f"output must be one of {', '.join(get_args(Output))}, not {output!r}")
+        self.input_shape, self.manifold, self.output = tuple(input_shape), manifold, output
+        self.size, self.options = size, options
+        self.space: Manifold = self._form().manifold
+        pole = widen(default_point(self.space))
+        self.register_buffer("pole", pole[None])  # or the landmarks
+        self.register_buffer("axes", torch.zeros(1, size, dtype=torch.float64))
+        self.output_shape = tuple(self._features(self.pole).shape[1:])
+        self.register_buffer("mean", torch.zeros(1, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones((), dtype=torch.float64))
+        noise = torch.randn(1, *input_shape, generator=torch.Generator().manual_seed(0))
+        as_they_are = noise.numel() == pole.numel() and not (options or {}).get("rank")
+        self.register_buffer("seen", pole.reshape(noise.shape) if as_they_are else noise.to(pole))
+
+    def _form(self) -> TargetForm:
+        return point_form(self.manifold, Targets(self.input_shape, **self.options or {}))
+
+    def points(self, inputs: Tensor) -> Tensor:
+        """Inputs (N, *input_shape) as points (N, *space.shape)."""
+        form = self._form()
+        raw = inputs.to(self.pole.dtype).reshape(-1, *form.shape)
+        points, faults = form.convert(raw, torch.finfo(torch.float32).eps)
+        for fault, items in faults.items() if can_check(inputs) else ():
+            if fault != NARROW_GAP and items.any():
+                raise ValueError(f"x{first_item(items)} {fault}")
+        return points
+
+    def _features(self, points: Tensor) -> Tensor:
+        if self.output == "tangent":
+            return self.space.to_coords(self.pole[0], self.space.log(self.pole[0], points))
+        if self.output == "chords":
+            return self.space.chordal_table(points, self.pole).square() @ self.axes
+        return points
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From (N, *input_shape) to (N, *output_shape)."""
+        values, dtype = self._features(self.points(inputs)), self.like.dtype
+        if self.output != "point":
+            return ((values - self.mean) / self.scale).to(dtype)
+        return values.to(torch.promote_types(dtype, torch.cfloat) if values.is_complex() else dtype)
+
+    @torch.no_grad()
+    def fit(self, inputs: Tensor, /) -> None:
+        self.seen = inputs[:_EXAMPLES].to(self.seen, copy=True)
+        if self.output == "point":
+            return
+        numbers = max(math.prod(self.space.shape), math.prod(self.input_shape))
+        some = inputs[:: math.ceil(len(inputs) / max(_FEWEST_POINTS, _NUMBERS // numbers))]
+        points = torch.cat(list(map(self.points, some.split(block_length(some, numbers)))))
+        if self.output == "chords":
+            self._place_landmarks(points[:: math.ceil(len(points) / _LANDMARKS)].clone())
+        else:
+            with warnings.catch_warnings():  # any point near the mean serves
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                self.pole = karcher_mean(self.space, points, tol=1e-4, max_iter=30).point[None]
+        features = torch.cat(list(map(self._features, points.split(_LANDMARKS))))
+        variances, self.mean = torch.var_mean(features, 0, correction=0)
+        self.scale = variances.mean().sqrt().where(variances.any(), 1)
+
+    def _place_landmarks(self, points: Tensor) -> None:
+        squares = self.space.chordal_table(points, points).square()
+        centred = squares - squares.mean(0) - squares.mean(1, keepdim=True) + squares.mean()
+        values, vectors = (each.flip(-1)[..., : self.size] for each in torch.linalg.eigh(-centred))
+        axes = vectors * values.rsqrt().where(values > 1e-10 * values[0], 0)
+        self.pole, self.axes = points, torch.nn.functional.pad(axes, (0, self.size - len(values)))
+
+    def examples(self, count: int) -> Tensor:
+        """The first few that it was fitted to, as made-up numbers would be no points."""
+        return self.seen[torch.arange(count) % len(self.seen)]
+
+    def extra_repr(self) -> str:
+        return f"{self.space}, output={self.output!r}"
+
+
+def point_form(manifold: str | Manifold, targets: Targets) -> TargetForm:
+    """How raw arrays become points of a manifold that is named, or given with its sizes."""
+    if isinstance(manifold, str):
+        return manifold_class(manifold).from_targets(targets)
+    return manifold.read_targets(targets)
+
+
+def can_check(inputs: Tensor) -> bool:
+    """A GPU would have to wait, and a compiled or exported model has no values to look at."""
+    return inputs.is_cpu and not torch.compiler.is_compiling()
