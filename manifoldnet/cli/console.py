@@ -101,6 +101,11 @@ def quiet_lightning() -> None:
 
 
 def print_errors(metrics: dict[str, Any]) -> None:
+    if "targets" in metrics:
+        for name, figures in metrics["targets"].items():
+            print(f"Target {name}")
+            print_errors(figures)
+        return
     test = metrics["test"]
     samples = f"samples, held out in {test['folds']} folds" if "folds" in test else "test samples"
     print(f"Mean geodesic error on {test['samples']:,} {samples}, with its standard error")

@@ -22,6 +22,7 @@ EXAMPLES = [
     "manifoldnet fit --config grassmannnet --out runs/demo",
     "manifoldnet fit --config subject_folders --data.path faces/ --data.rank 3 --out runs/mine",
     "manifoldnet fit --out runs/mine --resume",
+    "manifoldnet fit --init runs/mine --data.path more.npz --out runs/more",
 ]
 
 
@@ -35,9 +36,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--manifold",
         metavar="NAME",
-        help=f"where the targets lie: {manifold_names()}, or classes for labels",
+        help=f"where the targets lie: {manifold_names()}, or classes for labels; a list such as "
+        "[so,euclidean] for several targets",
     )
     parser.add_argument("--out", type=Path, help="the run's folder, new or empty")
+    parser.add_argument(
+        "--init",
+        metavar="RUN",
+        help="start from a finished run and its settings, for more data or more epochs",
+    )
     parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
     parser.add_argument("--print_config", action="store_true", help="print every setting and stop")
     add_trust(parser)
@@ -47,9 +54,8 @@ def run(options: Namespace, overrides: list[str]) -> None:
     if options.out is None and not options.print_config:
         raise ValueError("--out is missing: name a folder for the run, such as --out runs/mine")
     from manifoldnet.report import write_report
-    from manifoldnet.training.config.settings import dump_config, plan_run
+    from manifoldnet.training.config.settings import CONFIG_FILE, dump_config, plan_run
     from manifoldnet.training.runs import (
-        CONFIG_FILE,
         fit,
         may_be_later_process,
         require_new_run,
@@ -65,21 +71,23 @@ def run(options: Namespace, overrides: list[str]) -> None:
     configs = options.config
     if options.manifold:
         overrides = [*overrides, f"--data.manifold={options.manifold}"]
-    if options.resume and options.out and not configs and not options.manifold:
+    if options.init:
+        overrides = [*overrides, f"--init={options.init}"]
+    if options.resume and options.out and not (configs or options.manifold or options.init):
         configs = [saved_config(options.out, options.trust)]
     if not options.resume and not options.print_config:
         require_new_run(options.out)  # before the data is read, which may take long
     stored = stored_header(options.out) if options.resume and options.out else None
-    config, data = plan_run(*configs, overrides=overrides, stored=stored)
+    config, data = plan_run(*configs, overrides=overrides, stored=stored, trust=options.trust)
     if options.print_config:
         print(dump_config(config), end="")
         return
     if not quiet:
-        for line in data.summary():
+        for line in [*data.summary(), *(data.start.notes if data.start else ())]:
             print(line)
         train = (config["refit"] and data.all_samples()) or data.splits.train
         groups = f" in {len(train.groups):,} groups" if len(train.groups) > 1 else ""
-        shapes = f"from shape {tuple(train.inputs.shape[1:])} to {data.splits.manifold}"
+        shapes = f"from {data.input_text()} to {data.splits.manifold}"
         print(f"Training on {len(train):,} samples{groups}, {shapes}", flush=True)
     again = f"go on with manifoldnet fit --out {shlex.quote(str(options.out))} --resume"
     try:

@@ -3,9 +3,10 @@
 import copy
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,30 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from manifoldnet._core.files import require_empty, write_atomically
-from manifoldnet.data.formats.reading import group_key
+from manifoldnet._core.messages import names_own_arguments
+from manifoldnet.data.formats.reading import group_key, warn_of_data
 from manifoldnet.training.candidates import OWN, candidate_config
+from manifoldnet.training.config.earlier_run import read_finished
+from manifoldnet.training.config.parser import FILE_SETTINGS
 from manifoldnet.training.config.settings import (
+    CONFIG_FILE,
     Config,
     build_data,
+    data_for,
     dump_config,
     override_data,
+    read_saved,
     read_yaml,
     says_where,
 )
 from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.datamodules.seen import TESTED, Seen
 from manifoldnet.training.inference.checkpoint import (
     HEADER,
     MODEL_FILE,
     RESUME_FILE,
     Checkpoint,
     read_checkpoint,
-    read_trusted,
     restore_model,
     write_checkpoint,
 )
@@ -40,16 +47,15 @@ from manifoldnet.training.selection.choice import Selection, Tell
 from manifoldnet.training.selection.evaluation import Evaluation, evaluate
 from manifoldnet.training.selection.fitting import describe_run, is_first_process
 from manifoldnet.training.selection.isolation import isolated
+from manifoldnet.training.selection.logs import RunLoggers
 from manifoldnet.training.selection.sample_errors import write_sample_errors
-from manifoldnet.training.specs import require_trusted
 
-CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 METRICS_FORMAT = 1
 
 _NOT_EMPTY = "choose another --out, or add --resume to go on with the run in it"
 # Where a run's data lies, and where and how visibly it trains, may change when it is resumed.
-_FREE_ON_RESUME = {"data.init_args.path", "data.init_args.mass", "checkpoint_seconds"}
+_FREE_ON_RESUME = {*(f"data.init_args.{key}" for key in FILE_SETTINGS), "checkpoint_seconds"}
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,13 @@ class Result:
         """Write metrics.json into `folder`."""
         write_atomically(folder / METRICS_FILE, self.metrics_text())
 
+    def write_scores(self, folder: Path) -> None:
+        """Write each sample's error and then metrics.json, which shows that a run is finished."""
+        write_sample_errors(self.evaluation, folder)
+        self.write_metrics(folder)
 
+
+@names_own_arguments
 @isolated()
 def fit(
     config: Config,
@@ -103,25 +115,32 @@ def fit(
         if before.get("weights") and "lr_factor" not in before:  # all of it learnt at one rate
             config = copy.deepcopy(config)
             config["model"]["backbone"]["init_args"]["lr_factor"] = 1.0
-        _require_same(saved, config, out)
+        _require_same({"init": None} | saved, config, out)
     else:
         require_new_run(out)
     stored = stored_header(out) if resume else None
-    if data is None or (stored and not data.stored):
-        data = build_data(config["data"], stored)
+    data = data_for(config, data, stored)
+    if data.start and out.resolve().is_relative_to(data.start.folder) and data.start.run.is_dir():
+        raise ValueError(f"{out} lies in the run to start from: choose another --out")
     if stored:
         _require_same_data(stored, describe_run(config, data), out)
-    selection = Selection(config, data, out / RESUME_FILE, tell)
     if not is_first_process(config):
-        return replace(_finish(selection, out, writes=False), is_first=False)
+        return replace(_finish(config, data, out, tell, writes=False), is_first=False)
     with _alone_in(out):
         if not resume:
             require_empty(out, _NOT_EMPTY)  # another process may have been quicker
-        result = _finish(selection, out, writes=True)
+        result = _finish(config, data, out, tell, writes=True)
         (out / RESUME_FILE).unlink(missing_ok=True)
-        write_sample_errors(result.evaluation, out)
-        result.write_metrics(out)
+        result.write_scores(out)
     return result
+
+
+@isolated()
+def fit_in_memory(
+    config: Config, data: ManifoldData, tell: Tell = lambda _: None
+) -> tuple[Checkpoint, Result]:
+    """As `fit`, but with no folder: nothing is written but what loggers and callbacks write."""
+    return _train(config, data, None, tell, lambda _: None)
 
 
 def stored_header(out: Path) -> dict[str, Any] | None:
@@ -163,29 +182,48 @@ def _alone_in(out: Path) -> Iterator[None]:
                 out.rmdir()  # only if nothing came of the run
 
 
-def _finish(selection: Selection, out: Path, writes: bool) -> Result:
-    config, data = selection.config, selection.data
+def _finish(config: Config, data: ManifoldData, out: Path, tell: Tell, writes: bool) -> Result:
     if (out / MODEL_FILE).exists():
         checkpoint = read_checkpoint(out)
-        chosen = candidate_config(checkpoint[HEADER].get("choice", {}).get("chosen", OWN), config)
+        chosen = candidate_config(_chosen(checkpoint), config)
         trusted = describe_run(chosen, data)["architecture"]
         for part in ("manifold", "scaling", "backbone", "head"):
             checkpoint[HEADER]["architecture"][part] = trusted[part]
-    else:
-        checkpoint = _train_into(out, selection) if writes else selection.run()
-        if writes:
-            write_checkpoint(out / MODEL_FILE, checkpoint)
-    return _score(checkpoint, data, out, selection.device, is_own=True)
-
-
-def _train_into(out: Path, selection: Selection) -> Checkpoint:
-    write_atomically(out / CONFIG_FILE, dump_config(selection.config))
+        return _score(checkpoint, data, out, "cpu", is_own=True)
+    if not writes:
+        return _train(config, data, out, tell, lambda _: None)[1]
+    write_atomically(out / CONFIG_FILE, dump_config(config))
     try:
-        return selection.run()
+        return _train(config, data, out, tell, partial(write_checkpoint, out / MODEL_FILE))[1]
     except Exception:
-        if not (out / RESUME_FILE).exists():  # nothing to keep: free the folder for another try
-            (out / CONFIG_FILE).unlink()
+        if not any((out / name).exists() for name in (RESUME_FILE, MODEL_FILE)):
+            (out / CONFIG_FILE).unlink()  # nothing to keep: free the folder for another try
         raise
+
+
+def _train(
+    config: Config,
+    data: ManifoldData,
+    out: Path | None,
+    tell: Tell,
+    keep: Callable[[Checkpoint], None],
+) -> tuple[Checkpoint, Result]:
+    """`keep` is given the checkpoint before it is scored, which may take long or fail."""
+    logs = RunLoggers(config, out)
+    logged = config | {"trainer": config["trainer"] | {"logger": logs}}
+    selection = Selection(logged, data, out and out / RESUME_FILE, tell)
+    checkpoint = selection.run()
+    seen = data.start.seen if data.start else Seen()
+    checkpoint["seen"] = dict(vars(seen.including(data, bool(checkpoint[HEADER].get("refit")))))
+    keep(checkpoint)
+    result = _score(checkpoint, data, out or "the run", selection.device, is_own=True)
+    if logs.loggers:
+        logs.finish(candidate_config(_chosen(checkpoint), logged), result.metrics())
+    return checkpoint, result
+
+
+def _chosen(checkpoint: Checkpoint) -> str:
+    return checkpoint[HEADER].get("choice", {}).get("chosen", OWN)
 
 
 def _require_same_data(stored: dict[str, Any], now: dict[str, Any], out: Path) -> None:
@@ -209,10 +247,11 @@ def saved_config(out: Path, trust: Iterable[str] = ()) -> Path:
     file = out / CONFIG_FILE
     if not file.exists():
         raise FileNotFoundError(f"{out} holds no run to resume: start one without --resume")
-    require_trusted(read_yaml(file), file, trust)
+    read_saved(file, trust)
     return file
 
 
+@names_own_arguments
 def evaluate_run(
     run: str | os.PathLike[str],
     overrides: Sequence[str] = (),
@@ -220,11 +259,7 @@ def evaluate_run(
     device: torch.device | str = "cpu",
 ) -> Result:
     """Score a finished run on its own data, or on the data that `--data.*` overrides select."""
-    checkpoint = read_trusted(run, trust, ["architecture", "data"])
-    if "history" not in checkpoint[HEADER]:
-        raise ValueError(f"{run} is from the middle of a run: finish its training with --resume")
-    if missing := {"identity", "seen_groups"} - set(checkpoint[HEADER]):
-        raise ValueError(f"{run} lacks its {min(missing)}: restore it from a copy")
+    checkpoint = read_finished(run, trust)
     header = checkpoint[HEADER]
     data = build_data(override_data(header["data"], overrides), header)
     tested = data.as_test_of(build_data(header["data"], header), header["identity"])
@@ -243,8 +278,11 @@ def _score(
             restore_model(checkpoint, run), data, checkpoint["held_out"]
         )
         return Result(evaluation, checkpoint[HEADER])
+    if "init" in checkpoint[HEADER]:
+        data = _without_seen(data, Seen(**checkpoint["seen"]), run)
     known = set(map(group_key, checkpoint[HEADER]["seen_groups"]))
-    if seen := [name for name in data.splits.test.groups if group_key(name) in known]:
+    seen = [name for name in data.splits.test.groups if group_key(name) in known]
+    if seen and not data.test_is_given:  # a protocol may put a subject on both sides
         raise ValueError(
             f"the test split holds {min(seen)}, which {run} was trained or validated on: "
             "keep the run's fold and seed, or rename the subject if it is another one"
@@ -253,6 +291,20 @@ def _score(
     if model.scaling and "format_1" in checkpoint[HEADER]:  # baselines see inputs as it does
         data.scaling = copy.deepcopy(model.scaling).float()
     return Result(evaluate(model.to(device), data), checkpoint[HEADER])
+
+
+def _without_seen(data: ManifoldData, seen: Seen, run: object) -> ManifoldData:
+    """The runs that it came from have learnt from samples that its own data need not hold."""
+    test, fresh = data.splits.test, seen.at_least(TESTED, data.splits.test)
+    if not fresh:
+        raise ValueError(f"{run}, or a run that it came from, has seen every test sample")
+    if len(fresh) == len(test):
+        return data
+    warn_of_data(
+        f"{run}, or a run that it came from, has seen {len(test) - len(fresh):,} of the "
+        f"{len(test):,} test samples, which are left out of the errors"
+    )
+    return data.with_splits(data.splits._replace(test=fresh))
 
 
 def _require_same(saved: Config, given: Config, out: Path) -> None:

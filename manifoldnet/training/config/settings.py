@@ -1,42 +1,29 @@
 """Read a Lightning-style YAML config and command-line overrides into checked, plain data."""
 
-import difflib
-import inspect
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser
-from jsonargparse.typing import register_type
-from lightning.pytorch import Trainer
-from torch import nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from lightning.pytorch.callbacks import EarlyStopping
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
-from manifoldnet.nn.layers.scaling import Scaling
 from manifoldnet.training.candidates import FLATTEN, OWN
-from manifoldnet.training.datamodules import (
-    labelled_images,  # noqa: F401
-    own_files,  # noqa: F401
-    synthetic_subjects,  # noqa: F401
-)
+from manifoldnet.training.config.earlier_run import Start
+from manifoldnet.training.config.parser import absolute, data_parser, parse, run_parser
 from manifoldnet.training.datamodules.base import ManifoldData
-
-# The parser knows a class by its bare name, as in --data MNIST, only once it is imported.
-from manifoldnet.training.modules import frobenius  # noqa: F401
 from manifoldnet.training.modules.augmentation import with_full_path
-from manifoldnet.training.specs import build, find_class, leaves
+from manifoldnet.training.specs import build, find_class, leaves, require_trusted
 
 Config = dict[str, Any]
 
-WHERE_IT_RUNS = ("accelerator", "enable_progress_bar", "logger", "log_every_n_steps")
+CONFIG_FILE = "config.yaml"
+WHERE_IT_RUNS = {
+    f"trainer.{key}"
+    for key in ("accelerator", "enable_progress_bar", "logger", "log_every_n_steps")
+}
 """The settings of the trainer that do not change what is learnt."""
 _SHARES = ("fold", "folds", "validation", "calibration")
 _FILES = {"class_path": "manifoldnet.training.Files"}
@@ -62,9 +49,15 @@ def find_config(name: str | os.PathLike[str]) -> Path:
     )
 
 
-def read_config(*configs: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
-    """Every setting of a run: those that suit its data, then each config, then `overrides`."""
-    return plan_run(*configs, overrides=overrides)[0]
+def read_config(
+    *configs: str | os.PathLike[str], overrides: Sequence[str] = (), trust: Iterable[str] = ()
+) -> Config:
+    """Every setting of a run: those that suit its data, then each config, then `overrides`.
+
+    With the setting `init`, that run's settings take the place of those that suit the data, and
+    `trust` names the packages of your own that it may import.
+    """
+    return plan_run(*configs, overrides=overrides, trust=trust)[0]
 
 
 def plan_run(
@@ -72,37 +65,93 @@ def plan_run(
     overrides: Sequence[str] = (),
     stored: Config | None = None,
     reuse: Callable[[Config, ManifoldData], ManifoldData] = lambda _, data: data,
+    trust: Iterable[str] = (),
+    objects: Config | None = None,
 ) -> tuple[Config, ManifoldData]:
     """`read_config`, and the data that it consulted, which then need not be read again.
 
     `stored` is the header of the run's checkpoint, if it is to be resumed. `reuse` is given the
-    `data` section and its unread data, and may answer with the same data, already read.
+    `data` section and its unread data, and may answer with the same data, already read. `objects`
+    holds arguments of the trainer that are no plain data, such as a logger.
     """
     files = [read_yaml(find_config(config)) for config in configs]
     typed = dict(_typed(overrides))
+    typed |= {f"trainer.{key}": value for key, value in (objects or {}).items()}
     named = {key: value for file in files for key, value in by_key(file)} | typed
-    own = {} if named.get("data") else {"data": _FILES}
+    own, start = {} if named.get("data") else {"data": _FILES}, None
+    if named.get("init") not in (None, "null"):
+        start = Start.read(absolute(str(named["init"])), trust)
+        own, stored = {"data": start.header["data"]}, start.way_of_reading()
     sections = [own, *({"data": file["data"]} for file in files if "data" in file)]
     words = [
         f"--{key}={value}" for key, value in _typed(overrides, plain=False) if _under(key, "data")
     ]
-    spec = _parse(_data_parser(), [*_as_arguments(sections), *words])["data"]
+    spec = parse(data_parser(), [*_as_arguments(sections), *words])["data"]
     data = reuse(spec, build_data(spec, stored))
     suited = dict(data.settings())
+    if start:
+        file = start.folder / CONFIG_FILE
+        suited = start.settings(read_saved(file, trust) if file.exists() else None, suited)
     described = suited.pop("candidate_settings", {})
     defaults = own | suited | _left_to_choose(suited, named)
-    config = _parse(_run_parser(), [*_as_arguments([defaults, *files]), *overrides])
-    _suit_head(config["model"], suited, named)
+    config = parse(run_parser(), [*_as_arguments([defaults, *files]), *overrides])
+    config["trainer"] |= objects or {}
     config["model"]["augmentation"] = list(map(with_full_path, config["model"]["augmentation"]))
+    if start:
+        config["init"] = str(start.run)
+        if "cross_validate" not in typed:
+            config["cross_validate"] = None
+        if "refit" not in named:
+            again = start.solved and start.header.get("refit") and not _names_split(named)
+            config["refit"] = bool(again) and data.sides() is not None
+        _watch_each_epoch(config, named)
+        return config, _continued(start, config, data)
+    _suit_head(config["model"], suited, named)
     if _overruled("candidates", named, typed, _names_model):
         config["candidates"] = (not _names_model(named) and data.candidates()) or [OWN]
     described = described | config["candidate_settings"]
     config["candidate_settings"] = {n: described[n] for n in config["candidates"] if n in described}
     direct = config["candidates"] != [OWN] or config["model"]["backbone"] == FLATTEN
     if _overruled("refit", named, typed, lambda keys: _names_model(keys) or _names_split(keys)):
-        config["refit"] = direct and not _names_split(typed if "refit" in named else named)
-        config["refit"] &= named.get("refit", True)
+        wanted, split = named.get("refit", True), _names_split(typed if "refit" in named else named)
+        config["refit"] = (direct or wanted == "always") and not split and wanted
+    _watch_each_epoch(config, named)
     return config, data
+
+
+def data_for(config: Config, data: ManifoldData | None, stored: Config | None) -> ManifoldData:
+    """That of `config`, which is `data` if that was read as the run needs it."""
+    if not config.get("init"):
+        if data is None or (stored and not data.stored):
+            return build_data(config["data"], stored)
+        return data
+    if data is not None and data.start:
+        return data
+    paths = [value for key, value in leaves(config, "the config") if key == "class_path"]
+    start = Start.read(config["init"], [path.partition(".")[0] for path in paths])
+    return _continued(start, config, build_data(config["data"], start.way_of_reading()))
+
+
+def _continued(start: Start, config: Config, data: ManifoldData) -> ManifoldData:
+    start.require_same_model(config)
+    return start.continued(
+        data, config["refit"], config["data"].get("init_args", {}).get("seed", 0)
+    )
+
+
+def _watch_each_epoch(config: Config, named: Config) -> None:
+    """Early stopping cannot count epochs if the default schedule validates only now and then."""
+    given, key = config["trainer"]["callbacks"] or [], "check_val_every_n_epoch"
+    classes = [
+        find_class(each["class_path"], object) if isinstance(each, dict) else type(each)
+        for each in (given if isinstance(given, list) else [given])
+    ]
+    if f"trainer.{key}" not in named and any(issubclass(each, EarlyStopping) for each in classes):
+        config["trainer"][key] = 1
+        for name, changes in config["candidate_settings"].items():
+            if key in changes.get("trainer", {}):
+                trainer = changes["trainer"] | {key: 1}
+                config["candidate_settings"][name] = changes | {"trainer": trainer}
 
 
 def _overruled(
@@ -122,7 +171,8 @@ def _left_to_choose(suited: Config, named: dict[str, Any]) -> Config:
     parts = {
         part: spec
         for part, spec in (_PLAIN_PARTS | suited.get("model", {})).items()
-        if _serves(spec, str(named.get(f"model.{part}") or spec["class_path"]))
+        if not isinstance(spec, dict)
+        or _serves(spec, str(named.get(f"model.{part}") or spec["class_path"]))
     }
     if named.get("model.backbone"):  # it gets the inputs as the data scales them
         parts.pop("scaling", None)
@@ -159,7 +209,7 @@ def _names_model(named: Iterable[str]) -> bool:
 
 def says_where(key: str) -> bool:
     """Whether that setting only says where, or how visibly, a run is trained."""
-    return any(_under(key.rstrip("+"), f"trainer.{name}") for name in WHERE_IT_RUNS)
+    return any(_under(key.rstrip("+"), each) for each in WHERE_IT_RUNS)
 
 
 def _under(key: str, section: str) -> bool:
@@ -210,6 +260,13 @@ def read_yaml(file: Path) -> Config:
     return _without_empty_sections(content)
 
 
+def read_saved(file: Path, trust: Iterable[str]) -> Config:
+    """A run's own config, if it imports only what is trusted."""
+    config = read_yaml(file)
+    require_trusted(config, file, trust)
+    return config
+
+
 def _without_empty_sections(config: Config) -> Config:
     """A heading with nothing under it, as when its lines were commented out, says nothing."""
     return {
@@ -225,95 +282,4 @@ def dump_config(config: Config) -> str:
 
 def override_data(data: Config, overrides: Sequence[str]) -> Config:
     """The `data` section of a config, after overrides such as `--data.path`."""
-    return _parse(_data_parser(), [*_as_arguments([{"data": data}]), *overrides])["data"]
-
-
-def _data_parser() -> ArgumentParser:
-    parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
-    parser.add_argument("--config", action="config")
-    parser.add_subclass_arguments(ManifoldData, "data")
-    return parser
-
-
-@cache  # a sweep parses a config for each trial
-def _run_parser() -> ArgumentParser:
-    register_type(torch.device, str, fail_already_registered=False)  # a default of some callbacks
-    parser = _data_parser()
-    parser.add_argument("--seed_everything", type=int, default=0)
-    parser.add_argument("--candidates", type=list[str], default=[OWN])
-    parser.add_argument("--candidate_settings", type=dict[str, dict[str, Any]], default={})
-    parser.add_argument("--refit", type=bool, default=False)
-    parser.add_argument("--learn_doubt", type=bool, default=True)
-    parser.add_argument("--checkpoint_seconds", type=float, default=0.0)
-    parser.add_argument("--model.pole", type=str, default="frechet")
-    # Plain dicts: the parser would turn a bare number into text where torchvision takes any Number.
-    parser.add_argument("--model.augmentation", type=list[dict], default=[])
-    # Skipped arguments are not settings: they come from the data or from another part.
-    for key, base, skip in [
-        ("model.scaling", Scaling, {"input_shape"}),
-        ("model.backbone", nn.Module, {"input_shape"}),
-        ("model.head", nn.Module, {"in_features", "manifold", "pole"}),
-        ("model.loss", nn.Module, {"manifold", "pole", "reduction"}),
-        ("model.optimizer", Optimizer, {"params"}),
-        ("model.scheduler", LRScheduler, {"optimizer"}),
-    ]:
-        parser.add_subclass_arguments(base, key, skip=skip)
-    parser.add_class_arguments(
-        Trainer,
-        "trainer",
-        skip={"default_root_dir", "enable_checkpointing", "use_distributed_sampler"},
-    )
-    parser.set_defaults(
-        {
-            "trainer.max_epochs": 30,
-            "trainer.devices": 1,
-            "trainer.logger": False,
-            "trainer.enable_model_summary": False,
-            "trainer.num_sanity_val_steps": 0,
-        }
-    )
-    return parser
-
-
-def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Config:
-    try:
-        config = yaml.safe_load(
-            parser.dump(parser.parse_args(arguments), skip_unset=False, skip_validation=True)
-        )
-    except ArgumentError as error:
-        raise ValueError(_explain(" ".join(str(error).split()), parser)) from error
-    settings = config["data"].get("init_args", {})
-    for key in ("path", "mass"):  # a run is resumed and evaluated from anywhere
-        if isinstance(settings.get(key), str):
-            settings[key] = str(Path(os.path.expandvars(settings[key])).expanduser().resolve())
-    return config
-
-
-def _explain(message: str, parser: ArgumentParser) -> str:
-    """The parser's complaint, in terms of the key that was typed and with the likely one."""
-    section = re.match(r'Parser key "(.+?)".*?class_path \'(.+?)\':\s*', message)
-    prefix, rest = (f"{section[1]}.", message[section.end() :]) if section else ("", message)
-    if missing := re.match(r"the following arguments are required: (\w+)", rest):
-        if missing[1] == "manifold":
-            return "--manifold is missing: name the targets' manifold, such as grassmann or so"
-        return f"{prefix}{missing[1]} is missing: give --{prefix}{missing[1]}, or another --config"
-    if bare := re.search(r'key "(.+?)".*Expected a dot import path string: (\S+)', message):
-        return f"{bare[1]}: there is no class {bare[2]}: give its full path, with its module"
-    unknown = re.search(
-        r"(?:Group '(.+?)' .*)?[Oo]ption '(.+?)'|unrecognized arguments: --([\w.]+)", rest
-    )
-    if not unknown:
-        nested = re.match(r'Parser key "(.+?)":(.*)', rest)
-        return f"{prefix}{nested[1]}:{nested[2]}" if nested else message
-    key = ".".join(filter(None, unknown.groups()))
-    if section:
-        classes = [
-            cls for cls in find_class(section[2], object).__mro__ if "__init__" in vars(cls)
-        ][:-1]
-        known = [name for cls in classes for name in inspect.signature(cls).parameters]
-    else:
-        known = [action.dest for action in parser._actions]
-    likely = difflib.get_close_matches(key, set(known) - {key}, n=1, cutoff=0.7)
-    owner = f" of {section[2]}" if section else ""
-    remedy = f"did you mean {prefix}{likely[0]}?" if likely else "--print_config lists them"
-    return f"{prefix}{key} is not a setting{owner}: {remedy}"
+    return parse(data_parser(), [*_as_arguments([{"data": data}]), *overrides])["data"]

@@ -41,6 +41,10 @@ class Record(Callback):
         self.best: dict[str, Tensor] = {}
         self._validated_step, self._validated = -1, dict[str, Tensor]()
 
+    def begin_with(self, error: float, module: nn.Module) -> None:
+        """Take weights that were trained before, and their validation error, as epoch 0."""
+        self.history, self.best = [{"epoch": 0, "val/geodesic": error}], copied_weights(module)
+
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A later callback may have put averaged weights there, which it is about to take away.
         self._validated_step, self._validated = trainer.global_step, copied_weights(pl_module)

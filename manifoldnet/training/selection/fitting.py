@@ -20,6 +20,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from manifoldnet.nn import Head
 from manifoldnet.nn.backbones.vision import PublishedNetwork
 from manifoldnet.nn.heads.base import as_head
+from manifoldnet.training.config.earlier_run import joined
 from manifoldnet.training.config.settings import Config
 from manifoldnet.training.datamodules.base import ManifoldData, roughly
 from manifoldnet.training.errors import measure
@@ -78,6 +79,8 @@ def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
     }
     if data.stored and "format_1" in data.stored:
         format_1.carry_over(data.stored, header)
+    if data.start:
+        data.start.carry_over(header)
     return header
 
 
@@ -115,20 +118,22 @@ class Training:
         head = as_head(self.model.head)
         learns = any(each.requires_grad for each in self.model.backbone.parameters())
         self.solves = head.solves() and not learns
-        if self.model.target_scaling:
-            self.model.target_scaling = _target_scaling(settings, data)
-        if self.model.scaling and settings.get("scaling"):
-            self.model.scaling.fit(data.held.inputs[:])
+        if data.start:
+            data.start.load_into(self.model, with_head=not self.solves)
         else:
             resumes = resume_file is not None and resume_file.exists() and not self.solves
-            _prepare_backbone(self.model, data, fetch=not resumes)
+            _prepare(self.model, settings, data, fetch=not resumes)
         self.for_head = partial(
             head_targets, head=self.model.head, scaling=self.model.target_scaling
         )
         if self.solves:
             return
-        head.initialize(*map(self.for_head, (data.some_targets(), data.pole(settings["pole"]))))
+        if not data.start:
+            head.initialize(*map(self.for_head, (data.some_targets(), data.pole(settings["pole"]))))
         self.regressor = _build_regressor(settings, self.model)
+        if data.start:  # its weights stay unless an epoch does better
+            self.record.begin_with(self._validation_error(), self.regressor)
+            self.model.train()
         self.regressor.augmentation = build_augmentation(settings.get("augmentation"), data)
         self.regressor.settings = hyperparameters(config)
         callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
@@ -158,8 +163,15 @@ class Training:
         """
         if self.solves:
             head = as_head(self.model.eval().head)
+            earlier = self.data.start.earlier if self.data.start else []
             with roughly():
-                solve(head, self.data.splits.train, self.model.features, self.for_head, effort)
+                solve(
+                    head,
+                    joined([self.data.splits.train, *earlier]),
+                    self.model.features,
+                    self.for_head,
+                    effort,
+                )
         else:
             self._train()
         weights = copied_weights(self.model)
@@ -183,17 +195,24 @@ class Training:
         with torch.no_grad():
             as_head(model.head).calibrate(*head_inputs(model, val))
         if self.regressor.averages_at_end:  # Lightning does not validate the average
-            error = measure(model.unchecked, val, model.gauge).summary()["geodesic"]
             last = {key: value for key, value in history[-1].items() if not key.startswith("val/")}
-            history[-1] = last | {"val/geodesic": error, "averaged": True}
+            history[-1] = last | {"val/geodesic": self._validation_error(), "averaged": True}
+
+    def _validation_error(self) -> float:
+        model = self.model.eval()
+        return measure(model.unchecked, self.data.splits.val, model.gauge).summary()["geodesic"]
 
 
-def _prepare_backbone(model: ManifoldModel, data: ManifoldData, fetch: bool) -> None:
-    """Give it the scaling of the inputs and, with `fetch`, any published weights."""
+def _prepare(model: ManifoldModel, settings: Config, data: ManifoldData, fetch: bool) -> None:
+    """Give a new model its scalings and, with `fetch`, any published weights."""
+    if model.target_scaling:
+        model.target_scaling = _target_scaling(settings, data)
     pretrained = [m for m in model.modules() if isinstance(m, PublishedNetwork) and m.pretrained]
     for part in pretrained if fetch else ():
         part.load_pretrained()
-    if model.scaling and data.scaling and not pretrained:
+    if model.scaling and settings.get("scaling"):
+        model.scaling.fit(data.held.inputs[:])
+    elif model.scaling and data.scaling and not pretrained:
         model.scaling.load_state_dict(data.scaling.state_dict())
     elif model.scaling:  # published weights were made for pixels from 0 to 1
         black, white = data.input_range.levels()

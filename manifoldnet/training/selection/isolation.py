@@ -31,7 +31,7 @@ def isolated() -> Iterator[None]:
         undo.enter_context(warnings.catch_warnings())
         undo.enter_context(torch.random.fork_rng(range(cuda.device_count()), device_type="cuda"))
         undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(_set_strictness, *_strictness())
         for name in ("deterministic", "benchmark"):
             undo.callback(setattr, cudnn, name, getattr(cudnn, name))

@@ -1,0 +1,253 @@
+"""The whole of `manifoldnet fit` as a scikit-learn estimator."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.metrics import accuracy_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from manifoldnet._core.messages import naming_settings, respelt
+from manifoldnet.data import Samples
+from manifoldnet.data.formats.reading import warn_of_data
+from manifoldnet.data.stream import blocks
+from manifoldnet.data.user_files.targets import Targets, non_finite
+from manifoldnet.manifolds import Manifold
+from manifoldnet.stats import karcher_mean
+from manifoldnet.stats.columns import column_names, in_order
+from manifoldnet.stats.estimator import NamedColumns, RandomState
+from manifoldnet.training.array_runs import (
+    argument_name,
+    config_key,
+    plan_on_arrays,
+    without_objects,
+    write_run,
+)
+from manifoldnet.training.datamodules.base import roughly
+from manifoldnet.training.datamodules.in_memory import GivenArrays, InMemory, as_array
+from manifoldnet.training.errors import measure
+from manifoldnet.training.inference.calibration import COVERAGE
+from manifoldnet.training.inference.checkpoint import HEADER, restore_model
+from manifoldnet.training.runs import Result, fit_in_memory
+from manifoldnet.training.selection.evaluation import Evaluation
+from manifoldnet.training.selection.isolation import isolated
+
+_OWN = ("manifold", "random_state", "verbose", "trust")
+_HIDDEN = 512  # numbers for each sample inside a small network
+
+
+class ManifoldEstimator(NamedColumns):
+    """Learn a map from arrays to points of a manifold, or to classes, as `manifoldnet fit` does.
+
+    It checks and splits the data, tries the models that suit it, keeps the best, calibrates its
+    radii and scores it on held-out samples. It writes no file until `save` is called.
+
+    Args:
+        manifold: A name such as `grassmann`, `so`, `spd` or `classes`, whose sizes come from the
+            targets; or a manifold.
+        random_state: Seeds the split and the training.
+        verbose: Print what was read and tried, and show a progress bar.
+        trust: The packages of your own that the run named by `init` may import.
+        **settings: Any setting of a config, by its last name: `rank=3`, `max_epochs=50`,
+            `head="ProjectionHead"`, `lr=1e-3`. Two underscores reach into a part:
+            `backbone__widths=[64, 64]`.
+
+    Attributes:
+        model_: The trained `ManifoldModel`.
+        metrics_: The content of metrics.json: the held-out error is `["test"]["geodesic"]`.
+        config_: Every setting, defaults included.
+        classes_: For classes, the labels in the order of the columns of `predict_proba`.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(25, 2))
+        >>> estimator = ManifoldEstimator("sphere").fit(x, np.c_[x, np.ones(25)])
+        >>> estimator.predict(x[:4]).shape
+        (4, 3)
+    """
+
+    def __init__(
+        self,
+        manifold: str | Manifold = "grassmann",
+        *,
+        random_state: RandomState = 0,
+        verbose: bool = False,
+        trust: tuple[str, ...] = (),
+        **settings: Any,
+    ) -> None:
+        self.manifold, self.random_state, self.verbose = manifold, random_state, verbose
+        self.trust = trust
+        vars(self).update(settings)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that were given or set."""
+        return {key: value for key, value in vars(self).items() if "_" not in (key[0], key[-1])}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change any argument, whether or not it was given before."""
+        for name in set(params) - set(_OWN):
+            config_key(name)
+        vars(self).update(params)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.three_d_array = True
+        if self._classifies():
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            tags.target_tags.multi_output = True
+        return tags
+
+    def _classifies(self) -> bool:
+        return hasattr(self, "classes_") or self.manifold == "classes"
+
+    @naming_settings(argument_name)
+    def fit(self, x: Any, y: Any, groups: Any = None) -> Self:
+        """Choose, train, calibrate and score a model.
+
+        Args:
+            x: Inputs (N, ...): an array, a tensor or a DataFrame.
+            y: Their targets (N, ...), in any form that `manifoldnet fit` reads, or labels (N,).
+            groups: Labels (N,) that samples share if they must stay on one side of every split.
+        """
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        settings = {"seed": seed, "seed_everything": seed, "enable_progress_bar": self.verbose}
+        settings |= {key: value for key, value in self.get_params().items() if key not in _OWN[1:]}
+        with isolated():
+            config, data, given = plan_on_arrays(x, y, groups, settings, self.trust)
+            for line in [*data.summary(), *(data.start.notes if data.start else ())]:
+                self._tell(line)
+            checkpoint, result = fit_in_memory(config, data, self._tell)
+        self._given, self._checkpoint = given, checkpoint
+        self._evaluation, self._target_columns = result.evaluation.to_store(), column_names(y)
+        self.config_, self.metrics_ = without_objects(config), result.metrics()
+        self.model_ = restore_model(checkpoint, "the run")
+        self._remember_columns(x)
+        vars(self).pop("classes_", None)
+        if isinstance(data, InMemory) and data.classes:
+            self._remember_labels(data, given.found["y"].reshape(-1))
+        return self
+
+    def _tell(self, line: str) -> None:
+        if self.verbose:
+            print(respelt(line, argument_name), flush=True)
+
+    def _remember_labels(self, data: InMemory, labels: np.ndarray) -> None:
+        """The model knows classes as words, in its own order; the caller has their own values."""
+        samples = data.checked.samples
+        axes = samples.points[:].argmax(1)[samples.point_index].numpy()
+        present, first = np.unique(axes, return_index=True)
+        values = labels[data.checked.rows.numpy()[first]]
+        if len(present) < len(data.classes or ()):  # the others are those of the run `init`
+            present, values = np.arange(len(data.classes or ())), np.array(data.classes)
+            values = values.astype(str if labels.dtype.kind in "USb" else labels.dtype)
+        self.classes_, self._axes = np.sort(values), present[values.argsort()]
+
+    @naming_settings(argument_name)
+    def predict(self, x: Any) -> np.ndarray:
+        """Labels (N,) or points (N, *shape) for inputs (N, ...).
+
+        Points come in the form of the training targets, such as flat rows, quaternions or degrees,
+        if that form holds the same. `model_(x)` always gives points of `model_.manifold`.
+        """
+        if self._classifies():
+            likeliest = self.predict_proba(x).argmax(1)
+            return self.classes_[likeliest]
+        points, manifold = self._points(x), self.model_.manifold
+        settings, shape = self.config_["data"]["init_args"], self._given.found["y"].shape[1:]
+        options = {"quaternion": settings["quaternion"]} | self._checkpoint[HEADER]["targets"]
+        forms = [*manifold.other_forms(points, Targets(manifold.shape, **options)).values(), points]
+        alike = (form.reshape(-1, *shape) for form in forms if form[0].numel() == math.prod(shape))
+        return next(alike, points).numpy(force=True)
+
+    @available_if(_classifies)
+    @naming_settings(argument_name)
+    def predict_proba(self, x: Any) -> np.ndarray:
+        """The probability (N, classes) of each of `classes_`."""
+        squares = self._points(x).double().square().numpy(force=True)[:, self._axes]
+        return squares / squares.sum(1, keepdims=True)
+
+    @naming_settings(argument_name)
+    def radii(self, x: Any, coverage: float = COVERAGE) -> np.ndarray:
+        """The distance (N,) from each prediction within which its target lies with that chance."""
+        radii = torch.cat([self.model_.radii(part, coverage) for part in self._inputs(x)])
+        if (calibration := self.model_.calibration) and not calibration.suffices(coverage):
+            warn_of_data(
+                f"too few samples or groups were held out to promise a coverage of {coverage:.4g}: "
+                f"the radii promise {calibration.promised(coverage):.2g}"
+            )
+        return radii.numpy()
+
+    @naming_settings(argument_name)
+    def errors(self, x: Any, y: Any) -> np.ndarray:
+        """The geodesic distance (N,) of each prediction from its target."""
+        return self._errors(self._samples(x, y)).numpy()
+
+    @naming_settings(argument_name)
+    def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy for classes, and else R², with geodesic distances and the targets' mean."""
+        if self._classifies():
+            return accuracy_score(y, self.predict(x), sample_weight=sample_weight)
+        samples, manifold = self._samples(x, y), self.model_.manifold
+        weights = np.ones(len(samples)) if sample_weight is None else np.asarray(sample_weight)
+        shares, targets = torch.from_numpy(weights / weights.sum()), samples.targets()
+        with roughly():
+            mean = karcher_mean(manifold, targets, shares.to(targets.real.dtype)).point
+        misses = self._errors(samples), manifold.dist(mean, targets)
+        left, total = (float(shares @ miss.double().square()) for miss in misses)
+        return 1 - left / total if total else float(not left)
+
+    @naming_settings(argument_name)
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write a run into a new or empty `folder`, with the training arrays as its data.npz."""
+        check_is_fitted(self)
+        header = self._checkpoint[HEADER]
+        data = InMemory(self._given, header["data"]["init_args"], header)
+        result = Result(Evaluation.restored(self.model_, data, self._evaluation), header)
+        return write_run(folder, self.config_, self._checkpoint, result, self._given)
+
+    def _inputs(self, x: Any) -> list[Tensor]:
+        """Checked, and in blocks."""
+        check_is_fitted(self)
+        values, shape = as_array(self._as_fitted(x), "x"), self.model_.input_shape
+        if values.dtype.kind not in "biufc":
+            raise ValueError(f"x holds {values.dtype}: give plain numbers")
+        if [n for n in values.shape[1:] if n > 1] != [n for n in shape if n > 1]:
+            raise ValueError(
+                f"x has shape {values.shape}, but the model takes N inputs of shape {shape}: give "
+                "them as in fit, and a single one as x[None]"
+            )
+        dtype = values.dtype.newbyteorder("=")
+        inputs = torch.from_numpy(np.array(values, dtype, order="C")).reshape(-1, *shape)
+        if (broken := non_finite(inputs)).any():
+            row = int(broken.int().argmax())
+            raise ValueError(f"x[{row}] holds NaN or infinity: repair or remove it")
+        numbers = 16 * math.prod(shape) + math.prod(self.model_.manifold.shape) + _HIDDEN
+        return [inputs[block] for block in blocks((len(inputs), numbers))]
+
+    def _points(self, x: Any) -> Tensor:
+        return torch.cat([self.model_(part) for part in self._inputs(x)])
+
+    def _samples(self, x: Any, y: Any) -> Samples:
+        inputs, header = torch.cat(self._inputs(x)), self._checkpoint[HEADER]
+        given = GivenArrays.of(inputs, in_order(y, self._target_columns, "y"))
+        settings = header["data"]["init_args"] | {"skip_bad": False}
+        checked = InMemory(given, settings, header).checked
+        if checked.manifold != self.model_.manifold:
+            raise ValueError(
+                f"y holds points of {checked.manifold}, but the model predicts points of "
+                f"{self.model_.manifold}: give targets as in fit"
+            )
+        return checked.samples
+
+    def _errors(self, samples: Samples) -> Tensor:
+        return measure(self.model_.unchecked, samples, self.model_.gauge).distances
