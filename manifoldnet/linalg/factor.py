@@ -97,6 +97,11 @@ def cholesky(a: Tensor) -> tuple[Tensor, Tensor]:
     return lower, inverse
 
 
+def is_above(a: Tensor, floor: float) -> Tensor:
+    """Whether all eigenvalues of sym(a) exceed `floor`, at a tenth of the cost of finding them."""
+    return _is_above(a.detach(), a.real.new_full((1, 1), floor)) > 0
+
+
 def identity(like: Tensor) -> Tensor:
     """The identity matrix that multiplies `like` from the right."""
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
@@ -160,6 +165,12 @@ def _cholesky(a: Tensor) -> Tensor:
     both = torch.stack([lower, inverse], -3)
     broken = (failed > 0) | ~lower.isfinite().flatten(-2).all(-1)
     return both.masked_fill(broken[..., None, None, None], torch.nan)
+
+
+@primitive
+def _is_above(a: Tensor, floor: Tensor) -> Tensor:
+    lower, failed = torch.linalg.cholesky_ex(sym(widen(a)) - floor * identity(a))
+    return ((failed == 0) & lower.diagonal(0, -2, -1).sum(-1).isfinite()).to(floor.dtype)
 
 
 def lower_half(a: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from manifoldnet._ops.precision import free_to_read, widen
+from manifoldnet._ops.precision import free_to_read
 from manifoldnet._ops.rule import Gradients, Rule, differentiating
 from manifoldnet.linalg import scalar
-from manifoldnet.linalg.factor import Eigen, identity, precise_eigh
+from manifoldnet.linalg.factor import Eigen, is_above, precise_eigh
 from manifoldnet.linalg.products import sym
 from manifoldnet.linalg.scalar import Scalar
 from manifoldnet.linalg.spectral import (
@@ -113,16 +113,12 @@ def clamp_eigenvalues(x: Tensor, min: float) -> Tensor:
     _check(x)
     f = Floored(Power(1.0), min)
     if free_to_read(x):
-        # A Cholesky factor shows, at a tenth of the cost, that a matrix has nothing to raise.
-        x = sym(x)
-        shifted = torch.sub(widen(x.detach()), identity(x), alpha=min)
-        factor, failed = torch.linalg.cholesky_ex(shifted.mT)  # LAPACK's order, which saves a copy
-        low = (failed > 0) | ~factor.diagonal(0, -2, -1).sum(-1).isfinite()
-        if not low.any():
-            return x
-        if not low.all():
-            some = x[low]
-            return x.index_put((low,), _OfHermitianPart.apply(f, some, *precise_eigh(some)))
+        kept = is_above(x, min)
+        if (count := kept.count_nonzero().item()) == kept.numel():
+            return sym(x)
+        if count:
+            low = x[~kept]
+            return sym(x).index_put((~kept,), _OfHermitianPart.apply(f, low, *precise_eigh(low)))
     return _OfHermitianPart.apply(f, x, *precise_eigh(x))
 
 

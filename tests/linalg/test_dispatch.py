@@ -37,7 +37,9 @@ def arguments():
         "class_neighbors": (half, r, half[..., :2], torch.ones(1, 3, 1), 1),
         "close_angles": (turns,),
         "coefficients": (r, half, r, None, True),
+        "compose": (half, r),
         "dots": (x, y),
+        "eigh": (r,),
         "euler_to_matrix": (half, 0, 1, 2, True),
         "exponential": (r, None),
         "hyperbolic_dist": (x, y, 1.0),
@@ -47,6 +49,7 @@ def arguments():
         "hyperbolic_inner": (x, y, v, 1.0),
         "hyperbolic_log": (x, y, 1.0),
         "hyperbolic_log_gradient": (x, y, v, 1.0, True),
+        "is_above": (r, half[..., :1]),
         "matmul": (r, r, None, None),
         "matrix_to_euler": (r, 0, 1, 2, True),
         "matrix_to_quaternion": (r, True),
@@ -56,6 +59,7 @@ def arguments():
         "qr": (r,),
         "quaternion_gradient": (x[None], r, True),
         "quaternion_to_matrix": (x, True),
+        "quotients": (half, half.double(), half.double(), True),
         "refine_warp": (curve, curve, torch.arange(16.0)[None], 1),
         "rejection": (x, y, None),
         "right_singular": (r,),
@@ -74,6 +78,7 @@ def arguments():
         "turned_onto": (x, y),
         "unit": (x,),
         "vector_to_matrix": (half,),
+        "weigh_in_basis": (r, r, r, True),
         "with_transpose": (r, 1),
     }
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
 
 from manifoldnet import linalg
-from manifoldnet.linalg.factor import precise_eigh, right_singular
+from manifoldnet.linalg.factor import is_above, precise_eigh, right_singular
 from manifoldnet.linalg.spectral import compose, weigh_in_basis
 
 FUNCTIONS = {
@@ -111,6 +111,15 @@ def test_a_bad_matrix_spoils_only_itself(name, n):
         f(x[..., 1:])
     with pytest.raises(TypeError, match="float"):
         f(x.long())
+
+
+@pytest.mark.parametrize("n", [1, 6, 35])
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_floor_under_all_eigenvalues_is_recognised(n, kernels, dtype):
+    least = torch.tensor([[-1], [0.4999], [0.5001], [2], [torch.inf]])
+    x = turned(least + torch.arange(n))().to(dtype)
+    with linalg.use_kernels(kernels):
+        assert is_above(x, 0.5).tolist() == [False, False, True, True, False]
 
 
 def hard_matrices(n):

@@ -194,7 +194,7 @@ def test_eigh_tells_opposite_eigenvalues_apart(dtype, device):
     close(vectors * values @ vectors.mT, a, 32)
 
 
-@pytest.mark.parametrize("p", [1, 3, 5, 20])
+@pytest.mark.parametrize("p", [1, 3, 5, 20, 37, 66])
 def test_cholesky(p, dtype, device):
     root = torch.randn(11, 3 * p, p, dtype=dtype, device=device)
     a = root.mT @ root / (3 * p) + torch.eye(p, device=device)

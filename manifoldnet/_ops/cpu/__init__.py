@@ -44,3 +44,4 @@ from manifoldnet._ops.cpu.triangular import cholesky
 from manifoldnet._ops.cpu.tridiagonal import eigh
 from manifoldnet._ops.cpu.warp_refinement import refine_warp
 from manifoldnet._ops.cpu.warping import best_warp
+from manifoldnet._ops.cpu.wide_cholesky import is_above

@@ -1,7 +1,7 @@
 """Products with a square basis and its transpose, which make a matrix function and its derivative.
 
 An item goes through all its products while it is in the cache, and of a symmetric result only one
-half is computed. The work space holds padded rows, so that every tile is whole.
+half is computed.
 """
 
 from typing import Any
@@ -10,16 +10,15 @@ from torch import Tensor
 
 from manifoldnet._ops.cpu import simd
 from manifoldnet._ops.cpu.launch import (
-    helper,
     item,
     operand,
     output,
     plan,
-    scratch,
     size,
     strides,
 )
 from manifoldnet._ops.cpu.simd import advance
+from manifoldnet._ops.cpu.squares import copy, mirror, multiply, work_space
 from manifoldnet._ops.layout import Plan, alike, describe, is_square
 
 _LARGEST = 320  # beyond this, BLAS makes better use of the caches
@@ -39,53 +38,6 @@ def weigh_in_basis(vectors: Tensor, weights: Tensor, a: Tensor, hermitian: bool)
     if not (n <= _LARGEST and all(t.shape[-2:] == (n, n) for t in operands) and alike(*operands)):
         return None
     return plan(_weigh, describe(operands), a.dtype, [(n, n)], (n, hermitian), n**3 // 3)
-
-
-@helper
-def work_space(n: int, matrices: int, like: Any) -> Any:
-    """The first of these matrices of zeros, their row stride and size, and their owner."""
-    zero = simd.wide_zeros(like)
-    lines = -(-n // simd.width(zero)) | 1  # an odd count spreads a column over the cache's sets
-    numbers, owner = scratch(matrices * (n + 3) * lines, like)
-    for i in range(matrices * (n + 3) * lines):
-        simd.as_lanes(numbers, zero)[i] = zero
-    step = lines * simd.width(zero)
-    return numbers, step, (n + 3) * step, owner
-
-
-@helper
-def copy(source: Any, steps: tuple[int, int], n: int, to: Any, step: int) -> None:
-    down, across = steps
-    for i in range(n):
-        row, place = advance(source, i * down), advance(to, i * step)
-        for j in range(n):
-            place[j] = row[j * across]
-
-
-@helper
-def mirror(a: Any, n: int, step: int) -> None:
-    for i in range(n):
-        for j in range(i + 1, n):
-            a[i * step + j] = a[j * step + i]
-
-
-@helper
-def multiply(a: Any, b: Any, n: int, step: int, lower: bool, to: Any) -> None:
-    """a @ b, or only the tiles that cover its `lower` half, by four rows and one vector."""
-    zero = simd.wide_zeros(a)
-    for j in range(0, n, simd.width(zero)):
-        for i in range(j if lower else 0, n, 4):
-            left, right = advance(a, i * step), advance(b, j)
-            t0 = t1 = t2 = t3 = zero
-            for k in range(n):
-                row = simd.load(advance(right, k * step), zero)
-                t0, t1 = t0 + row * left[k], t1 + row * left[step + k]
-                t2, t3 = t2 + row * left[2 * step + k], t3 + row * left[3 * step + k]
-            place = advance(to, i * step + j)
-            simd.store(place, t0)
-            simd.store(advance(place, step), t1)
-            simd.store(advance(place, 2 * step), t2)
-            simd.store(advance(place, 3 * step), t3)
 
 
 def _compose(block: Any, start: int, stop: int, like: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from manifoldnet._ops.cpu import simd
+from manifoldnet._ops.cpu import simd, wide_cholesky
 from manifoldnet._ops.cpu.launch import (
     gather,
     operand,
@@ -19,11 +19,14 @@ from manifoldnet._ops.cpu.launch import (
 from manifoldnet._ops.cpu.simd import advance
 from manifoldnet._ops.layout import Plan, alike, describe, is_square
 
+_WIDEST = 16  # for one matrix per lane
+
 
 def cholesky(a: Tensor) -> Plan | None:
-    if not (is_square(a, 64) and alike(a)):
+    if not (is_square(a, wide_cholesky.LARGEST) and alike(a)):
         return None
-    p = a.shape[-1]
+    if (p := a.shape[-1]) > _WIDEST:
+        return wide_cholesky.factors(a)
     return plan(_factor, describe([a]), a.dtype, [(2, p, p)], (p,), p**3 // 4 + 4 * p * p, 8)
 
 

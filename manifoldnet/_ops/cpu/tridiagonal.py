@@ -11,7 +11,6 @@ from typing import Any
 from torch import Tensor
 
 from manifoldnet._ops.cpu import simd
-from manifoldnet._ops.cpu.eigenbasis import copy, mirror, multiply, work_space
 from manifoldnet._ops.cpu.launch import (
     helper,
     item,
@@ -23,6 +22,7 @@ from manifoldnet._ops.cpu.launch import (
     strides,
 )
 from manifoldnet._ops.cpu.simd import advance
+from manifoldnet._ops.cpu.squares import copy, mirror, multiply, work_space
 from manifoldnet._ops.layout import MAX_SWEEPS, Plan, alike, describe, is_square
 
 LARGEST = 512  # beyond this, LAPACK's divide and conquer is as fast
