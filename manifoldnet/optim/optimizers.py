@@ -122,7 +122,7 @@ class _Mixed(UnscaledBeforeStep, Optimizer):
     ) -> tuple[Tensor, State]:
         with full_precision(x):
             gradient = -gradient if group["maximize"] else gradient
-            return self._moved(steps_on(manifold), x, gradient, state, group)
+            return self._moved(steps_on(manifold, x), x, gradient, state, group)
 
     @staticmethod
     def _moved(

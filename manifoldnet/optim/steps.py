@@ -14,7 +14,7 @@ _LARGE_FRAME = 2048  # entries, from which products beat a factorisation
 _SHORT_STEP = 0.7  # under 1, so that the moved frame keeps its rank and its orientation
 _LONGEST_STEP = 100.0  # the polar factor turns by the arctangent, so more would change little
 _NEAR = 0.5  # the defect under which the binomial series is quick
-_MANY_COLUMNS = 192
+_FEW_COLUMNS, _MANY_COLUMNS, _MANY_ROWS = 16, 192, 1 << 16
 _MAX_ITER = 50
 
 
@@ -51,8 +51,15 @@ class FrameSteps(Steps):
     polar factor ignores a normal part to first order.
     """
 
+    def __init__(self, manifold: GeooptManifold, like: Tensor) -> None:
+        super().__init__(manifold)
+        self.shape, self.dtype = like.shape, torch.promote_types(like.dtype, torch.float32)
+        single = like.new_empty(0, dtype=self.dtype)
+        # Where torch is set to multiply in TF32, only double precision keeps enough digits.
+        self.product_dtype = widen(single).dtype if rounds_products(single) else self.dtype
+
     def gradient(self, x: Tensor, ambient: Tensor) -> Tensor:
-        return self._stored(self._gradient(x, ambient)[0], x)
+        return self._stored(self._gradient(x, ambient)[0])
 
     def measured_gradient(self, x: Tensor, ambient: Tensor) -> tuple[Tensor, Tensor]:
         gradient, overlap = self._gradient(x, ambient)
@@ -60,9 +67,9 @@ class FrameSteps(Steps):
         # The metric counts half of the part within the span, which for square frames is all.
         is_square = gradient.shape == overlap.shape
         within = square if is_square else _lengths(overlap - overlap.mT).square_()
-        square = square.sub(within, alpha=0.5).clamp_min_(0).to(_working_dtype(x))
+        square = square.sub(within, alpha=0.5).clamp_min_(0).to(self.dtype)
         axes = self.manifold.ndim
-        return self._stored(gradient, x), square.reshape(*x.shape[:-axes], *[1] * axes)
+        return self._stored(gradient), square.reshape(*x.shape[:-axes], *[1] * axes)
 
     def move(self, x: Tensor, direction: Tensor, rate: Tensor | float) -> Tensor:
         return self.move_with(x, direction, rate, direction)[0]
@@ -70,38 +77,39 @@ class FrameSteps(Steps):
     def move_with(
         self, x: Tensor, direction: Tensor, rate: Tensor | float, momentum: Tensor
     ) -> tuple[Tensor, Tensor]:
-        frames, step = self._frames(x), self._frames(rate * direction)
-        if (long := _most(lengths := _lengths(step))) > _SHORT_STEP:
-            tangent = _tangent(frames, self._frames(direction))
-            carried = tangent if momentum is direction else _tangent(frames, self._frames(momentum))
-            momentum, step = self._stored(carried, x), self._frames(rate * self._stored(tangent, x))
-        if long > _LONGEST_STEP:
-            step.mul_((_LONGEST_STEP / lengths).clamp_max_(1))
-        eps = torch.finfo(_working_dtype(x)).eps
-        return self._stored(orthonormalized(step.add_(frames), eps), x), momentum
+        frames, way = self._frames(x), self._frames(direction)
+        rates = torch.as_tensor(rate, dtype=way.dtype, device=way.device)
+        if rates.ndim:  # geoopt's states repeat the number of a point over its entries
+            rates = rates.reshape(len(way), 1, -1)[..., :1]
+        lengths = _lengths(way).mul_(rates.abs())
+        if _most(lengths) > _SHORT_STEP:
+            way, rates = _tangent(frames, way), rates * (_LONGEST_STEP / lengths).clamp_max_(1)
+            tangent = way if momentum is direction else _tangent(frames, self._frames(momentum))
+            momentum = self._stored(tangent)
+        moved = orthonormalized(frames.addcmul(way, rates), torch.finfo(self.dtype).eps)
+        return self._stored(moved), momentum
 
     def _gradient(self, x: Tensor, ambient: Tensor) -> tuple[Tensor, Tensor]:
         """G - X GᵀX, and GᵀX."""
-        frames = self._frames(x)
-        ambient = self._frames(ambient).to(frames.dtype)
+        frames, ambient = self._frames(x), self._frames(ambient)
         overlap = torch.bmm(ambient.mT, frames)
         return _plus_product(ambient, frames, overlap, -1), overlap
 
-    def _frames(self, a: Tensor) -> Tensor:
-        """(count, n, p), with enough digits even where torch is set to multiply in TF32."""
-        a = self.manifold.as_points(a).to(_working_dtype(a))
-        return (widen(a) if rounds_products(a) else a).reshape(-1, *a.shape[-2:])
+    def _frames(self, stored: Tensor) -> Tensor:
+        """(count, n, p)."""
+        a = self.manifold.as_points(stored).to(self.product_dtype)
+        return a if a.ndim == 3 else a.reshape(-1, *a.shape[-2:])
 
-    def _stored(self, frames: Tensor, like: Tensor) -> Tensor:
-        return self.manifold.as_stored(frames).reshape(like.shape).to(_working_dtype(like))
+    def _stored(self, frames: Tensor) -> Tensor:
+        return self.manifold.as_stored(frames).reshape(self.shape).to(self.dtype)
 
 
-def steps_on(manifold: Any) -> Steps:
-    """The quickest steps that suit a geoopt manifold."""
-    if isinstance(manifold, GeooptManifold):
+def steps_on(manifold: Any, x: Tensor) -> Steps:
+    """The quickest steps that suit the points x of a geoopt manifold."""
+    if isinstance(manifold, GeooptManifold) and x.numel():
         geometry = manifold.geometry
         if geometry.has_canonical_frames and math.prod(geometry.shape) >= _LARGE_FRAME:
-            return FrameSteps(manifold)
+            return FrameSteps(manifold, x)
     return Steps(manifold)
 
 
@@ -112,8 +120,7 @@ def orthonormalized(y: Tensor, eps: float) -> Tensor:
     iterations come first if E is too large for that. Waits for the device.
     """
     for iteration in range(_MAX_ITER):
-        defect = _symmetric_product(y, y)
-        defect.diagonal(0, -2, -1).sub_(1)
+        defect = _defect(y)
         sizes = _lengths(defect)
         if (size := _most(sizes)) <= _NEAR:
             break
@@ -133,6 +140,15 @@ def orthonormalized(y: Tensor, eps: float) -> Tensor:
         series.add_(power, alpha=weight)
         bound = _most(_lengths(power)) ** (1 + 1 / order)  # of the next power
     return _plus_product(y, y, series, 1)
+
+
+def _defect(y: Tensor) -> Tensor:
+    """YᵀY - I. Products of thin frames are plain running sums, whose rounding errors can add up."""
+    n, p = y.shape[-2:]
+    wide = widen(y) if p < _FEW_COLUMNS or n > _MANY_ROWS else y
+    gram = _symmetric_product(wide, wide)
+    gram.diagonal(0, -2, -1).sub_(1)
+    return gram.to(y.dtype)
 
 
 def _symmetric_product(a: Tensor, b: Tensor) -> Tensor:
@@ -165,7 +181,3 @@ def _lengths(a: Tensor) -> Tensor:
 def _most(sizes: Tensor) -> float:
     """The largest finite one, so that a diverged frame does not spoil those stacked with it."""
     return max(filter(math.isfinite, sizes.flatten().tolist()), default=0.0)
-
-
-def _working_dtype(a: Tensor) -> torch.dtype:
-    return torch.promote_types(a.dtype, torch.float32)

@@ -296,8 +296,9 @@ def test_a_subclass_with_its_own_metric_does_not_inherit_the_projection():
 
 
 @pytest.mark.parametrize("amsgrad", [False, True])
-def test_adam_goes_on_from_a_state_of_geoopts_as_geoopt_does(amsgrad):
-    M, a = mn.Stiefel(6, 2), torch.randn(6, 2).double()
+@pytest.mark.parametrize(("n", "atol"), [(6, 1e-12), (1024, 0.02)])  # large frames step otherwise
+def test_adam_goes_on_from_a_state_of_geoopts_as_geoopt_does(amsgrad, n, atol):
+    M, a = mn.Stiefel(n, 2), torch.randn(n, 2).double()
     w = parameter(M, M.random(dtype=torch.float64))
     theirs = geoopt.optim.RiemannianAdam([w], 0.1, amsgrad=amsgrad)
     take_steps(theirs, lambda: (w * a).sum(), 3)
@@ -305,7 +306,7 @@ def test_adam_goes_on_from_a_state_of_geoopts_as_geoopt_does(amsgrad):
     ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
     take_steps(theirs, lambda: (w * a).sum(), 20)
     take_steps(ours, lambda: (v * a).sum(), 20)
-    torch.testing.assert_close(v.data, w.data, atol=1e-12, rtol=0)
+    torch.testing.assert_close(v.data, w.data, atol=atol, rtol=0)
 
 
 @pytest.mark.parametrize("option", ["capturable", "differentiable"])

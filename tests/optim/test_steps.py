@@ -111,6 +111,15 @@ def test_descent_is_as_quick_as_with_carried_momentum(manifold):
     assert losses[0] < 1.1 * losses[1] < 0.01 * (scales * (start - target).square()).sum()
 
 
+def test_long_sums_of_equal_entries_do_not_hide_a_defect():
+    M = mn.Stiefel(20_000, 2)
+    w = parameter(M, M.random())
+    w.grad, optimizer = torch.tensor([1.0, 0]).repeat(M.n, 1), RiemannianAdam([w], 0.3)
+    for _ in range(30):
+        optimizer.step()
+        assert defect(w) < 1e-5
+
+
 def test_a_diverged_frame_does_not_spoil_those_that_step_with_it():
     M = LARGE[0]
     sound, broken = (parameter(M, x) for x in M.random(2))
