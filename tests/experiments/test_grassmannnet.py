@@ -1,45 +1,34 @@
 import json
 from pathlib import Path
 
-from experiments import grassmannnet
-from experiments.__main__ import main
+import yaml
 
-CONFIG = Path(__file__).parents[2] / "configs" / "experiments" / "grassmannnet.yaml"
-TINY = {"data.people": 8, "data.size": 8, "trainer.max_epochs": 1, "trainer.accelerator": "cpu"}
+from manifoldnet.training import compare, sweep
+from manifoldnet.training.sweeps.design import read_design
 
-
-def test_the_study_tabulates_every_method_and_repeats_no_finished_fit(tmp_path, monkeypatch):
-    datasets = [{"title": "Tiny", "config": "grassmannnet", "folds": [0], "settings": TINY}]
-    arguments = [str(CONFIG), f"--out={tmp_path}", "--ranks=[3]"]
-    arguments.append(f"--datasets={json.dumps(datasets)}")
-    assert main(arguments) == 0
-    table = (tmp_path / "table.md").read_text(encoding="utf-8")
-    rows = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
-    assert len({row["test"]["geodesic"] for row in rows}) == 5
-    for row in rows:
-        assert f"| {row['method']} | {row['test']['geodesic']:.3f} |" in table
-
-    monkeypatch.delattr(grassmannnet, "Training")
-    assert main(arguments) == 0
-    assert (tmp_path / "table.md").read_text(encoding="utf-8") == table
+SWEEPS = Path(__file__).parents[2] / "configs" / "sweeps"
 
 
-def test_the_sweep_lists_each_setting_and_scores_no_test_person(tmp_path):
-    data = {"title": "Tiny", "config": "grassmannnet", "folds": [0], "settings": TINY}
-    data["grid"] = {"model.optimizer.lr": [0.01]}
-    sweep = CONFIG.with_name("grassmannnet_sweep.yaml")
-    assert main([str(sweep), f"--out={tmp_path}", f"--datasets={json.dumps([data])}"]) == 0
-    assert (tmp_path / "table.md").read_text(encoding="utf-8").count(", lr 0.01 | ") == 4
-    rows = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
-    assert not any("test" in row for row in rows)
+def test_the_table_has_each_method_and_baseline_at_each_rank(tmp_path):
+    design = yaml.safe_load((SWEEPS / "grassmannnet.yaml").read_bytes())
+    del design["grid"]["faces"]["Yale B"]
+    faces = design["grid"]["faces"]["Rendered"]
+    faces |= {"data.people": 5, "data.size": 8, "trainer.max_epochs": 1}
+    faces |= {"model.backbone.channels": [2], "model.backbone.features": 4}
+    faces["grid"]["data.rank"] = [3]
+    found = sweep(design, tmp_path, workers=0)
+    table = compare(tmp_path, across="data.rank").tables()["Test error by data.rank"]
+    cells = {row["run"]: row["3"] for row in table}
+    for method, choice in zip(faces["grid"]["method"], found.choices, strict=True):
+        metrics = json.loads((choice.run / "metrics.json").read_text())
+        assert cells[f"Rendered, {method}"] == f"{metrics['test']['geodesic']:#.4g}"
+    assert cells["baseline: constant"] == f"{metrics['baselines']['constant']['geodesic']:#.4g}"
+    assert len({choice.test[0] for choice in found.choices}) == 5
 
 
-def test_validation_and_not_the_test_chooses_among_settings():
-    def row(fold, validation, test):
-        names = {"dataset": "D", "method": "M", "rank": 3, "fold": fold, "baselines": {}}
-        return names | {"validation": validation, "test": {"geodesic": test}}
-
-    rows = [row(0, 0.1, 1.0), row(0, 0.2, 0.0), row(1, 0.9, 0.0), row(1, 0.8, 3.0)]
-    assert list(grassmannnet._tables(grassmannnet._test_cells(rows), [3])) == [
-        [{"D": "M", "d = 3": "2.000 ± 1.414"}]
-    ]
+def test_the_table_chooses_nothing_and_its_settings_are_chosen_for_each_method():
+    table = read_design(SWEEPS / "grassmannnet.yaml").cells
+    assert len(table) == 5 * 3 * (5 + 1) and not any(trial.labelled("chosen") for trial in table)
+    settings = read_design(SWEEPS / "grassmannnet_settings.yaml").cells
+    assert len(settings) == 4 * (4 + 8)
+    assert len({trial.labelled("compared") for trial in settings}) == 4 * 2

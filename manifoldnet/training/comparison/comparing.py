@@ -76,13 +76,14 @@ def compare(
 def _rows_of(found: Sweep, every_setting: bool) -> Iterator[tuple[dict[str, str], list[Record]]]:
     for choice in found.choices:
         others = by_labels(finished(choice.records), "chosen") if every_setting else {}
-        own = next((key for key, records in others.items() if records == choice.tested), ())
+        runs = {record.run for record in choice.tested}
+        own = next((key for key, each in others.items() if {r.run for r in each} == runs), ())
         mark = {"settings": "as chosen"} if others and choice.had_options else {}
         yield dict(choice.compared + own) | mark, choice.tested
         yield from (
             (dict(choice.compared + labels), records)
             for labels, records in others.items()
-            if records != choice.tested
+            if labels != own
         )
 
 
@@ -189,6 +190,8 @@ class Comparison:
         return {key: entry.settings.get(key, "") for key in self.differing}
 
     def _errors(self, entry: Entry) -> Row:
+        test = entry.runs[0].metrics["test"]
+        error = "accuracy" not in test and test.get("standard_error")  # it is that of the distance
         row = {
             "#": self.entries.index(entry) + 1,
             "run": entry.name,
@@ -196,6 +199,7 @@ class Comparison:
             "samples": f"{entry.samples:,}",
             "runs": len(entry.runs) if any(len(e.runs) > 1 for e in self.entries) else "",
             "error": mean_and_spread(entry.errors),
+            "standard error": f"{error:.2g}" if error and len(entry.runs) == 1 else "",
         }
         if entry not in self.differences:
             return row

@@ -1,1 +1,1 @@
-"""Many runs from one file. Only `training.py` imports torch, so that only workers wait for it."""
+"""Many runs from one file. Only `planning` and `training` import torch, and only in the workers."""

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -28,10 +29,17 @@ from manifoldnet.training.sweeps.trial import (
 MOST_TRIALS = 10_000
 _MOST_WORDS = 10**6
 _CHANGE_THE_TEST = {"data.rank", "data.manifold", "data.y", "data.mass", "data.folds", *REPEATS}
-_ONE_SPLIT = {"refit": False}
+_ONE_SPLIT = {"refit": False, "cross_validate": None}
 """A trial that is chosen among keeps its validation and test samples apart."""
 _DECIDE_THE_SAMPLES = ("data", "config", "init", "refit", "cross_validate")
 _KINDS = {dict: "`key: value` lines", list: "a list", int: "a whole number", bool: "true or false"}
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-3 as a number."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+[eE]-?\d+$"), None)
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,7 @@ def read_design(source: str | os.PathLike[str] | Settings) -> Design:
     if isinstance(source, dict):
         return _design(source, Path())
     try:
-        return _design(yaml.safe_load(Path(source).read_bytes()), Path(source).parent)
+        return _design(yaml.load(Path(source).read_bytes(), _Loader), Path(source).parent)
     except FileNotFoundError:
         raise FileNotFoundError(f"there is no sweep file {source}: give a YAML file") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -69,9 +69,9 @@ def sweep(
     design, out = read_design(config), Path(out)
     contests = grouped(design.cells, _contest)
     searches = {key: Search(design.search) for key in contests if design.search}
-    pool = make_workers(workers, design.threads, design.cluster, out)
     with ExitStack() as stack:
         _begin(design, out, resume, stack)
+        pool = make_workers(workers, design.threads, design.cluster, out)
         progress = _Progress(design, out, pool, tell)
         stack.callback(progress.save)
         for worker in pool:
@@ -250,6 +250,6 @@ def _write_best(found: Sweep, out: Path) -> None:
         config = yaml.safe_load((choice.run / "config.yaml").read_bytes())
         for key in ECONOMIES:
             section, _, name = key.rpartition(".")
-            config.get(section, config).pop(name)
+            config.get(section, config).pop(name, None)
         name = BEST_FILE if len(chosen) == 1 else f"best_{slug(choice.compared)}.yaml"
         write_atomically(out / name, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

@@ -60,12 +60,9 @@ def _distribution(key: str, values: Any) -> Any:
     if isinstance(values, list) and values:  # by their places, as a value may be a list or a class
         return distributions.CategoricalDistribution(range(len(values)))
     try:
-        numbers: Any = {name: value for name, value in values.items() if name != "log"}
-        kind: Any = distributions.IntDistribution
-        if not all(isinstance(value, int) for value in numbers.values()):  # YAML takes 1e-3 as text
-            kind = distributions.FloatDistribution
-            numbers = {name: float(value) for name, value in numbers.items()}
-        return kind(**values | numbers)
+        if all(isinstance(value, int) for value in values.values()):
+            return distributions.IntDistribution(**values)
+        return distributions.FloatDistribution(**values)
     except (AttributeError, TypeError, ValueError) as error:
         raise ValueError(
             f"{key} is {as_text(values)} in the search: give a list of values, or low and a "

@@ -17,7 +17,7 @@ from manifoldnet._core.files import write_atomically
 from manifoldnet._core.messages import naming_settings
 from manifoldnet.training.candidates import candidate_config
 from manifoldnet.training.config.earlier_run import joined
-from manifoldnet.training.config.settings import Config, plan_run
+from manifoldnet.training.config.settings import Config
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import Errors
 from manifoldnet.training.runs import fit
@@ -25,20 +25,17 @@ from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.fitting import Training
 from manifoldnet.training.selection.folds import Folds
 from manifoldnet.training.selection.isolation import isolated
-from manifoldnet.training.sweeps.outcome import ECONOMIES, Outcome, mean_error
-from manifoldnet.training.sweeps.trial import Trial, as_text, digest, flattened
-
-READ: dict[str, ManifoldData] = {}
-"""The data of this worker's last trials, which keeps its mean and the errors of its baselines."""
-_KEPT_NUMBERS = 1 << 27
+from manifoldnet.training.sweeps.outcome import Outcome, mean_error
+from manifoldnet.training.sweeps.planning import Plans
+from manifoldnet.training.sweeps.trial import Trial, digest
 
 
-def run_trial(trial: Trial, out: Path, effort: float) -> Outcome:
+def run_trial(trial: Trial, out: Path, effort: float, plans: Plans) -> Outcome:
     """With `effort` under 1, it is trained for that share of its length, and leaves no run."""
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught, isolated(), _threads(trial.threads):
         try:
-            outcome = _trained(trial, out, effort)
+            outcome = _trained(trial, out, effort, plans)
         except Exception as error:
             message = " ".join(str(error).split())
             known = isinstance(error, ValueError | OSError)
@@ -51,9 +48,8 @@ def run_trial(trial: Trial, out: Path, effort: float) -> Outcome:
 
 
 @naming_settings(lambda key: key if "." in key else None)  # as a sweep file spells them
-def _trained(trial: Trial, out: Path, effort: float) -> Outcome:
-    economies = [f"--{key}={as_text(value)}" for key, value in ECONOMIES.items()]
-    config, data = plan_run(*trial.configs, overrides=economies + trial.overrides(), reuse=_reused)
+def _trained(trial: Trial, out: Path, effort: float, plans: Plans) -> Outcome:
+    config, data = plans.plan(trial)
     if config["trainer"]["devices"] != 1 or config["trainer"]["num_nodes"] != 1:
         raise ValueError("a trial runs on one device: leave out trainer.devices and num_nodes")
     outcome = Outcome("finished", checksum=digest([data.identity(), data.fingerprint()]))
@@ -95,21 +91,6 @@ def _cross_validated(
     for name, _ in product(fits, folds.parts):
         folds.advance(name, fits[name])
     return list(folds.errors().values())
-
-
-def _reused(spec: Config, unread: ManifoldData) -> ManifoldData:
-    key = digest([flattened(spec) | {"batch_size": None}, unread.stored])
-    data = READ.pop(key, unread)
-    while sum(map(_numbers, READ.values())) > _KEPT_NUMBERS:
-        del READ[next(iter(READ))]
-    data.batch_size = unread.batch_size
-    _ = data.splits  # what cannot be read is not kept
-    return READ.setdefault(key, data)
-
-
-def _numbers(data: ManifoldData) -> int:
-    train = data.splits.train
-    return math.prod(train.inputs.shape) + math.prod(train.points.shape)
 
 
 @contextmanager

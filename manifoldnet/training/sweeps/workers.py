@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +23,21 @@ from manifoldnet.training.sweeps.trial import Settings, Trial, grouped
 
 _MOST_BY_DEFAULT, _JOBS_BY_DEFAULT = 8, 16
 _PAUSE = 0.02
+_TRAINING = "manifoldnet.training.sweeps.training"
 _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")]
+
+
+@cache
+def _plans() -> Any:
+    from manifoldnet.training.sweeps.planning import Plans
+
+    return Plans()
 
 
 def _run_trial(trial: Trial, out: Path, effort: float) -> Outcome:
     from manifoldnet.training.sweeps.training import run_trial
 
-    return run_trial(trial, out, effort)
+    return run_trial(trial, out, effort, _plans())
 
 
 class Worker:
@@ -55,10 +65,7 @@ class Worker:
             self.job = None
 
     def close(self) -> None:
-        if self.data_key:
-            from manifoldnet.training.sweeps.training import READ
-
-            READ.clear()
+        _plans.cache_clear()
 
 
 class ProcessWorker(Worker):
@@ -69,7 +76,7 @@ class ProcessWorker(Worker):
     def start(self, trial: Trial, out: Path, effort: float) -> None:
         threads = dict.fromkeys(_THREAD_COUNTS, str(trial.threads))
         self.pool = self.pool or ProcessPoolExecutor(
-            1, initializer=_start_up, initargs=[os.getpid()], env=threads
+            1, initializer=_start_up, initargs=[os.getpid(), _TRAINING], env=threads
         )
         self.job = self.pool.submit(_run_trial, trial, out, effort)
 
@@ -79,7 +86,7 @@ class ProcessWorker(Worker):
         self.pool = None
 
 
-def _start_up(parent: int) -> None:
+def _start_up(parent: int, module: str) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -89,7 +96,7 @@ def _start_up(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     gc.disable()  # searching the libraries' objects for garbage takes seconds, and finds none
     with suppress(Exception):  # the first trial reports it
-        import manifoldnet.training.sweeps.training  # noqa: F401
+        import_module(module)
     gc.freeze()
     gc.enable()
 
