@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from manifoldnet._core.messages import naming_settings, respelt
 from manifoldnet.data import Samples
 from manifoldnet.data.formats.reading import warn_of_data
 from manifoldnet.data.stream import blocks
+from manifoldnet.data.user_files.several_targets import PREFIX
 from manifoldnet.data.user_files.targets import Targets, non_finite
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats import karcher_mean
@@ -73,7 +75,7 @@ class ManifoldEstimator(NamedColumns):
 
     def __init__(
         self,
-        manifold: str | Manifold = "grassmann",
+        manifold: str | list[str] | Manifold = "grassmann",
         *,
         random_state: RandomState = 0,
         verbose: bool = False,
@@ -113,8 +115,9 @@ class ManifoldEstimator(NamedColumns):
         """Choose, train, calibrate and score a model.
 
         Args:
-            x: Inputs (N, ...): an array, a tensor or a DataFrame.
+            x: Inputs (N, ...): an array, a tensor or a DataFrame; or a dict of several.
             y: Their targets (N, ...), in any form that `manifoldnet fit` reads, or labels (N,).
+                A dict of several needs a list of as many manifolds.
             groups: Labels (N,) that samples share if they must stay on one side of every split.
         """
         seed = self.random_state
@@ -133,59 +136,62 @@ class ManifoldEstimator(NamedColumns):
         self.model_ = restore_model(checkpoint, "the run")
         self._remember_columns(x)
         vars(self).pop("classes_", None)
-        if isinstance(data, InMemory) and data.classes:
-            self._remember_labels(data, given.found["y"].reshape(-1))
+        self._labels = _own_labels(given, self.model_.classes or {})
+        if (labels := self._labels.get("y")) is not None:
+            self.classes_, self._axes = np.sort(labels), labels.argsort()
         return self
 
     def _tell(self, line: str) -> None:
         if self.verbose:
             print(respelt(line, argument_name), flush=True)
 
-    def _remember_labels(self, data: InMemory, labels: np.ndarray) -> None:
-        """The model knows classes as words, in its own order; the caller has their own values."""
-        samples = data.checked.samples
-        axes = samples.points[:].argmax(1)[samples.point_index].numpy()
-        present, first = np.unique(axes, return_index=True)
-        values = labels[data.checked.rows.numpy()[first]]
-        if len(present) < len(data.classes or ()):  # the others are those of the run `init`
-            present, values = np.arange(len(data.classes or ())), np.array(data.classes)
-            values = values.astype(str if labels.dtype.kind in "USb" else labels.dtype)
-        self.classes_, self._axes = np.sort(values), present[values.argsort()]
-
     @naming_settings(argument_name)
-    def predict(self, x: Any) -> np.ndarray:
-        """Labels (N,) or points (N, *shape) for inputs (N, ...).
+    def predict(self, x: Any) -> Any:
+        """Labels (N,) or points (N, *shape) for inputs (N, ...); a dict for several targets.
 
         Points come in the form of the training targets, such as flat rows, quaternions or degrees,
         if that form holds the same. `model_(x)` always gives points of `model_.manifold`.
         """
-        if self._classifies():
-            likeliest = self.predict_proba(x).argmax(1)
-            return self.classes_[likeliest]
-        points, manifold = self._points(x), self.model_.manifold
-        settings, shape = self.config_["data"]["init_args"], self._given.found["y"].shape[1:]
-        options = {"quaternion": settings["quaternion"]} | self._checkpoint[HEADER]["targets"]
+        points, header = self._in_blocks(x, lambda part: self.model_(part)), self._header
+        manifold: Any = self.model_.manifold
+        if not isinstance(points, dict):
+            return self._as_given("y", points, manifold, header)
+        return {
+            name: self._as_given(PREFIX + name, points[name], part, header["several_targets"][name])
+            for name, part in zip(points, manifold.factors, strict=True)
+        }
+
+    def _as_given(self, role: str, points: Tensor, manifold: Manifold, stored: Any) -> np.ndarray:
+        if role in self._labels:
+            return self._labels[role][points.abs().argmax(1).numpy()]
+        shape = self._given.by_name[self._given.names[role][0]].shape[1:]
+        options = {"quaternion": self.config_["data"]["init_args"]["quaternion"]} | stored[
+            "targets"
+        ]
         forms = [*manifold.other_forms(points, Targets(manifold.shape, **options)).values(), points]
         alike = (form.reshape(-1, *shape) for form in forms if form[0].numel() == math.prod(shape))
-        return next(alike, points).numpy(force=True)
+        return next(alike, points).numpy()
 
     @available_if(_classifies)
     @naming_settings(argument_name)
     def predict_proba(self, x: Any) -> np.ndarray:
         """The probability (N, classes) of each of `classes_`."""
-        squares = self._points(x).double().square().numpy(force=True)[:, self._axes]
+        roots = self._in_blocks(x, lambda part: self.model_(part))
+        squares = roots.double().square().numpy()[:, self._axes]
         return squares / squares.sum(1, keepdims=True)
 
     @naming_settings(argument_name)
-    def radii(self, x: Any, coverage: float = COVERAGE) -> np.ndarray:
+    def radii(self, x: Any, coverage: float = COVERAGE) -> Any:
         """The distance (N,) from each prediction within which its target lies with that chance."""
-        radii = torch.cat([self.model_.radii(part, coverage) for part in self._inputs(x)])
+        radii = self._in_blocks(x, lambda part: self.model_.radii(part, coverage))
         if (calibration := self.model_.calibration) and not calibration.suffices(coverage):
             warn_of_data(
                 f"too few samples or groups were held out to promise a coverage of {coverage:.4g}: "
                 f"the radii promise {calibration.promised(coverage):.2g}"
             )
-        return radii.numpy()
+        return (
+            {n: r.numpy() for n, r in radii.items()} if isinstance(radii, dict) else radii.numpy()
+        )
 
     @naming_settings(argument_name)
     def errors(self, x: Any, y: Any) -> np.ndarray:
@@ -210,15 +216,25 @@ class ManifoldEstimator(NamedColumns):
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write a run into a new or empty `folder`, with the training arrays as its data.npz."""
         check_is_fitted(self)
-        header = self._checkpoint[HEADER]
+        header = self._header
         data = InMemory(self._given, header["data"]["init_args"], header)
         result = Result(Evaluation.restored(self.model_, data, self._evaluation), header)
         return write_run(folder, self.config_, self._checkpoint, result, self._given)
 
-    def _inputs(self, x: Any) -> list[Tensor]:
-        """Checked, and in blocks."""
+    @property
+    def _header(self) -> dict[str, Any]:
+        return self._checkpoint[HEADER]
+
+    def _inputs(self, x: Any) -> Tensor:
+        """Checked, and as one tensor (N, *input_shape)."""
         check_is_fitted(self)
-        values, shape = as_array(self._as_fitted(x), "x"), self.model_.input_shape
+        shape, names = self.model_.input_shape, self.model_.columns or []
+        if isinstance(x, Mapping) or self.model_.packing:
+            if not isinstance(x, Mapping) or not set(names) <= set(x):
+                raise ValueError(f"x must be a dict of {', '.join(names)}, as in fit")
+            found = GivenArrays.of({name: x[name] for name in names}, x[names[0]]).arrays().found
+            x = found["x"][np.arange(found["x"].shape[0])]
+        values = as_array(self._as_fitted(x), "x")
         if values.dtype.kind not in "biufc":
             raise ValueError(f"x holds {values.dtype}: give plain numbers")
         if [n for n in values.shape[1:] if n > 1] != [n for n in shape if n > 1]:
@@ -231,18 +247,22 @@ class ManifoldEstimator(NamedColumns):
         if (broken := non_finite(inputs)).any():
             row = int(broken.int().argmax())
             raise ValueError(f"x[{row}] holds NaN or infinity: repair or remove it")
-        numbers = 16 * math.prod(shape) + math.prod(self.model_.manifold.shape) + _HIDDEN
-        return [inputs[block] for block in blocks((len(inputs), numbers))]
+        return inputs
 
-    def _points(self, x: Any) -> Tensor:
-        return torch.cat([self.model_(part) for part in self._inputs(x)])
+    def _in_blocks(self, x: Any, answer: Callable[[Tensor], Any]) -> Any:
+        inputs, model = self._inputs(x), self.model_
+        numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
+        parts = [inputs[block] for block in blocks((len(inputs), numbers))]
+        answers = [answer(model.packing.unpack(p) if model.packing else p) for p in parts]
+        if isinstance(answers[0], dict):
+            return {name: torch.cat([each[name] for each in answers]) for name in answers[0]}
+        return torch.cat(answers)
 
     def _samples(self, x: Any, y: Any) -> Samples:
-        inputs, header = torch.cat(self._inputs(x)), self._checkpoint[HEADER]
-        given = GivenArrays.of(inputs, in_order(y, self._target_columns, "y"))
-        settings = header["data"]["init_args"] | {"skip_bad": False}
-        checked = InMemory(given, settings, header).checked
-        if checked.manifold != self.model_.manifold:
+        given = GivenArrays.of(self._inputs(x), in_order(y, self._target_columns, "y"))
+        settings = self._header["data"]["init_args"] | {"skip_bad": False}
+        checked = InMemory(given, settings, self._header).checked
+        if checked.manifold.shape != self.model_.manifold.shape:
             raise ValueError(
                 f"y holds points of {checked.manifold}, but the model predicts points of "
                 f"{self.model_.manifold}: give targets as in fit"
@@ -251,3 +271,19 @@ class ManifoldEstimator(NamedColumns):
 
     def _errors(self, samples: Samples) -> Tensor:
         return measure(self.model_.unchecked, samples, self.model_.gauge).distances
+
+
+def _own_labels(given: GivenArrays, classes: Any) -> dict[str, np.ndarray]:
+    """By role, the label of each axis: the model knows it as a word, the caller in any type."""
+    if isinstance(classes, list):
+        words = {"y": classes}
+    else:
+        words = {PREFIX + name: each for name, each in classes.items() if each}
+    labels = {}
+    for role, each in words.items():
+        arrays = given.arrays()
+        values = arrays.found[role].reshape(-1)
+        own = dict(zip(arrays.labels(role), values, strict=True))
+        kind = str if values.dtype.kind == "U" else values.dtype
+        labels[role] = np.array([own.get(word, word) for word in each], kind)
+    return labels

@@ -5,6 +5,7 @@ import pytest
 
 from manifoldnet.training import fit, read_config
 from manifoldnet.training.config.settings import plan_run
+from manifoldnet.training.selection.baselines import BASELINES
 
 BRIEFLY = (
     "--trainer.max_epochs=10 --trainer.check_val_every_n_epoch=5 --trainer.accelerator=cpu "
@@ -28,6 +29,13 @@ def tiny_run(tiny_config, tmp_path_factory):
     """A finished run, which tests only read: its folder and its result."""
     out = tmp_path_factory.mktemp("run")
     return out, fit(tiny_config(), out)
+
+
+@pytest.fixture
+def one_baseline(monkeypatch):
+    """The others take most of the time of a tiny run."""
+    for name in set(BASELINES) - {"constant"}:
+        monkeypatch.delitem(BASELINES, name)
 
 
 @pytest.fixture

@@ -23,6 +23,8 @@ from manifoldnet.cli import main
 from manifoldnet.training import ManifoldEstimator, evaluate_run, predict
 from manifoldnet.training.array_runs import argument_name
 
+pytestmark = pytest.mark.usefixtures("one_baseline")
+
 X = np.random.default_rng(0).uniform(-1, 1, (60, 2))
 PLANES = np.eye(4, 2) + X[:, :, None].repeat(2, 1) * [[0, 0], [0, 0], [1, 0], [0, 1]]
 DIRECT = {"head": "GaussianProcessHead", "refit": False}
@@ -36,12 +38,12 @@ def test_it_is_the_default_fit_and_leaves_no_trace(tmp_path, monkeypatch, capfd)
     monkeypatch.chdir(tmp_path)
     before = states(), dict(os.environ)
     x, y = X[:9], PLANES[:9]
-    estimator = ManifoldEstimator().fit(x, y)
+    estimator = ManifoldEstimator(cross_validate=2).fit(x, y)
     assert (states(), dict(os.environ)) == before
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
 
     np.savez("mine.npz", x=x, y=y)
-    words = ["--data.path=mine.npz", "--data.manifold=grassmann"]
+    words = ["--data.path=mine.npz", "--data.manifold=grassmann", "--cross_validate=2"]
     result = mn.training.fit(mn.training.read_config(overrides=words), "run")
     assert estimator.metrics_ == result.metrics()
     np.testing.assert_array_equal(estimator.predict(X), mn.load("run")(X))
@@ -89,6 +91,17 @@ def test_labels_come_back_as_they_were_given():
     assert estimator.score(X, labels) > 0.8
     assert estimator.predict_proba([[1, 0], [-1, 0]]).argmax(1).tolist() == [1, 2]
     assert not hasattr(ManifoldEstimator(), "predict_proba")
+
+
+def test_several_inputs_and_targets_come_and_go_as_dicts(tmp_path):
+    x = {"y": X[:, 1], "plane": PLANES}
+    y = {"y": X[:, 1] + 5, "side": X[:, 1] > 0}
+    estimator = ManifoldEstimator(["euclidean", "classes"], max_epochs=15, batch_size=8).fit(x, y)
+    found = estimator.predict(dict(reversed(x.items())))
+    assert found["side"].dtype == bool and (found["side"] == y["side"]).mean() > 0.8
+    assert np.abs(found["y"] - y["y"]).mean() < 0.2 and estimator.score(x, y) > 0.5
+    assert estimator.radii(x, 0.5)["y"].shape == (60,)
+    assert evaluate_run(estimator.save(tmp_path)).metrics() == estimator.metrics_
 
 
 def test_predictions_have_the_form_of_the_targets():

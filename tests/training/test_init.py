@@ -15,6 +15,8 @@ from manifoldnet.training.config.settings import plan_run
 from manifoldnet.training.datamodules.seen import LEARNT, NEW, TESTED, deal_around_seen
 from manifoldnet.training.inference.checkpoint import read_checkpoint, write_checkpoint
 
+pytestmark = pytest.mark.usefixtures("one_baseline")
+
 X = np.random.default_rng(0).uniform(-1, 1, (200, 3)).astype("f4")
 Y = X + np.array([0, 0, 2])
 QUIET = "--trainer.accelerator=cpu --trainer.enable_progress_bar=false"
@@ -97,7 +99,7 @@ def test_a_group_with_one_known_sample_is_not_tested(first, tmp_path):
 
 def test_a_solved_head_keeps_its_samples_and_is_tested_on_new_ones(tmp_path):
     data = saved(tmp_path / "a.npz", slice(20))
-    run(tmp_path / "a", f"{data} --data.manifold=sphere --model.head=GaussianProcessHead")
+    run(tmp_path / "a", f"{data} --data.manifold=sphere --cross_validate=2")
     with pytest.raises(ValueError, match=r"seen 20 of the 20 samples, as it was refitted"):
         plan(f"--init={tmp_path}/a")
     more = f"--init={tmp_path}/a " + saved(tmp_path / "b.npz", slice(20, 30))

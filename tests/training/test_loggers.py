@@ -13,6 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import manifoldnet as mn
 from manifoldnet.training import ManifoldEstimator, ManifoldRegressor, fit, read_config
 
+pytestmark = pytest.mark.usefixtures("one_baseline")
+
 X = np.random.default_rng(0).uniform(-1, 1, (40, 2))
 Y = np.c_[X, np.ones(40)]
 

@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import manifoldnet as mn
 from manifoldnet.training import ManifoldRegressor, Traced, evaluate_run, fit, read_config, save_run
 
+pytestmark = pytest.mark.usefixtures("one_baseline")
+
 X = torch.rand(120, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = F.normalize(X.flatten(1)[:, :3] + 0.1)
 S = mn.Sphere(3)

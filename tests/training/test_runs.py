@@ -108,7 +108,7 @@ def test_evaluating_repeats_the_metrics_and_refuses_people_seen_in_training(tiny
 
 
 def test_a_run_is_neither_overwritten_nor_resumed_with_other_settings(tiny_config, tiny_run):
-    with pytest.raises(FileExistsError, match="--resume"):
+    with pytest.raises(FileExistsError, match="add resume=True"):
         fit(tiny_config(), tiny_run[0])
     with pytest.raises(ValueError, match="seed_everything=0, not 1"):
         fit(tiny_config() | {"seed_everything": 1}, tiny_run[0], resume=True)

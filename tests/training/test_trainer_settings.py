@@ -86,7 +86,7 @@ def test_a_stray_rank_does_not_lose_the_run(tmp_path, monkeypatch, capsys):
     np.savez(tmp_path / "a.npz", x=X, y=Y)
     words = f"fit --data.path {tmp_path}/a.npz --manifold sphere --trainer.max_epochs 1 --out"
     assert main([*words.split(), f"{tmp_path}/run"]) == 0
-    files = {"config.yaml", "model.ckpt", "metrics.json", "report.html"}
+    files = {"config.yaml", "model.ckpt", "errors.npz", "metrics.json", "report.html"}
     assert {file.name for file in (tmp_path / "run").iterdir()} == files
     assert "Training on" in capsys.readouterr().out
     monkeypatch.setattr(rank_zero_only, "rank", 1)

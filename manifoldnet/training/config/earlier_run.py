@@ -34,8 +34,7 @@ from manifoldnet.training.datamodules.seen import (
 from manifoldnet.training.inference.checkpoint import HEADER, Checkpoint, read_trusted
 from manifoldnet.training.specs import Spec, build, find_class, require_trusted
 
-_WAY_OF_READING = ("data", "architecture", "columns", "classes", "targets", "white")
-_WAY_OF_READING += ("format_1", "seen_groups")  # it ordered columns and found groups in its own way
+_OF_ITS_SAMPLES = ("identity", "split", "refit")
 _OF_ITS_MACHINE = ("accelerator", "devices", "num_nodes", "strategy", "profiler", "plugins")
 _OF_ITS_OUTPUT = ("logger", "enable_progress_bar")
 
@@ -98,7 +97,7 @@ class Start:
 
     def way_of_reading(self) -> dict[str, Any]:
         """The part of its header by which new data gets the same columns, classes and units."""
-        known = {key: self.header[key] for key in _WAY_OF_READING if key in self.header}
+        known = {key: self.header[key] for key in self.header if key not in _OF_ITS_SAMPLES}
         columns = known.get("columns", {})
         return known | {"columns": {role: columns[role] for role in columns if role != "split"}}
 

@@ -34,22 +34,25 @@ from manifoldnet.training.specs import find_class
 FILE_SETTINGS = ("path", "mass", "test_path", "val_path", "calibration_path")
 
 
-@cache
-def data_parser() -> ArgumentParser:
-    return _data_parser()
-
-
-def _data_parser() -> ArgumentParser:
+def _new_parser() -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config")
+    return parser
+
+
+@cache
+def data_parser() -> ArgumentParser:
+    """For the `data` section, which comes first because it decides the defaults of the rest."""
+    parser = _new_parser()
     parser.add_subclass_arguments(ManifoldData, "data")
     return parser
 
 
 @cache  # a sweep parses a config for each trial
 def run_parser() -> ArgumentParser:
+    """For every other section."""
     register_type(torch.device, str, fail_already_registered=False)  # a default of some callbacks
-    parser = _data_parser()
+    parser = _new_parser()
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_argument("--init", type=str | None, default=None)
     parser.add_argument("--candidates", type=list[str], default=[OWN])
@@ -95,7 +98,7 @@ def parse(parser: ArgumentParser, arguments: Sequence[str]) -> dict[str, Any]:
         )
     except ArgumentError as error:
         raise ValueError(_explain(" ".join(str(error).split()), parser)) from error
-    settings = config["data"].get("init_args", {})
+    settings = config.get("data", {}).get("init_args", {})
     for key in FILE_SETTINGS:  # a run is resumed and evaluated from anywhere
         if isinstance(settings.get(key), str):
             settings[key] = absolute(settings[key])
@@ -130,7 +133,7 @@ def _explain(message: str, parser: ArgumentParser) -> str:
         ][:-1]
         known = [name for cls in classes for name in inspect.signature(cls).parameters]
     else:
-        known = [action.dest for action in parser._actions]
+        known = ["data", *(action.dest for action in parser._actions)]
     likely = difflib.get_close_matches(key, set(known) - {key}, n=1, cutoff=0.7)
     owner = f" of {section[2]}" if section else ""
     remedy = f"did you mean {prefix}{likely[0]}?" if likely else "--print_config lists them"

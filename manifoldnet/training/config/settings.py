@@ -83,9 +83,7 @@ def plan_run(
         start = Start.read(absolute(str(named["init"])), trust)
         own, stored = {"data": start.header["data"]}, start.way_of_reading()
     sections = [own, *({"data": file["data"]} for file in files if "data" in file)]
-    words = [
-        f"--{key}={value}" for key, value in _typed(overrides, plain=False) if _under(key, "data")
-    ]
+    words, other_words = _apart_from_data(overrides)
     spec = parse(data_parser(), [*_as_arguments(sections), *words])["data"]
     data = reuse(spec, build_data(spec, stored))
     suited = dict(data.settings())
@@ -93,8 +91,9 @@ def plan_run(
         file = start.folder / CONFIG_FILE
         suited = start.settings(read_saved(file, trust) if file.exists() else None, suited)
     described = suited.pop("candidate_settings", {})
-    defaults = own | suited | _left_to_choose(suited, named)
-    config = parse(run_parser(), [*_as_arguments([defaults, *files]), *overrides])
+    sections = [suited | _left_to_choose(suited, named)]
+    sections += [{key: file[key] for key in file if key != "data"} for file in files]
+    config = {"data": spec} | parse(run_parser(), [*_as_arguments(sections), *other_words])
     config["trainer"] |= objects or {}
     config["model"]["augmentation"] = list(map(with_full_path, config["model"]["augmentation"]))
     if start:
@@ -223,13 +222,23 @@ def by_key(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from by_key(value, key) if isinstance(value, dict) else [(key, value)]
 
 
-def _typed(overrides: Sequence[str], plain: bool = True) -> Iterator[tuple[str, str]]:
-    """Each option's key and value; with `plain`, the key as `by_key` has it."""
+def _typed(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each option's key, as `by_key` has it, and its value."""
     for word, following in zip(overrides, [*overrides[1:], ""], strict=False):
         if word.startswith("--"):
             key, equals, value = word[2:].partition("=")
             bare = key.replace(".init_args", "").removesuffix(".class_path")
-            yield bare if plain else key, value if equals else following
+            yield bare, value if equals else following
+
+
+def _apart_from_data(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words of the options on `data`, and all others."""
+    ours, others, on_data = list[str](), list[str](), False
+    for word in overrides:
+        if word.startswith("--"):
+            on_data = _under(word[2:].partition("=")[0], "data")
+        (ours if on_data else others).append(word)
+    return ours, others
 
 
 def _serves(spec: Config, named: str) -> bool:

@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 from torch import Tensor
 
 from manifoldnet.data.user_files.arrays import Arrays
+from manifoldnet.data.user_files.packing import Packed
+from manifoldnet.data.user_files.several_targets import PREFIX, target_roles
 from manifoldnet.manifolds.grassmann.mass import Mass
 from manifoldnet.stats.columns import column_names
 from manifoldnet.training.datamodules.own_files import Files
@@ -23,47 +25,67 @@ _TITLE = "the data"
 
 @dataclass(frozen=True)
 class GivenArrays:
-    """Copies of a caller's arrays by role, the `names` that they are saved under, and any mass."""
+    """Copies of a caller's arrays `by_name`, the `names` that play each role, and any `mass`."""
 
-    found: dict[str, np.ndarray]
-    names: dict[str, list[str]] = field(default_factory=dict)
+    by_name: dict[str, np.ndarray]
+    names: dict[str, list[str]]
     mass: Any = None
 
     @classmethod
     def of(cls, x: Any, y: Any, groups: Any = None, mass: Any = None) -> "GivenArrays":
-        """From arrays, tensors, lists or DataFrames, each with a row for each sample."""
-        given = {"x": x, "y": y} | ({} if groups is None else {"groups": groups})
-        found = {name.rstrip("s"): as_array(values, name).copy() for name, values in given.items()}
-        for name, values in zip(given, found.values(), strict=True):
-            if len(values) != len(found["x"]):
-                raise ValueError(
-                    f"x has shape {found['x'].shape} but {name} {values.shape}: give both one "
-                    "entry for each sample, along the first axis"
-                )
+        """From arrays, tensors, lists or DataFrames; or dicts of several inputs or targets."""
         columns = column_names(x) or []
-        if not all(isinstance(name, str) for name in columns) or len(set(columns)) < len(columns):
-            columns = []
-        names = {role: [role] for role in found} | {"x": columns or ["x"]}
-        taken = {name.lower() for name in columns}
-        for role in set(names) - {"x"}:
-            while names[role][0] in taken:
-                names[role][0] += "_"
-        return cls(found, names, None if mass is None else Mass(mass).matrix)
+        if columns and len({name for name in columns if isinstance(name, str)}) == len(columns):
+            x = dict(zip(columns, as_array(x, "x").T, strict=True))
+        roles = {"x": x if isinstance(x, Mapping) else {"x": x}}
+        if isinstance(y, Mapping):
+            keys = target_roles({key: key for key in y}, list(y))
+            roles |= {role: {key: y[key]} for role, key in keys.items()}
+        else:
+            roles["y"] = {"y": y}
+        roles |= {} if groups is None else {"group": {"groups": groups}}
+        by_name: dict[str, np.ndarray] = {}
+        names: dict[str, list[str]] = {role: [] for role in roles}
+        for role, arrays in roles.items():
+            for name, values in arrays.items():
+                array = as_array(values, name).copy()
+                first, other = next(iter(by_name.items()), (name, array))
+                if len(array) != len(other):
+                    raise ValueError(
+                        f"{first} has shape {other.shape} but {name} {array.shape}: give both one "
+                        "entry for each sample, along the first axis"
+                    )
+                while name in by_name:
+                    name += "_"
+                by_name[name] = array
+                names[role].append(name)
+        return cls(by_name, names, None if mass is None else Mass(mass).matrix)
+
+    def arrays(self) -> Arrays:
+        """As `read_arrays` would find them in the file."""
+        found: dict[str, Any] = {role: self.by_name[each[0]] for role, each in self.names.items()}
+        names, inputs = dict(self.names), {name: self.by_name[name] for name in self.names["x"]}
+        if len({each.shape[2:] for each in inputs.values()}) > 1:
+            found["x"] = Packed(inputs)
+            names["x"] = list(found["x"].arrays)
+        elif len(inputs) > 1:
+            found["x"] = np.column_stack(list(inputs.values()))
+        packing = getattr(found["x"], "packing", None)
+        return Arrays(Path(_TITLE), found, names=names, packing=packing)
 
     def settings(self, folder: Path) -> Spec:
         """Those of `Files` that read them again from what `files` puts in `folder`."""
-        named = {role: each for role, each in self.names.items() if each != [role]}
-        named |= {"group": named["group"][0]} if "group" in named else {}  # type: ignore[dict-item]
+        named: Spec = {role: each[0] for role, each in self.names.items()} | {"x": self.names["x"]}
+        if targets := [role for role in named if role.startswith(PREFIX)]:
+            named["y"] = {role.removeprefix(PREFIX): named.pop(role) for role in targets}
+        # The usual names need no mention, and then other files may use other usual names.
+        named = {role: n for role, n in named.items() if n not in (["x"], "y", "groups")}
         mass = {} if self.mass is None else {"mass": str(folder / MASS_FILE)}
         return {"path": str(folder / DATA_FILE), "sample_axis": "first", **named, **mass}
 
     def files(self) -> dict[str, memoryview]:
         """The content of each file, by its name."""
-        arrays: dict[str, np.ndarray] = {}
-        for role, names in self.names.items():
-            values = self.found[role]
-            arrays |= zip(names, values.T if len(names) > 1 else [values], strict=True)
-        files = {DATA_FILE: _npz(arrays)}
+        files = {DATA_FILE: _npz(self.by_name)}
         if isinstance(self.mass, np.ndarray):
             files[MASS_FILE] = _npz({"mass": self.mass})
         elif self.mass is not None:
@@ -82,8 +104,8 @@ class InMemory(Files):
         self.given, self.stored = given, stored
 
     @cached_property
-    def arrays(self) -> Arrays:
-        return Arrays(Path(_TITLE), dict(self.given.found), names=self.given.names)
+    def arrays(self) -> Arrays:  # type: ignore[override]
+        return self.given.arrays()
 
     def _mass(self) -> Tensor | None:
         return super()._mass() if self.given.mass is None else Mass(self.given.mass).tensor()
