@@ -54,10 +54,11 @@ def split_units(
     tests = TEST not in given
     if tests:
         _check_fold(fold, folds)
-    if min(shares) < 0 or shares[0] == 0 or sum(shares) + tests / folds >= 1:
+    validates = VALIDATION not in given
+    if min(shares) < 0 or (validates and not shares[0]) or sum(shares) + tests / folds >= 1:
         raise ValueError(f"the held-out shares are {shares}: give less, but more than 0")
     folds = min(folds, count)
-    validating = 0 if VALIDATION in given else max(1, round(shares[0] * count))
+    validating = validates * max(1, round(shares[0] * count))
     if count - tests * math.ceil(count / folds) - validating < 1 or (tests and fold >= folds):
         raise ValueError(
             f"{count} groups are too few for training, validation and test fold {fold}: "

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from manifoldnet.manifolds.base import Manifold
+from manifoldnet.manifolds.targets import TargetForm, Targets
 
 
 def named_classes() -> dict[str, type[Manifold]]:
@@ -44,6 +45,13 @@ def manifold_class(name: str) -> type[Manifold]:
     if not (isinstance(found, type) and issubclass(found, Manifold)):
         raise ValueError(f"{name} is no manifold: name a subclass of manifoldnet.Manifold")
     return found
+
+
+def point_form(manifold: str | Manifold, targets: Targets) -> TargetForm:
+    """How raw arrays become points of a manifold that is named, or given with its sizes."""
+    if isinstance(manifold, str):
+        return manifold_class(manifold).from_targets(targets)
+    return manifold.read_targets(targets)
 
 
 def _is_path(name: str) -> bool:

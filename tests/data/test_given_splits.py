@@ -50,7 +50,14 @@ def test_what_is_not_given_is_carved_from_training_by_groups(tmp_path):
     split, group = np.repeat(["train", "test"], [64, 16]), np.arange(COUNT) // 4
     data = files(table(tmp_path / "a.csv", split=split, group=group))
     assert rows_of(data.splits.test) == list(range(64, 80)) and data.test_is_given
+    assert rows_of(data.all_samples()) == list(range(64))
     assert [len(part.groups) for part in data.splits[1:]] == [13, 1, 4, 2]
+
+
+def test_one_training_group_is_dealt_by_its_rows(tmp_path):
+    split = np.repeat(["train", "test"], [64, 16])
+    data = files(table(tmp_path / "a.csv", split=split, group=split))
+    assert [len(part) for part in data.splits[1:]] == [51, 5, 16, 8] and not data.can_fold()
 
 
 def test_separate_files_give_the_splits_of_one_file_with_a_column(tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from manifoldnet.manifolds import Manifold
-from manifoldnet.manifolds.names import manifold_class, manifold_name
+from manifoldnet.manifolds.names import manifold_name, point_form
 from manifoldnet.manifolds.targets import TargetForm, Targets, non_finite
 
 __all__ = ["Targets", "manifold_name", "non_finite", "target_form"]
@@ -16,10 +16,7 @@ def target_form(manifold: str | Manifold, targets: Targets, alone: bool = True) 
 
     Unless they are `alone`, an option that they have no use for may be meant for other targets.
     """
-    if isinstance(manifold, str):
-        form = manifold_class(manifold).from_targets(targets)
-    else:
-        form = manifold.read_targets(targets)
+    form = point_form(manifold, targets)
     if targets.is_complex and not form.manifold.is_complex:
         raise ValueError(f"y is complex, but {form.manifold} is real: save the real part")
     if alone:

@@ -69,8 +69,9 @@ class DealtData(ManifoldData):
         return samples.subset((self._given == TRAIN).nonzero()[:, 0])
 
     def can_fold(self) -> bool:
-        """Blocks of rows need their margins, which folds would not keep."""
-        return not (self._fixed or (self._dealt.sides == LEFT_OUT).any())
+        """Folds would not keep the margins of blocks of rows, nor deal within groups."""
+        within = not set(self.splits.val.groups).isdisjoint(self.splits.train.groups)
+        return not (self._fixed or within or (self._dealt.sides == LEFT_OUT).any())
 
     def sides(self) -> Tensor | None:
         return self._dealt.sides if (self._given == TRAIN).all() else None

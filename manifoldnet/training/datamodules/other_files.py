@@ -25,9 +25,10 @@ def unseen_samples(arrays: Arrays, checked: Checked, run: ManifoldData, learnt: 
         targets = (points[index] for index in part.point_index.tolist())
         return list(zip(row_hashes(part.inputs, dtype), targets, strict=True))
 
-    # What the run's own test split repeats of its training split, new samples may repeat too.
+    # What a split that was dealt repeats of the training split, new samples may repeat too.
+    dealt = run.splits.val if run.test_is_given else run.splits.test
     for whole in (False, True):
-        if set(keys(run.splits.train, whole)).isdisjoint(keys(run.splits.test, whole)):
+        if set(keys(run.splits.train, whole)).isdisjoint(keys(dealt, whole)):
             break
     else:
         return samples

@@ -4,7 +4,7 @@ import os
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ from manifoldnet.nn.layers.scaling import InputScaling, Layout, Scaling
 from manifoldnet.nn.layers.several_inputs import PartScaling
 from manifoldnet.training.datamodules.base import ManifoldData, Splits
 from manifoldnet.training.datamodules.dealing import SPLIT_SETTINGS, DealtData
-from manifoldnet.training.datamodules.defaults.mixed import for_several, splits_by_input
+from manifoldnet.training.datamodules.defaults.mixed import for_several_inputs, splits_by_input
 from manifoldnet.training.datamodules.defaults.settings import Defaults, choose_defaults
 from manifoldnet.training.datamodules.defaults.targets import near_cut_locus
 from manifoldnet.training.datamodules.input_kinds import InputKind, input_kind
@@ -224,6 +224,8 @@ class Files(DealtData):
 
     def summary(self) -> list[str]:
         notes = [line for form in self.checked.forms.values() for line in form.note.splitlines()]
+        kinds = [each.input_kind for each in self._by_input() or [self]]
+        notes += [kind.note for kind in kinds if kind.note]
         return [*self.arrays.summary().splitlines(), *notes, *self._notes]
 
     @cached_property
@@ -248,20 +250,28 @@ class Files(DealtData):
 
     def _by_input(self) -> list["Files"]:
         """For each of several inputs, the data as it would be with that input alone."""
-        assert self.packing is not None
         views: list[Any] = []
-        for splits in splits_by_input(self.splits, self.packing):
+        for splits in splits_by_input(self.splits, self.packing) if self.packing else ():
             inputs = splits.train.inputs
             views.append(view := self.with_splits(splits))
-            view.packing, view.input_kind = None, InputKind("array")
+            view.packing, view.x_manifold, view.input_kind = None, None, InputKind("array")
             if len(inputs.shape) > 2:  # what the user says of inputs is about these
                 view.input_kind = self._kind_of(inputs, self.arrays.white is not None)
         return views
 
     @cached_property
+    def _as_points(self) -> Scaling | None:
+        return self.input_kind.fitted_to(self.held.inputs[:]) if self.input_kind.points else None
+
+    def _forgetting(self, *also: str) -> Self:
+        return super()._forgetting("_as_points", *also)
+
+    @cached_property
     def scaling(self) -> Scaling:  # type: ignore[override]
         if self.packing:
-            return PartScaling([view.scaling for view in self._by_input()])
+            return PartScaling([view._as_points or view.scaling for view in self._by_input()])
+        if self.x_manifold and self._as_points:
+            return self._as_points
         inputs = self.splits.train.inputs
         shape, is_complex = inputs.shape[1:], inputs[:1].is_complex()
         scaling = InputScaling(shape, self.input_kind.layout, is_complex)
@@ -274,7 +284,7 @@ class Files(DealtData):
         return replace(super().input_range, pixels=self.arrays.holds_images)
 
     def comparable(self, inputs: Tensor) -> Tensor:
-        return self.scaling(inputs).flatten(1)
+        return (self._as_points or self.scaling)(inputs).flatten(1)
 
     def settings(self) -> dict[str, Any]:
         return self._defaults.settings
@@ -285,9 +295,9 @@ class Files(DealtData):
     @cached_property
     def _defaults(self) -> Defaults:
         wide = not self.classes and bool(self._far[1].any())
-        views = self._by_input() if self.packing else []
-        alone = [(view, choose_defaults(view, view.input_kind, wide)) for view in views]
-        return for_several(self, choose_defaults(self, self.input_kind, wide), alone)
+        alone = [(view, choose_defaults(view, view.input_kind, wide)) for view in self._by_input()]
+        flat = choose_defaults(self, self.input_kind, wide)
+        return for_several_inputs(self, flat, alone) if alone else flat
 
     @cached_property
     def _far(self) -> tuple[Tensor, Tensor]:

@@ -150,9 +150,8 @@ def _write_onnx(model: ManifoldModel, inputs: Any, path: Path) -> Callable[[Any]
         model = copy.deepcopy(model).float()
     program = torch.onnx.export(
         model,
-        (inputs,),
+        (inputs, {}),  # a dict in the last place is taken for keyword arguments
         dynamo=True,
-        kwargs={},  # or a dict of inputs would be taken for these
         input_names=list(_named(inputs, "x")),
         output_names=(outputs := list(_targets(model))),
         dynamic_shapes=_with_batch(inputs, "batch"),

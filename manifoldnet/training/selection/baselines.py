@@ -7,8 +7,7 @@ from torch import Tensor
 
 from manifoldnet.data.stream import blocks, spread_over
 from manifoldnet.manifolds.named_product import target_names
-from manifoldnet.nn import GaussianProcessHead
-from manifoldnet.nn.heads.several_targets import GaussianProcessesHead
+from manifoldnet.nn import GaussianProcessesHead, GaussianProcessHead
 from manifoldnet.training.candidates import SIMPLE
 from manifoldnet.training.datamodules.base import ManifoldData, roughly
 from manifoldnet.training.errors import Predictor

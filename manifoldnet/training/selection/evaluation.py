@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import spread_over
 from manifoldnet.manifolds.named_product import target_names
-from manifoldnet.nn import GaussianProcessHead
+from manifoldnet.nn import GaussianProcessClassHead, GaussianProcessesHead, GaussianProcessHead
 from manifoldnet.nn.heads.base import as_head
-from manifoldnet.nn.heads.several_targets import GaussianProcessesHead
 from manifoldnet.training.candidates import SIMPLE
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import EVALUATION_BATCH, Errors, batches, measure
@@ -22,6 +21,7 @@ from manifoldnet.training.inference.calibration import COVERAGE, Calibration
 from manifoldnet.training.inference.model import ManifoldModel, head_targets
 from manifoldnet.training.selection.baselines import BASELINES, always
 
+_PROCESSES = (GaussianProcessHead, GaussianProcessesHead, GaussianProcessClassHead)
 BASELINE_SAMPLES = 5_000
 """Baselines compare each test input with all training inputs, so they get at most this many."""
 _BASELINE_NUMBERS = 1 << 24  # in a batch, for each of which they go through the training inputs
@@ -96,9 +96,9 @@ class Evaluation:
             "coverage": shares.mean().item(),
             "enough_data": calibration.suffices(),
         }
-        if calibration.powers is not None:
-            ends = radii.sort().values[[len(radii) // 20, -1 - len(radii) // 20]]
-            figures["radius_range"] = ends.tolist()
+        low, high = radii.sort().values[[len(radii) // 20, -1 - len(radii) // 20]].tolist()
+        if high > 1.01 * low and calibration.powers is not None:
+            figures["radius_range"] = [low, high]
         if len(self.groups) == len(shares):
             figures["by_group"] = dict(zip(self.groups, shares.tolist(), strict=True))
         return figures
@@ -138,7 +138,7 @@ def score_baselines(
 ) -> dict[str, Errors]:
     """The errors on the test split of each baseline that the head `rival` has to beat."""
     manifold, test, head = data.splits.manifold, data.splits.test, as_head(rival)
-    without = [*without, *[SIMPLE] * isinstance(head, GaussianProcessHead | GaussianProcessesHead)]
+    without = [*without, *[SIMPLE] * isinstance(head, _PROCESSES)]
     rows = spread_over(len(test), BASELINE_SAMPLES)
     numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
     batch, some = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers), test.subset(rows)

@@ -1,4 +1,4 @@
-"""The defaults for several inputs or several targets, made of those for one."""
+"""The defaults for several inputs, made of those for one."""
 
 import inspect
 import math
@@ -9,8 +9,7 @@ from itertools import accumulate
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream
 from manifoldnet.data.user_files.packing import Packing
-from manifoldnet.manifolds.named_product import target_names
-from manifoldnet.training.candidates import OWN, SIMPLE, fitted_directly, with_changes
+from manifoldnet.training.candidates import with_changes
 from manifoldnet.training.datamodules.base import ManifoldData, Splits
 from manifoldnet.training.datamodules.defaults.parts import schedule, spec
 from manifoldnet.training.datamodules.defaults.settings import Defaults
@@ -19,19 +18,12 @@ from manifoldnet.training.specs import Spec, build, describe, find_class
 _STEPS = 2000
 
 
-def for_several(
+def for_several_inputs(
     data: ManifoldData, flat: Defaults, alone: Sequence[tuple[ManifoldData, Defaults]]
 ) -> Defaults:
-    """`flat` are the defaults for one vector; `alone`, each of several inputs with its own."""
-    settings, candidates = flat
-    if alone:
-        changes = {"model": _branches(alone), "trainer": schedule(data, _STEPS)}
-        settings = with_changes(settings, changes)
-        candidates = [n for n in candidates if n == OWN or n not in settings["candidate_settings"]]
-    if target_names(data.splits.manifold):
-        separate = {SIMPLE: {"model": fitted_directly("GaussianProcessesHead")}}
-        settings = settings | {"candidate_settings": settings["candidate_settings"] | separate}
-    return Defaults(settings, candidates)
+    """`flat` are the defaults for one vector; `alone`, each of the inputs with its own."""
+    changes = {"model": _branches(alone), "trainer": schedule(data, _STEPS)}
+    return flat._replace(settings=with_changes(flat.settings, changes))
 
 
 def _branches(alone: Sequence[tuple[ManifoldData, Defaults]]) -> dict[str, Spec]:
