@@ -23,7 +23,7 @@ from manifoldnet.linalg.scalar import Scalar
 # These vary on the scale of their argument; all others on the scale of 1.
 _SCALE_FREE = (scalar.log, scalar.log_squared, scalar.reciprocal, scalar.sqrt)
 _TRAINED = (scalar.exp, scalar.log, scalar.cos_sqrt, scalar.sinc_sqrt)
-_NARROW = 8
+_NARROW = 8  # up to this size, the kernels for wide matrices do not repay their compilation
 
 # f, and which of its derivatives is the function applied to the matrix.
 _Function = tuple[Scalar, int]
@@ -37,7 +37,9 @@ class Power:
 
     def __call__(self, t: Tensor, order: int) -> Tensor:
         factor = math.prod([self.exponent - k for k in range(order)])
-        value = t.pow(self.exponent - order) * factor if factor else torch.zeros_like(t)
+        if factor == 0:
+            return torch.zeros_like(t)
+        value = t.pow(self.exponent - order) * factor if order else t.pow(self.exponent)
         # As in `safe_sqrt`, a root has no slope at 0, in place of an infinite one.
         return value.masked_fill(t == 0, 0) if 0 < self.exponent < order else value
 
@@ -77,9 +79,8 @@ def compose(values: Tensor, vectors: Tensor) -> Tensor:
 
 def weigh_in_basis(vectors: Tensor, weights: Tensor, a: Tensor, hermitian: bool = False) -> Tensor:
     """V (weights ∘ Vᴴ a V) Vᴴ; with `hermitian`, for symmetric weights, its Hermitian part."""
-    return (_weigh_at_once if _is_wide(vectors) else _weigh_in_basis)(
-        vectors, weights, a, hermitian
-    )
+    weigh = _weigh_at_once if _is_wide(vectors) else _weigh_in_basis
+    return weigh(vectors, weights, a, hermitian)
 
 
 def first_differences(function: _Function, values: Tensor) -> Tensor:
@@ -91,7 +92,6 @@ def first_differences(function: _Function, values: Tensor) -> Tensor:
 
 
 def _is_wide(vectors: Tensor) -> bool:
-    """Whether the products of an item are worth a kernel of their own."""
     return vectors.shape[-1] > _NARROW and not vectors.is_complex()
 
 

@@ -11,16 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from manifoldnet._ops.cpu import simd
-from manifoldnet._ops.cpu.launch import (
-    helper,
-    item,
-    operand,
-    output,
-    plan,
-    scratch,
-    size,
-    strides,
-)
+from manifoldnet._ops.cpu.launch import helper, item, operand, output, plan, scratch, size, strides
 from manifoldnet._ops.cpu.simd import advance
 from manifoldnet._ops.cpu.squares import copy, mirror, multiply, work_space
 from manifoldnet._ops.layout import MAX_SWEEPS, Plan, alike, describe, is_square
@@ -230,6 +221,7 @@ def _decompose(block: Any, start: int, stop: int, like: Any) -> None:
     strips = -(-n // lanes) * size(block, 2)
     given, step, entries, owner = work_space(n, 3, simd.as_doubles(like))
     a, square = advance(given, entries), advance(given, 2 * entries)
+    # The diagonal d, the links e beside it, and the eigenvectors z, which start as the reordering.
     d, rows_owner = scratch(step + _QUEUED // 4, given)
     e, spare = advance(d, step), advance(d, 2 * step)
     order = simd.as_integers(advance(d, 6 * step))

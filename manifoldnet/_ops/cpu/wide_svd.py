@@ -25,7 +25,8 @@ _UNSEEN = 1e5  # a condition number whose square, times double rounding, is lost
 
 def gains(a: Tensor, sides: int) -> bool:
     """Whether this is faster than both Jacobi alone and LAPACK."""
-    return is_square(a, 384) and alike(a) and a.shape[-1] >= 16 and (sides > 0 or _is_single(a))
+    wide = is_square(a, 384) and a.shape[-1] >= 16 and a.numel() >= 1024
+    return wide and alike(a) and (sides > 0 or _is_single(a))
 
 
 def decomposition(a: Tensor, sides: int) -> Plan:
@@ -46,7 +47,7 @@ def decomposition(a: Tensor, sides: int) -> Plan:
         else:
             factors, coarse = [s, v][: 1 + sides], s[..., -1] * _UNSEEN < s[..., 0]
         if coarse.any():
-            finer = _refined(a[coarse], v[coarse] if sides else None, sides)
+            finer = _refined(a[coarse], None if v is None else v[coarse], sides)
             for whole, part in zip(factors, finer, strict=True):
                 whole[coarse] = part
         return tuple(factors) if sides else s

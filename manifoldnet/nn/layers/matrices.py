@@ -189,7 +189,8 @@ class LogEig(_Rectifier):
 def _gram_schmidt(a: Tensor) -> Tensor:
     """Unlike the Q of Householder's method, it never flips a column as `a` is learnt."""
     q, r = torch.linalg.qr(a)
-    return torch.where(r.diagonal(0, -2, -1).real.unsqueeze(-2) < 0, -q, q)
+    diagonal = r.detach().diagonal(0, -2, -1).real.unsqueeze(-2)
+    return q * torch.where(diagonal < 0, -1, 1)
 
 
 def _mean_eigenvalue(points: Tensor) -> Tensor:

@@ -157,7 +157,7 @@ def test_the_wide_svd_of_hard_matrices(n, dtype):
         assert max(map(error, values, exact)) < 20 + n
     assert max(map(error, u * s[:, None] @ v.mT, a)) < 20 + 2 * n
     assert error(torch.cat([u.mT @ u, v.mT @ v]), torch.eye(n)) < 20 + 2 * n
-    assert error(linalg.svd(a[3]).s, exact[3]) < 20 + n
+    assert max(error(linalg.svd(a[k]).s, exact[k]) for k in (1, 3)) < 20 + n
 
 
 @settings(max_examples=12)
