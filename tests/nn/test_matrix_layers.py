@@ -6,8 +6,7 @@ from torch import nn
 from torch.autograd import gradcheck
 
 import manifoldnet as mn
-from manifoldnet.nn.layers.matrices import BiMap, FRMap, LogEig, ReEig
-from manifoldnet.nn.layers.tangent_features import TangentFeatures
+from manifoldnet.nn import BiMap, FRMap, LogEig, ReEig, TangentFeatures
 
 both_fields = pytest.mark.parametrize("complex", [False, True])
 

@@ -11,12 +11,18 @@ from torch import nn
 from torch.autograd import gradcheck
 
 import manifoldnet as mn
-from manifoldnet.nn.layers.batch_norm import ManifoldBatchNorm, adapt_batch_norm
-from manifoldnet.nn.layers.convolution import KarcherConv
-from manifoldnet.nn.layers.matrices import BiMap, LogEig, ReEig
-from manifoldnet.nn.layers.pooling import CovariancePooling
-from manifoldnet.nn.layers.scores import HyperplaneScores, PrototypeScores
-from manifoldnet.nn.layers.tangent_features import TangentFeatures
+from manifoldnet.nn import (
+    BiMap,
+    CovariancePooling,
+    HyperplaneScores,
+    KarcherConv,
+    LogEig,
+    ManifoldBatchNorm,
+    PrototypeScores,
+    ReEig,
+    TangentFeatures,
+    adapt_batch_norm,
+)
 from tests.stats.spaces import MANIFOLDS, around, blobs, cloud
 
 SPACES = [*MANIFOLDS, mn.SPD(2, complex=True)]
@@ -212,11 +218,19 @@ class Everything(nn.Module):
         return self.end(self.norm(self.start(signals), domains))
 
 
-def test_a_network_is_one_graph_that_keeps_its_statistics():
+def test_a_network_is_one_graph():
     model, batch = Everything(), (torch.randn(6, 4, 9), torch.arange(6) % 2)
     twin = copy.deepcopy(model)
     close(torch.compile(twin, fullgraph=True, backend="eager")(*batch), model(*batch))
     close(twin.state_dict(), model.state_dict())
+
+
+def test_a_compiled_backward_pass_reads_the_running_pole_from_before_the_step():
+    M = mn.Sphere(3)
+    points = cloud(M, 4, dtype=torch.float32).requires_grad_()
+    layer, twin = (TangentFeatures(M, points[0], "running") for _ in range(2))
+    twin.compile(fullgraph=True, backend="aot_eager")
+    close(*(torch.autograd.grad(each(points).sum(), points) for each in (twin, layer)))
 
 
 LINE, POINTS = mn.Euclidean(2), torch.ones(4, 2)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from manifoldnet._ops.precision import free_to_read
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
-from manifoldnet.nn.layers.centers import RunningMeans, displaced
+from manifoldnet.nn.layers.centers import RunningMeans, displaced, overwrite
 from manifoldnet.nn.pole import WithPole
 from manifoldnet.stats.centers.karcher import karcher_mean
 from manifoldnet.stats.sample import as_tensor, shaped_sample
@@ -133,7 +133,7 @@ class ManifoldBatchNorm(WithPole):
         squares = manifold.inner(means, logs, logs).reshape(-1)
         variances = squares.new_zeros(self.domains).index_add(0, index, squares) / sizes
         unbiased = variances.detach() * sizes / (sizes - 1)
-        self.variances.copy_(running.lerp(unbiased, rate).where(rate > 0, running))
+        overwrite(self, "variances", running.lerp(unbiased, rate).where(rate > 0, running))
         return logs, variances.where(enough, running)[domains]
 
     def _batch(self, points: Tensor) -> torch.Size:

@@ -1,7 +1,7 @@
 """The two ways in which a layer moves a point: by learning it, and by following the batches."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.pole import WithPole
@@ -10,6 +10,15 @@ from manifoldnet.nn.pole import WithPole
 def displaced(manifold: Manifold, pole: Tensor, offsets: Tensor) -> Tensor:
     """The points at coordinates (..., dim) from a pole, which any optimiser may learn."""
     return manifold.bounded_exp(pole, manifold.from_coords(pole, offsets.to(pole.real.dtype)))
+
+
+def overwrite(module: nn.Module, buffer: str, value: Tensor) -> None:
+    """Update a statistic that the forward pass has read."""
+    old = getattr(module, buffer)
+    if torch.compiler.is_compiling():  # its backward would read the changed buffer, not our copy
+        setattr(module, buffer, value.to(old.dtype))
+    else:
+        old.copy_(value)
 
 
 class RunningMeans(WithPole):
@@ -39,7 +48,7 @@ class RunningMeans(WithPole):
         rate = (1 / self.batches.to(mean_logs.real.dtype)).clamp(self.momentum, 1) * moves
         step = manifold.per_point(rate) * mean_logs.where(manifold.per_point(moves), 0)
         moved = manifold.project(manifold.exp(self.pole, step))
-        self.pole.copy_(moved.where(manifold.per_point(moves), self.pole))
+        overwrite(self, "pole", moved.where(manifold.per_point(moves), self.pole))
         return rate
 
     @torch.no_grad()

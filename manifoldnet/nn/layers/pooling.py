@@ -5,12 +5,11 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from manifoldnet.linalg import dot, gram
+from manifoldnet.linalg import dot, gram, svd
 from manifoldnet.linalg.factor import identity
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.stats.centers.karcher import karcher_mean
-from manifoldnet.stats.leading_eigenpairs import leading_eigen
 from manifoldnet.stats.sample import pick, shaped_sample, shaped_weights
 
 Estimator = Literal["oas", "ledoit_wolf"]
@@ -182,7 +181,7 @@ class SubspacePooling(nn.Module):
                 f"{count} vectors of length {features} span fewer than {self.rank} dimensions: "
                 "lower the rank, or give sets as (..., features, count)"
             )
-        return leading_eigen(vectors.mH, self.rank).vectors
+        return svd(vectors).u[..., : self.rank]
 
     def extra_repr(self) -> str:
         return f"{self.rank}, center={self.center}"
