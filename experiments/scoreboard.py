@@ -9,16 +9,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from experiments.figures import COLORS, panels, save, write_table
 from experiments.ledger import Ledger, Row
-from experiments.scoreboard_problems import PROBLEMS, Array, Scores
+from experiments.scoreboard_inputs import INPUT_PROBLEMS
+from experiments.scoreboard_problems import VECTOR_PROBLEMS, Drawn, Known, Scores
 from experiments.scoreboard_rivals import Found, Rivals
 from manifoldnet._core.files import replacing
 
+PROBLEMS = VECTOR_PROBLEMS | INPUT_PROBLEMS
 FIT, WIDER = "`fit`", "`fit`, 2p"
 
 # A process inherits its parent's peak memory, so a small one stands between.
@@ -62,10 +64,12 @@ class Case:
     def file(self, name: str) -> Path:
         """`train`, `new` or `truth`. They are made when first needed."""
         if not (self.folder / "truth.npz").exists():
-            x, y = self.problem.draw(np.random.default_rng(self.seed), **self.sizes)
+            drawn = self.problem.draw(np.random.default_rng(self.seed), **self.sizes)
+            x, y, cut, group = Drawn(*drawn)
             self.folder.mkdir(parents=True, exist_ok=True)
-            cut = self.sizes["train"]
-            np.savez(self.folder / "train.npz", x=x[:cut], y=y[:cut])
+            cut = cut or self.sizes["train"]
+            groups: dict[str, Any] = {} if group is None else {"group": group[:cut]}
+            np.savez(self.folder / "train.npz", x=x[:cut], y=y[:cut], **groups)
             np.savez(self.folder / "new.npz", x=x[cut:])
             with replacing(self.folder / "truth.npz") as path, path.open("wb") as file:
                 np.savez(file, y=y[cut:])
@@ -75,10 +79,8 @@ class Case:
         with np.load(self.file(name)) as file:
             return dict(file)
 
-    def known(self) -> tuple[Array, Array, Array]:
-        """All that a method may see."""
-        train = self.read("train")
-        return train["x"], train["y"], self.read("new")["x"]
+    def known(self) -> Known:
+        return Known(**self.read("train"), new=self.read("new")["x"])
 
     def score(self, found: Found) -> Scores:
         return self.problem.score(self.read("new")["x"], self.read("truth")["y"], found)
@@ -86,15 +88,15 @@ class Case:
     def rival(self, rivals: Rivals, method: str) -> Row:
         return self.score(rivals.predict(method))
 
-    def fit(self) -> Row:
+    def fit(self, *options: str) -> Row:
         train, run = self.file("train"), self.folder / "run"
         if run.exists():  # a resumed fit would be timed in part
             shutil.rmtree(run)
         words = ["--data.path", train, "--manifold", self.problem.manifold, "--out", run]
         words += ["--data.rank", self.problem.rank] if self.problem.rank else []
         return {
-            "fit": command(self.folder / "fit.log", "fit", *words),
-            "chosen": json.loads((run / "metrics.json").read_bytes())["choice"]["chosen"],
+            "fit": command(self.folder / "fit.log", "fit", *words, *options),
+            "chosen": None if options else _metrics(run)["choice"]["chosen"],
             "checkpoint": max(file.stat().st_size for file in run.glob("*.ckpt")),
             "data": train.stat().st_size,
             **self.predict(),
@@ -108,6 +110,10 @@ class Case:
         return {"predict": cost, **self.score(self.read("found"))}
 
 
+def _metrics(run: Path) -> Row:
+    return json.loads((run / "metrics.json").read_bytes())
+
+
 Results = dict[str, dict[str, list[Row]]]
 """By problem and method, a row for each seed."""
 
@@ -115,7 +121,8 @@ Results = dict[str, dict[str, list[Row]]]
 def _finished(ledger: Ledger, cases: Sequence[Case]) -> Results:
     results: Results = {}
     for case in cases:
-        for method in (FIT, WIDER, *Rivals(case.problem, case.known).methods):
+        rivals = Rivals(case.problem, case.known).methods
+        for method in (FIT, WIDER, *case.problem.variants, *rivals):
             if row := ledger.find(case.settings(method)):
                 results.setdefault(case.name, {}).setdefault(method, []).append(row)
     return results
@@ -161,20 +168,17 @@ def _coverages(results: Results) -> Iterator[dict[str, str]]:
 
 def _draw(results: Results, path: Path) -> None:
     figure, (axes,) = panels(1)
-    figure.set_size_inches(8, 4)
-    methods = dict.fromkeys(method for each in results.values() for method in each)
-    for number, method in enumerate(methods):
-        found = [
-            (_mean(each[method]) / min(map(_mean, each.values())), place)
-            for place, each in enumerate(results.values())
-            if method in each
-        ]
-        color = COLORS[0] if method in (FIT, WIDER) else COLORS[1 + number % (len(COLORS) - 1)]
-        marker, label = "osD^v<>pPXh"[number], method.replace("`", "")
-        axes.semilogx(*zip(*found, strict=True), marker, color=color, label=label)
+    figure.set_size_inches(8, 1.2 + 0.28 * len(results))
+    for place, methods in enumerate(results.values()):
+        least = min(map(_mean, methods.values())) or 1
+        for method, rows in reversed(methods.items()):
+            ours = method in (FIT, WIDER)
+            style = {"color": COLORS[not ours], "label": "fit" if ours else "rivals"}
+            axes.semilogx(_mean(rows) / least, place, "o" if ours else "x", **style)
     axes.set_yticks(range(len(results)), list(results))
     axes.set(xlabel="error, as a multiple of the least", ylim=(len(results) - 0.5, -0.5))
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    marks = {line.get_label(): line for line in axes.lines}
+    axes.legend(marks.values(), marks.keys(), loc="lower right")
     save(figure, path)
 
 
@@ -196,6 +200,8 @@ def run(
             chosen = ledger.result(case.settings(FIT), case.fit)["chosen"]
             if case.problem.takes_wider_bases and chosen == "spectral":
                 ledger.result(case.settings(WIDER), partial(case.predict, 2))
+            for method, options in case.problem.variants.items():
+                ledger.result(case.settings(method), partial(case.fit, *options))
         if only != "fit":
             rivals = Rivals(case.problem, case.known)
             for method in rivals.methods:

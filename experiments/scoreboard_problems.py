@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse, stats
@@ -15,6 +16,30 @@ Array = np.ndarray
 Pairs = tuple[Array, Array]
 Random = np.random.Generator
 Scores = dict[str, float]
+
+
+class Drawn(NamedTuple):
+    """The first `train` samples are learnt from; by default as many as the config says."""
+
+    x: Array
+    y: Array
+    train: int | None = None
+    group: Array | None = None
+
+
+class Known(NamedTuple):
+    """All that a method may see."""
+
+    x: Array
+    y: Array
+    new: Array
+    group: Array | None = None
+
+
+def held_out_groups(random: Random, held: int, x: Array, y: Array, group: Array) -> Drawn:
+    tested = np.isin(group, random.permutation(np.unique(group))[:held])
+    order = tested.argsort(kind="stable")
+    return Drawn(x[order], y[order], int((~tested).sum()), group[order])
 
 
 def unit_cube(random: Random, train: int, test: int, size: int) -> Array:
@@ -130,11 +155,12 @@ def uneven_noise(random: Random, train: int, test: int) -> Pairs:
 
 def leading(columns: Array, rank: int) -> Array:
     """The leading left singular vectors, for any batch of matrices."""
-    return np.linalg.svd(columns.astype(float), full_matrices=False).U[..., :rank]
+    wide = columns.astype(np.result_type(columns, float))
+    return np.linalg.svd(wide, full_matrices=False).U[..., :rank]
 
 
 def distances(frames: Array, others: Array) -> Array:
-    cosines = np.linalg.svd(frames.swapaxes(-1, -2) @ others, compute_uv=False)
+    cosines = np.linalg.svd(frames.conj().swapaxes(-1, -2) @ others, compute_uv=False)
     return np.linalg.norm(np.arccos(cosines.clip(max=1)), axis=-1)
 
 
@@ -148,6 +174,10 @@ def geodesic_error(x: Array, truth: Array, found: dict[str, Array]) -> Scores:
     pairs = zip(found["y"], truth, strict=True)
     errors = [distances(leading(frame, rank), leading(true, rank)) for frame, true in pairs]
     return {"error": float(np.mean(errors))}
+
+
+def degrees_off(x: Array, truth: Array, found: dict[str, Array]) -> Scores:
+    return {"error": float(np.degrees(angles(found["y"], truth)).mean())}
 
 
 def galerkin_error(x: Array, truth: Array, found: dict[str, Array]) -> Scores:
@@ -193,15 +223,19 @@ def coverage_by_fifth(x: Array, truth: Array, found: dict[str, Array]) -> Scores
 
 @dataclass(frozen=True)
 class Problem:
-    draw: Callable[..., Pairs]
+    """`scripts` replace the usual rivals; `variants` are options of `fit` to compare with."""
+
+    draw: Callable[..., Pairs | Drawn]
     score: Callable[[Array, Array, dict[str, Array]], Scores] = geodesic_error
     unit: str = "radians"
     rank: int | None = None  # if the targets are snapshots
     manifold: str = "grassmann"
     takes_wider_bases: bool = False
+    scripts: dict[str, Callable[[Known], dict[str, Array]]] = field(default_factory=dict)
+    variants: dict[str, list[str]] = field(default_factory=dict)
 
 
-PROBLEMS = {
+VECTOR_PROBLEMS = {
     "anemometer": Problem(anemometer, rank=5),
     "membrane": Problem(membrane),
     "wells": Problem(wells),

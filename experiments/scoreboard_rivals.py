@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, spatial
 
 from experiments.scoreboard_kriging import prepared, regress
-from experiments.scoreboard_problems import Array, Problem, angles, distances, leading
+from experiments.scoreboard_problems import Array, Known, Problem, angles, distances, leading
 
 Found = dict[str, Array]
 
@@ -111,9 +111,11 @@ class Directions:
 class Rivals:
     """The methods that suit a problem. What they share is computed when the first one needs it."""
 
-    def __init__(self, problem: Problem, load: Callable[[], tuple[Array, Array, Array]]) -> None:
+    def __init__(self, problem: Problem, load: Callable[[], Known]) -> None:
         self.problem, self.load = problem, load
-        self.methods: dict[str, Callable] = {}
+        self.methods: dict[str, Callable] = dict(problem.scripts)
+        if self.methods:
+            return
         if problem.manifold == "sphere":
             self.methods["Process, one radius"] = Directions.one_radius
             self.methods["Process, scaled radius"] = Directions.scaled_radius
@@ -130,10 +132,12 @@ class Rivals:
                 self.methods[f"Global basis, {k}p"] = wider
 
     @cached_property
-    def _shared(self) -> Subspaces | Directions:
+    def _shared(self) -> Known | Subspaces | Directions:
+        if self.problem.scripts:
+            return self.load()
         if self.problem.manifold == "grassmann":
-            return Subspaces(*self.load(), self.problem.rank)
-        return Directions(*self.load())
+            return Subspaces(*self.load()[:3], self.problem.rank)
+        return Directions(*self.load()[:3])
 
     def predict(self, method: str) -> Found:
         found = self.methods[method](self._shared)

@@ -1,6 +1,7 @@
-# The tables of docs/scoreboard.md. The anemometer needs $MANIFOLDNET_DATA/anemometer/matrices.npz.
+# The tables of docs/scoreboard.md. The problems on real data read it from $MANIFOLDNET_DATA.
 study: scoreboard
-problems: [anemometer, membrane, wells, elliptic, thermal_block, long_string, lobpcg, uneven_noise]
+problems: [anemometer, membrane, wells, elliptic, thermal_block, long_string, lobpcg, uneven_noise,
+  antennas, gravity, series, eeg, digits, many_classes]
 seeds: [0, 1, 2]
 sizes:
   anemometer: {train: 18, test: 20}
@@ -11,3 +12,9 @@ sizes:
   long_string: {train: 50, test: 10, nodes: 100000}
   lobpcg: {train: 60, test: 20, nodes: 40}
   uneven_noise: {train: 2000, test: 5000}
+  antennas: {train: 10000, test: 1000}
+  gravity: {held: 4}
+  series: {train: 2000, test: 500, channels: 16, steps: 200}
+  eeg: {held: 3}
+  digits: {train: 1200}
+  many_classes: {classes: 1000, train: 20000, test: 5000}

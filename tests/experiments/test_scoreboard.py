@@ -55,7 +55,7 @@ def test_a_command_is_not_charged_for_the_memory_of_the_study(tmp_path):
 
 @pytest.mark.parametrize("name", ["membrane", "wells", "elliptic", "long_string"])
 def test_a_seed_fixes_the_samples_and_the_truth_has_no_error(name):
-    problem = problems.PROBLEMS[name]
+    problem = scoreboard.PROBLEMS[name]
     (x, y), again = (problem.draw(np.random.default_rng(0), 2, 1, nodes=21) for _ in range(2))
     assert np.array_equal(y, again[1])
     assert (

@@ -207,3 +207,22 @@ def test_a_gaussian_process_keeps_the_digits_of_its_targets(manifold, center, un
     metrics = fit(planned(tmp_path, "", manifold, x=X[:20], y=y), tmp_path / "run").metrics()
     assert metrics["test"]["geodesic"] < 0.05 * metrics["baselines"]["constant"]["geodesic"]
     assert mn.load(tmp_path / "run")(X[:2]).dtype == torch.float64
+
+
+def test_a_named_network_is_cross_validated_when_asked(tmp_path):
+    options = "--cross_validate 3 --trainer.max_epochs 1 --learn_doubt false"
+    result = fit(planned(tmp_path, options, "euclidean", x=X[:45], y=X[:45] ** 2), tmp_path / "run")
+    assert result.metrics()["test"].items() >= {"folds": 3, "samples": 45}.items()
+    mean = mn.load(tmp_path / "run").scaling.mean
+    np.testing.assert_allclose(mean, X[:45].mean(0), atol=1e-6)
+    with pytest.raises(ValueError, match="give 2 to 40 folds"):
+        fit(planned(tmp_path, "--cross_validate 41"), tmp_path / "other")
+
+
+def test_a_network_learns_from_everything_after_it_is_scored(tmp_path):
+    options = "--refit always --cross_validate 0 --trainer.max_epochs 2 --learn_doubt false"
+    result = fit(planned(tmp_path, options, "euclidean", x=X[:80], y=X[:80] ** 2), tmp_path / "run")
+    assert result.metrics()["test"]["samples"] == 10 and len(result.metrics()["history"]) == 2
+    mean = mn.load(tmp_path / "run").scaling.mean
+    np.testing.assert_allclose(mean, X[:80].mean(0), atol=1e-6)
+    assert evaluate_run(tmp_path / "run").metrics() == result.metrics()

@@ -12,7 +12,7 @@ from manifoldnet._core.blocks import block_length
 from manifoldnet._core.convergence import ConvergenceWarning, first_item
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
-from manifoldnet.manifolds.names import manifold_class
+from manifoldnet.manifolds.names import point_form
 from manifoldnet.manifolds.targets import NARROW_GAP, TargetForm, Targets
 from manifoldnet.nn.layers.scaling import Scaling
 from manifoldnet.nn.pole import default_point
@@ -118,7 +118,7 @@ class PointScaling(Scaling):
         squares = self.space.chordal_table(points, points).square()
         centred = squares - squares.mean(0) - squares.mean(1, keepdim=True) + squares.mean()
         values, vectors = (each.flip(-1)[..., : self.size] for each in torch.linalg.eigh(-centred))
-        axes = vectors * values.rsqrt().where(values > 1e-10 * values[0], 0)
+        axes = vectors * (2 * values).rsqrt().where(values > 1e-10 * values[0], 0)
         self.pole, self.axes = points, torch.nn.functional.pad(axes, (0, self.size - len(values)))
 
     def examples(self, count: int) -> Tensor:
@@ -127,13 +127,6 @@ class PointScaling(Scaling):
 
     def extra_repr(self) -> str:
         return f"{self.space}, output={self.output!r}"
-
-
-def point_form(manifold: str | Manifold, targets: Targets) -> TargetForm:
-    """How raw arrays become points of a manifold that is named, or given with its sizes."""
-    if isinstance(manifold, str):
-        return manifold_class(manifold).from_targets(targets)
-    return manifold.read_targets(targets)
 
 
 def can_check(inputs: Tensor) -> bool:

@@ -10,11 +10,10 @@ from torch import Tensor
 from manifoldnet.data.stream import Stream, blocks, spread_over
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import SPD, Manifold
-from manifoldnet.manifolds.names import manifold_class
+from manifoldnet.manifolds.names import manifold_class, point_form
 from manifoldnet.manifolds.targets import NARROW_GAP, Targets
 from manifoldnet.nn import CovarianceScaling, PointScaling, Scaling
 from manifoldnet.nn.layers.covariance_scaling import are_covariances
-from manifoldnet.nn.layers.point_scaling import point_form
 from manifoldnet.nn.layers.scaling import Layout, likely_layout
 from manifoldnet.training.specs import Spec, build, describe
 

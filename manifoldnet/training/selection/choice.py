@@ -75,12 +75,13 @@ class Selection:
     def _count_folds(self, samples: Samples) -> int:
         """0 stands for one split into training and validation samples."""
         asked = self.config.get("cross_validate")
+        foldable = self.data.can_fold() and not self.data.start
         if asked is None:
             few = len(samples) <= _FEW_SAMPLES or 0 < len(samples.groups) < _FEW_GROUPS
             usual = 4 if len(samples) > _FEW_SAMPLES else 8 if len(samples) <= _VERY_FEW else 5
-            return usual if few and self.data.can_fold() else 0
+            return usual if few and foldable else 0
         units = len(samples) if samples.units is None else len(samples.units.unique())
-        if asked and not self.data.can_fold():
+        if asked and not foldable:
             raise ValueError(
                 "these samples cannot be dealt to folds, as their rows are a recording or an "
                 "earlier run has learnt from some: leave out --cross_validate, and sweep over "

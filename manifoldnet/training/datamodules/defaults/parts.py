@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from manifoldnet.manifolds import Grassmann
+from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.training.candidates import SIMPLE, WIDEST_OUTPUT, fitted_directly
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.specs import Spec
@@ -32,14 +33,16 @@ def schedule(data: ManifoldData, steps: int, fewest_epochs: int = 10) -> dict[st
 
 def direct_fits(data: ManifoldData) -> Candidates:
     """The heads that are fitted at once to flattened inputs."""
-    if data.classes:
-        return {SIMPLE: {"model": process(data)}} if _count(data) <= _MOST_FOR_CLASS_PROCESS else {}
+    if data.classes and _count(data) > _MOST_FOR_CLASS_PROCESS:
+        return {}
     spectral = isinstance(data.splits.manifold, Grassmann) and _count(data) >= _FEWEST_FOR_SPECTRAL
-    return {name: {} for name in [SIMPLE, *["spectral"] * spectral]}
+    return {SIMPLE: {"model": process(data)}} | ({"spectral": {}} if spectral else {})
 
 
 def process(data: ManifoldData) -> dict[str, Any]:
     """The `model` settings of a Gaussian process."""
+    if target_names(data.splits.manifold):
+        return fitted_directly("GaussianProcessesHead")
     return fitted_directly("GaussianProcessClassHead" if data.classes else "GaussianProcessHead")
 
 

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from pyriemann.geometry.distance import distance_riemann
+from scipy.integrate import solve_ivp
+
+import manifoldnet as mn
+
+
+@pytest.mark.parametrize("length", [5, 64, 100])
+def test_the_memory_solves_its_differential_equation(length):
+    torch.manual_seed(length)
+    layer = mn.nn.RotatingMemory(2, blocks=1, vectors=1, steps=512).double()
+    torch.nn.init.normal_(layer.turn.weight, std=0.5)
+    signal, rate = torch.randn(2, length).double(), layer.log_rates.exp().item()
+    turns, added = (part(signal.T).detach().numpy() for part in (layer.turn, layer.add))
+    state = np.zeros(3)
+    for turn, push in zip(10 * turns, added * rate / -np.expm1(-rate), strict=True):
+
+        def slope(_, h, turn=turn, push=push):
+            return np.cross(turn, h) - rate * h + push
+
+        state = solve_ivp(slope, (0, 1 / length), state, rtol=1e-8, atol=1e-10).y[:, -1]
+    np.testing.assert_allclose(layer(signal[None])[0].detach(), state, atol=2e-3)
+
+
+def test_a_silent_signal_has_finite_gradients():
+    layer = mn.nn.RotatingMemory(3)
+    layer(torch.zeros(2, 3, 40)).square().sum().backward()
+    assert all(each.grad.isfinite().all() for each in layer.parameters())
+
+
+@pytest.mark.parametrize("shape", [(3, 50), (50, 3), (1, 3, 50)])
+def test_the_backbone_finds_time_in_either_order(shape):
+    plain, other = mn.nn.SignalNet((3, 50)).eval(), mn.nn.SignalNet(shape).eval()
+    other.load_state_dict(plain.state_dict())
+    x = torch.randn(4, 3, 50)
+    given = x.mT if shape[0] == 50 else x.reshape(4, *shape)
+    torch.testing.assert_close(other(given), plain(x))
+
+
+def test_covariance_features_keep_distances_from_the_mean_in_any_units():
+    torch.manual_seed(0)
+    x = torch.randn(30, 4, 50).double() * torch.logspace(-6, 2, 4)[:, None].double()
+    x = x - x.mean((0, 2), keepdim=True)
+    scaling = mn.nn.CovarianceScaling((50, 4), "tc").double()
+    scaling.fit(x.mT)
+    covariances = x @ x.mT / 50 / scaling.units / scaling.units.T
+    mean = mn.stats.karcher_mean(mn.SPD(4), covariances).point
+    expected = distance_riemann(covariances.numpy(), mean.numpy())
+    lengths = scaling(x.mT).norm(dim=1) * scaling.logarithm.scale
+    np.testing.assert_allclose(lengths, expected, rtol=1e-3)
+
+
+def test_a_matrix_that_is_no_covariance_is_named():
+    x = torch.eye(3).repeat(4, 1, 1)
+    x[2, 0, 0] = -1
+    with pytest.raises(ValueError, match=r"x\[2\] is no covariance"):
+        mn.nn.CovarianceScaling((3, 3), "cc")(x)
+
+
+@pytest.mark.parametrize("manifold", [mn.Sphere(4), mn.Grassmann(4, 2), mn.Torus(2)], ids=str)
+def test_chords_keep_the_distances_of_new_points(manifold):
+    torch.manual_seed(0)
+    points = manifold.random(60, dtype=torch.float64)
+    scaling = mn.nn.PointScaling(manifold.shape, manifold, "chords", 20).double()
+    scaling.fit(points[:40])
+    fresh = mn.nn.PointScaling(manifold.shape, manifold, "chords", 20).double()
+    fresh.load_state_dict(scaling.state_dict())
+    features = fresh(points[40:]) * fresh.scale
+    expected = manifold.chordal_dist(points[41:], points[40])
+    torch.testing.assert_close((features[1:] - features[0]).norm(dim=1), expected)
+
+
+def test_a_process_classifies_with_calibrated_probabilities():
+    torch.manual_seed(0)
+    x = torch.randn(2400, 2)
+    chances = (3 * x[:, 0]).sigmoid()
+    labels = chances.bernoulli().long()
+    head = mn.nn.GaussianProcessClassHead(2, mn.Sphere(2))
+    head.solve(x[:400], labels[:400], effort=0.2)
+    assert (head(x[400:])[:, 1].square() - chances[400:]).abs().mean() < 0.07
