@@ -22,6 +22,10 @@ def spec(name: str, **init_args: Any) -> Spec:
     return {"class_path": f"manifoldnet.nn.{name}", "init_args": init_args}
 
 
+def adamw(**init_args: Any) -> Spec:
+    return {"class_path": "torch.optim.AdamW", "init_args": init_args}
+
+
 def schedule(data: ManifoldData, steps: int, fewest_epochs: int = 10) -> dict[str, int]:
     """The trainer's settings for about that many steps."""
     steps_an_epoch = math.ceil(len(data.splits.train) / data.batch_size)

@@ -7,7 +7,7 @@ import numpy as np
 from manifoldnet.training.candidates import OWN, with_changes
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.datamodules.defaults.images import for_images
-from manifoldnet.training.datamodules.defaults.parts import Candidates, suits_networks
+from manifoldnet.training.datamodules.defaults.parts import Candidates, adamw, suits_networks
 from manifoldnet.training.datamodules.defaults.signals import for_signals
 from manifoldnet.training.datamodules.defaults.targets import head_and_loss, precision
 from manifoldnet.training.datamodules.defaults.vectors import for_vectors
@@ -26,12 +26,12 @@ def choose_defaults(data: ManifoldData, kind: InputKind, wide: bool) -> Defaults
     parts = head_and_loss(data, wide)
     # Gradients are in the targets' units, and Adam's eps must stay well under them.
     eps = min(1e-8, 1e-5 * float(np.max(parts["head"]["init_args"].get("gain", 1))))
-    optimizer = {
-        "class_path": "torch.optim.AdamW",
-        "init_args": {"lr": 3e-3, "weight_decay": 0.1, "eps": eps, "fused": True},
-    }
-    shared = {"model": parts | {"optimizer": optimizer}, "trainer": precision(data)}
+    usual = {"lr": 3e-3, "weight_decay": 0.1, "eps": eps, "fused": True}
+    shared = {"model": parts | {"optimizer": adamw(**usual)}, "trainer": precision(data)}
     found = _candidates(data, kind)
+    for each in found.values():  # a candidate names only the optimiser's settings that it changes
+        if optimizer := each.get("model", {}).get("optimizer"):
+            optimizer["init_args"] = usual | optimizer["init_args"]
     networks = [name for name in found if name == OWN or "trainer" in found[name]]
     described = {name: each for name, each in found.items() if each and name != OWN}
     return Defaults(

@@ -6,6 +6,7 @@ from manifoldnet.training.candidates import OWN
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.datamodules.defaults.parts import (
     Candidates,
+    adamw,
     direct_fits,
     process,
     schedule,
@@ -23,8 +24,9 @@ def for_signals(data: ManifoldData, layout: Layout) -> Candidates:
     model = {
         "scaling": spec("InputScaling", layout=layout, complex=is_complex),
         "backbone": spec("SignalNet", time_axis=1),
+        "optimizer": adamw(lr=0.01, weight_decay=0.02),
     }
-    found = direct_fits(data) | {OWN: {"model": model, "trainer": schedule(data, 2000)}}
+    found = direct_fits(data) | {OWN: {"model": model, "trainer": schedule(data, 1400, fewest_epochs=8)}}
     if not 2 <= channels <= _MOST_CHANNELS:
         return found
     scaling = spec("CovarianceScaling", layout=layout, complex=is_complex, center=drifts(some))
