@@ -14,15 +14,19 @@ import torch
 from experiments.benchmarks.groups.commands import _write_planes
 from experiments.benchmarks.row import Record
 from experiments.benchmarks.timing import Clock, duration
+from manifoldnet.training import sweep
 from manifoldnet.training.config.settings import plan_run
 from manifoldnet.training.selection.fitting import Training
+from manifoldnet.training.selection.isolation import isolated
 
 _RATES, _SEEDS = [0.001, 0.002, 0.004, 0.008, 0.016], 4
 _ONE_STEP = """
-import sys
+import gc, os, sys
+gc.disable()
 from manifoldnet.training.config.settings import plan_run
 from manifoldnet.training.selection.fitting import Training
 Training(*plan_run(overrides=[*sys.argv[1:], "--trainer.max_steps=1"]), trial=True).run()
+os._exit(0)
 """
 
 
@@ -31,7 +35,7 @@ class Sweep:
     """Five rates and four seeds of the default network on 400 planes, in CPU time on one thread.
 
     Training is the loop alone, with no parsing, scoring or writing. A start-up is a new process
-    that trains for one step.
+    that trains for one step, and skips the garbage collection and the teardown as a worker does.
     """
 
     name: str
@@ -52,7 +56,8 @@ class Sweep:
             grid = {"model.optimizer.lr": rates, "seed_everything": list(range(seeds))}
             file.write_text(json.dumps({"settings": settings, "grid": grid}))
             words = [f"--{key}={value}" for key, value in settings.items()]
-            _training(words)  # compiles what is not yet in the cache
+            first = {"settings": settings, "grid": {"seed_everything": [0]}}
+            sweep(first, Path(folder, "first"), workers=0)  # compiles what is not yet in the cache
             before = _training(words)
             command = f"sweep --config={file} --out={folder}/out --workers={self.workers}"
             record = {"sweep": _process("-m", "manifoldnet", *command.split())}
@@ -66,6 +71,7 @@ class Sweep:
         return [{"Trials": self.name, **times, "Less start-ups, over training": f"**{ratio:.2f}**"}]
 
 
+@isolated()
 def _training(words: list[str]) -> float:
     training, threads = Training(*plan_run(overrides=words), trial=True), torch.get_num_threads()
     torch.set_num_threads(1)

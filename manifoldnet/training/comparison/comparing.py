@@ -22,6 +22,7 @@ from manifoldnet.training.sweeps.tables import Row, aligned, as_csv, mean_and_sp
 from manifoldnet.training.sweeps.trial import grouped, plain_key
 
 MOST_ENTRIES = 200
+_CHOSEN = {"settings": "as chosen"}
 
 
 @names_own_arguments
@@ -55,7 +56,7 @@ def compare(
         raise ValueError("there is nothing to compare: give the folders of runs or sweeps")
     names = [folder.resolve().name for folder in folders]
     names = names if len(set(names)) == len(names) else list(map(str, folders))
-    listed, notes = list[tuple[str, list[Path], dict[str, str]]](), []
+    listed, notes = list[tuple[str, list[Path], dict[str, str]]](), list[str]()
     for name, folder in zip(names, folders, strict=True):
         if not (folder / SUMMARY_FILE).exists():
             listed.append((name, [folder], {}))
@@ -78,7 +79,7 @@ def _rows_of(found: Sweep, every_setting: bool) -> Iterator[tuple[dict[str, str]
         others = by_labels(finished(choice.records), "chosen") if every_setting else {}
         runs = {record.run for record in choice.tested}
         own = next((key for key, each in others.items() if {r.run for r in each} == runs), ())
-        mark = {"settings": "as chosen"} if others and choice.had_options else {}
+        mark = _CHOSEN if others and choice.had_options else {}
         yield dict(choice.compared + own) | mark, choice.tested
         yield from (
             (dict(choice.compared + labels), records)
@@ -217,7 +218,8 @@ class Comparison:
 
         def name(entry: Entry) -> str:
             own = entry.labels or self._own_settings(entry)
-            others = {key: value for key, value in own.items() if key != across}
+            left_out = (across, *_CHOSEN) if across in entry.labels else (across,)
+            others = {key: value for key, value in own.items() if key not in left_out}
             return (_name(others) if entry.labels else spelt(others.items())) or "model"
 
         def row(title: str, cells: Sequence[tuple[Entry, list[float]]]) -> Row:

@@ -27,7 +27,7 @@ class Plans:
             if is_under(key, "model", "seed_everything") and type(value) in (int, float)
         }
         key = digest([trial.configs, trial.settings | {k: type(v) for k, v in numbers.items()}])
-        config = copy.deepcopy(self.configs.get(key))
+        config = copy.deepcopy(self.configs.get(key, {}))
         if config and not config.get("init") and _put(numbers, config):
             return config, self._reused(config["data"], build_data(config["data"]))
         overrides = Trial(settings=ECONOMIES | trial.settings).overrides()

@@ -72,7 +72,7 @@ class Trial:
 
 def flattened(tree: Settings, prefix: str = "") -> Settings:
     """Each setting under its key on the command line; a class is the value of its part."""
-    found = {}
+    found: Settings = {}
     for name, value in tree.items():
         key = plain_key(f"{prefix}.{name}")
         found |= flattened(value, key) if isinstance(value, dict) else {key: value}

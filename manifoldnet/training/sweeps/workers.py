@@ -1,9 +1,11 @@
 """Where trials run: in worker processes, in this process, or as jobs of a cluster."""
 
+import atexit
 import gc
 import os
 import shutil
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -22,7 +24,7 @@ from manifoldnet.training.sweeps.outcome import Outcome
 from manifoldnet.training.sweeps.trial import Settings, Trial, grouped
 
 _MOST_BY_DEFAULT, _JOBS_BY_DEFAULT = 8, 16
-_PAUSE = 0.02
+_PAUSE = 0.05
 _TRAINING = "manifoldnet.training.sweeps.training"
 _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")]
 
@@ -92,6 +94,11 @@ def _start_up(parent: int, module: str) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    def skip_teardown() -> None:  # which takes torch most of a second
+        sys.stdout.flush()
+        os._exit(0)
+
+    atexit.register(skip_teardown)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep stops its workers
     threading.Thread(target=end_with_parent, daemon=True).start()
     gc.disable()  # searching the libraries' objects for garbage takes seconds, and finds none
@@ -138,7 +145,7 @@ def _cluster_executor(cluster: Settings, threads: int, out: Path) -> Any:
         import submitit
     except ImportError as error:
         raise ValueError("a cluster needs submitit: pip install 'manifoldnet[sweep]'") from error
-    parameters = {"cpus_per_task": threads, "timeout_min": 60} | cluster
+    parameters: Settings = {"cpus_per_task": threads, "timeout_min": 60} | cluster
     try:
         executor = submitit.AutoExecutor(out / "jobs", cluster=parameters.pop("engine", "slurm"))
         executor.update_parameters(**parameters)
