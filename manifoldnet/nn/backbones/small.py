@@ -34,6 +34,8 @@ class ConvNet(nn.Module):
         features: The width of the dense layer.
         dropout: The share of the dense layer's inputs that is dropped in training.
         standardize: Give each image mean 0 and variance 1, so that exposure does not matter.
+        stride: That of the first convolution, which is widened to match. 2 saves three quarters
+            of the work.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class ConvNet(nn.Module):
         features: int = 256,
         dropout: float = 0.0,
         standardize: bool = True,
+        stride: int = 1,
     ) -> None:
         super().__init__()
         if len(input_shape) != 3:
@@ -50,14 +53,16 @@ class ConvNet(nn.Module):
                 f"ConvNet takes (channels, height, width) images, not shape {tuple(input_shape)}: "
                 "add a channel axis, or use MLP for vectors"
             )
+        if stride < 1:
+            raise ValueError(f"stride is {stride}: give 1 or more")
         self.standardize = standardize
         maps, height, width = input_shape
         self.convolutions = nn.Sequential()
         for depth, count in enumerate(channels):
-            stride = 2 if depth else 1
-            convolution = nn.Conv2d(maps, count, 3, stride, padding=1, bias=False)
+            step, reach = (2, 1) if depth else (stride, stride)
+            convolution = nn.Conv2d(maps, count, 2 * reach + 1, step, reach, bias=False)
             self.convolutions.extend([convolution, nn.BatchNorm2d(count), nn.ReLU(inplace=True)])
-            maps, height, width = count, math.ceil(height / stride), math.ceil(width / stride)
+            maps, height, width = count, math.ceil(height / step), math.ceil(width / step)
         self.dense = nn.Sequential(
             nn.Dropout(dropout), nn.Linear(maps * height * width, features), nn.SiLU()
         )

@@ -40,15 +40,17 @@ class RandomJitter(nn.Module):
             )
         if not self.training:
             return images
-        count, channels, height, width = images.shape
+        count, channels = images.shape[:2]
 
         def draw(largest: float, each: int = 1) -> Tensor:
             return images.new_empty(count, each, 1, 1).uniform_(-largest, largest)
 
         if self.shift or self.zoom:
-            zoom = draw(self.zoom).exp()
-            rows, columns = (_resampling(n, zoom, draw(self.shift)) for n in (height, width))
-            images = rows @ images @ columns.mT
+            # The grid runs from -1 to 1, and says where each new pixel comes from.
+            zoom, shift = draw(self.zoom)[..., 0].exp(), draw(2 * self.shift, 2)[..., 0]
+            back = zoom * torch.cat([torch.eye(2).to(images).expand(count, 2, 2), shift], 2)
+            grid = F.affine_grid(back, list(images.shape), align_corners=False)
+            images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
         if self.lighting:
             gain = (draw(self.lighting) + draw(self.lighting / 2, channels)).exp()
             contrast, mean = draw(self.lighting).exp(), images.mean((1, 2, 3), keepdim=True)
@@ -57,10 +59,3 @@ class RandomJitter(nn.Module):
 
     def extra_repr(self) -> str:
         return f"shift={self.shift}, zoom={self.zoom}, lighting={self.lighting}"
-
-
-def _resampling(length: int, zoom: Tensor, shift: Tensor) -> Tensor:
-    """Matrices (N, 1, length, length) that interpolate linearly along one axis."""
-    pixels, middle = torch.arange(length).to(zoom), (length - 1) / 2
-    sources = ((pixels[:, None] - middle - shift * length) / zoom + middle).clamp(0, length - 1)
-    return F.relu_(1 - (sources - pixels).abs_())
