@@ -16,7 +16,7 @@ from experiments.benchmarks.row import Record
 from experiments.benchmarks.timing import Clock, Timer, duration, figure
 
 geoopt, pogo, pogo_base = Lazy("geoopt"), Lazy("pogo"), Lazy("pogo.base")
-_TARGETS = {"cpu": {"geoopt": 2.5, "pogo": 1}, "cuda": {"geoopt": 2, "pogo": 2}}
+_TARGETS = {"cpu": {"geoopt": 2.5, "pogo": 1.0}, "cuda": {"geoopt": 2.0, "pogo": 2.0}}
 _RATES = (0.03, 0.1, 0.3, 1, 3, 10)
 
 
