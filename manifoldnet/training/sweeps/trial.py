@@ -80,7 +80,8 @@ def flattened(tree: Settings, prefix: str = "") -> Settings:
 
 
 def plain_key(key: str) -> str:
-    return key.replace(".init_args", "").removesuffix(".class_path").lstrip(".-")
+    key = key.replace(".init_args", "").removesuffix(".class_path").lstrip(".-")
+    return "data.manifold" if key == "manifold" else key
 
 
 def is_under(key: str, *sections: str) -> bool:
