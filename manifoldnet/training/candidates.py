@@ -14,7 +14,7 @@ WIDEST_OUTPUT = 50_000  # beyond it, a network's last layer takes most of the ti
 def fitted_directly(head: str, **init_args: Any) -> dict[str, Any]:
     """The `model` settings for a head of `manifoldnet.nn` that solves for its weights."""
     spec = {"class_path": f"manifoldnet.nn.{head}", "init_args": init_args}
-    return {"backbone": FLATTEN, "head": spec, "loss": None}
+    return {"backbone": FLATTEN, "head": spec, "loss": None, "augmentation": []}
 
 
 _BUILT_IN = {

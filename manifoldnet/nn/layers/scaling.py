@@ -29,7 +29,8 @@ class FixedPrecision(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = dict(self.named_buffers(recurse=False))
-        super()._apply(fn, recurse)
+        # A real dtype would drop the imaginary parts.
+        super()._apply(lambda t: t.to(fn(t.real).device) if t.is_complex() else fn(t), recurse)
         for name, old in before.items():
             if name != "like" and getattr(self, name).dtype != old.dtype:
                 setattr(self, name, old.to(self.like.device))
