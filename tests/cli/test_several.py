@@ -95,7 +95,9 @@ def test_a_manifest_with_numbers_a_quaternion_a_label_and_a_given_test_split(tmp
             kind = "fast" if speed > 5 else "slow"
             rows.writerow([speed, f"{row}.png", *turn, kind, f"s{row // 3}", side])
     options = "--data.x [speed,photo] --data.y [q*,kind] --manifold [so,classes]"
-    metrics = fitted(tmp_path, "a.csv", f"{options} --candidates [gaussian_process]")
+    metrics = fitted(
+        tmp_path, "a.csv", f"{options} --candidates [gaussian_process] --cross_validate 2"
+    )
     assert "(s9)" in capsys.readouterr().err
     assert metrics["test"]["samples"] == 8 and "folds" not in metrics["test"]
     assert metrics["targets"]["kind"]["test"]["accuracy"] > 0.7

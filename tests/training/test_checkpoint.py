@@ -77,7 +77,7 @@ def test_a_foreign_package_is_imported_only_when_trusted(checkpoint, tmp_path, m
     monkeypatch.syspath_prepend(tmp_path)
     checkpoint["manifoldnet"]["architecture"]["backbone"]["class_path"] = "own_nets.Net"
     torch.save(checkpoint, tmp_path / "model.ckpt")
-    with pytest.raises(ValueError, match="--trust own_nets"):
+    with pytest.raises(ValueError, match=r"trust=\['own_nets'\]"):
         mn.load(tmp_path)
     assert "own_nets" not in sys.modules
     assert mn.load(tmp_path, trust=["own_nets"]).manifold == mn.Grassmann(64, 2)

@@ -48,7 +48,7 @@ def test_a_complex_model_goes_to_a_program_that_needs_only_torch(tmp_path):
     assert not [node for node in program.graph.nodes if "manifoldnet" in str(node.target)]
     torch.testing.assert_close(program.module()(inputs), model(inputs), rtol=0, atol=1e-5)
     assert mn.__path__[0].encode() not in (tmp_path / "a.pt2").read_bytes()
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         export(model, tmp_path / "a.pt2")
 
 

@@ -142,22 +142,19 @@ def read_roles(
             found = _by_role(taken, roles, sample_axis, _is_matlab(path), input_shape)
         folder = path if path.is_dir() else path.parent
         read = partial(_with_files, folder=folder, size=size, white=white)
-        for role in [role for role in found if option_of(role) in ("x", "y")]:
-            if role in roles.text:
-                continue
+        for role in {role for role in found if option_of(role) in ("x", "y")} - set(roles.text):
             values, names = found[role], taken.names[role]
             if isinstance(values, dict):
-                values = _packed(values, read, packing)
-                taken.names[role] = list(values.arrays)
+                found[role] = _packed(values, read, packing)
+                taken.names[role] = list(found[role].arrays)
             elif role == "x" and packing:
                 raise ValueError(f"the model takes {packing}: give each under its own name")
-            elif isinstance(values := read(values, role, input_shape), FileArray):
-                pass
             elif role == "x" and input_shape and len(names) > 1 and _fits(values, input_shape):
-                values = values.reshape(-1, *input_shape)
-            elif not roles.wanted[role] and numbered(names, role) == names:
-                values = _as_matrices(values, names)
-            found[role] = values
+                found[role] = values.reshape(-1, *input_shape)
+            elif not roles.wanted[role] and numbered(names, role) == names and names[1:]:
+                found[role] = read(_as_matrices(values, names), role, input_shape)
+            else:
+                found[role] = read(values, role, input_shape)
         _require_matching(found, roles)
     order = quaternion_order(taken.names.get("y", taken.names["x"]))
     packing = getattr(found["x"], "packing", None)
@@ -213,7 +210,7 @@ def _by_role(
         arrays = {name: arrays[name] for name in [*taken.names["x"], *arrays]}
         arrays = samples_first(arrays, axis, matlab, fewest, input_shape)
     return {
-        role: _joined({n: arrays[n] for n in names}, names, role == "x")
+        role: _joined({n: arrays[n] for n in names}, names, role == "x" and roles.packs)
         for role, names in taken.names.items()
     }
 
@@ -239,7 +236,7 @@ def _fits(values: np.ndarray, shape: Sequence[int]) -> bool:
 def _as_matrices(values: Any, names: list[str]) -> Any:
     """Columns such as y_0_0, y_0_1, ... become matrices."""
     places = [indices(name) for name in names]
-    if len(names) == 1 or max(map(len, places)) < 2:
+    if max(map(len, places)) < 2:
         return values
     shape = [len(set(axis)) for axis in zip(*places, strict=False)]
     if math.prod(shape) != len(names) or not _fits(values, shape):

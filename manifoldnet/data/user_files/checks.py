@@ -82,7 +82,7 @@ def check_samples(
         heeded = [option for form in forms.values() for option in form.options]
         for each in wanted.values():
             require_heeded(each.targets, heeded, target.manifold)
-    samples = Samples(inputs, target.points, target.index)
+    samples = Samples(inputs, target.points, target.point_index)
     if target.form and wanted["y"].targets.rank and target.form.shape != target.manifold.shape:
         samples = replace(samples, snapshots=_snapshots(arrays, target.form.shape))
     if "group" in arrays.found:

@@ -16,6 +16,7 @@ class PointRoles(Roles):
 
     stored_as: str = "arrays"
     titles = TITLES
+    packs = False
 
     def headings(self) -> str:
         if self.wanted["x"]:

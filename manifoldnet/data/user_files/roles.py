@@ -37,6 +37,8 @@ class Roles:
     exact: Mapping[str, Sequence[str]] = field(default_factory=dict)
     patterns_by_name: bool = False
     titles: ClassVar[Mapping[str, str]] = TITLES
+    packs: ClassVar[bool] = True
+    """Whether `x` may be several inputs of different shapes."""
 
     @property
     def has_targets(self) -> bool:

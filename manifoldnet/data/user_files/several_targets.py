@@ -21,11 +21,11 @@ _MEASURED = 1024
 
 
 class ReadTarget(NamedTuple):
-    """Sample i has the target `points[index[i]]`. It has either `classes` or a `form`."""
+    """Sample i has the target `points[point_index[i]]`. It has either `classes` or a `form`."""
 
     manifold: Manifold
     points: Tensor | Stream
-    index: Tensor
+    point_index: Tensor
     classes: list[str] | None = None
     form: TargetForm | None = None
 
@@ -65,9 +65,9 @@ def joined_targets(parts: Mapping[str, ReadTarget]) -> ReadTarget:
     product = NamedProduct([each.manifold for each in parts.values()], list(parts), None, labelled)
 
     def read(rows: np.ndarray) -> Tensor:
-        return product.join(*[each.points[each.index[rows]] for each in parts.values()])
+        return product.join(*[each.points[each.point_index[rows]] for each in parts.values()])
 
-    rows = np.arange(len(next(iter(parts.values())).index))
+    rows = np.arange(len(next(iter(parts.values())).point_index))
     streams = any(isinstance(each.points, Stream) for each in parts.values())
     points = Stream(read, rows, product.shape) if streams else read(rows)
     return ReadTarget(scaled_to(product, points), points, torch.from_numpy(rows))

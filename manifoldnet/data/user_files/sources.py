@@ -92,7 +92,8 @@ def _header(path: Path, roles: Roles) -> Header:
 
 def _columns(table: Table, names: list[str], role: str, roles: Roles) -> Any:
     """As one array; or, of inputs among which there are files, each column by its name."""
-    if role == "x" and len(names) > 1 and (files := table.holding(names_file) & set(names)):
+    may_differ = role == "x" and roles.packs and len(names) > 1
+    if may_differ and (files := table.holding(names_file) & set(names)):
         numbers = [name for name in names if name not in files]
         found = dict(zip(numbers, table.exact_numbers(*numbers).T, strict=True)) if numbers else {}
         return {name: table.text(name) if name in files else found[name] for name in names}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ def _joined(train: Arrays, held_out: Mapping[str, Arrays], text: Collection[str]
             found[role] = _Stacked([file.found[role] for file in files])
     words = train.labels("split") if "split" in train.found else np.full(len(train), "train")
     found["split"] = np.concatenate([words, np.repeat(list(held_out), list(map(len, files[1:])))])
-    return SplitFiles(**vars(train) | {"found": found, "lines": None}, files=files)
+    return SplitFiles(**vars(replace(train, found=found, lines=None)), files=files)
 
 
 def _require_alike(train: Arrays, other: Arrays, role: str) -> None:

@@ -111,7 +111,7 @@ class ManifoldData(LightningDataModule, ABC):
         """A copy with those `sides`, which no cross-validation may change."""
         raise NotImplementedError
 
-    def with_splits(self, splits: Splits) -> "ManifoldData":
+    def with_splits(self, splits: Splits) -> Self:
         """A copy with other splits, and none of what was found in the training split."""
         twin = self._forgetting()
         twin.splits = splits

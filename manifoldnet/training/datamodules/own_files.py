@@ -154,7 +154,7 @@ class Files(DealtData):
         arrays = read_arrays(
             self.path,
             names,
-            input_shape=run and (run.packing or run.splits.train.inputs.shape[1:]),
+            input_shape=(run.packing or run.splits.train.inputs.shape[1:]) if run else None,
             exact={role: exact[role] for role in exact if option_of(role) in kept},
             patterns_by_name="format_1" in stored,
             white=stored.get("white"),
@@ -250,7 +250,7 @@ class Files(DealtData):
 
     def _by_input(self) -> list["Files"]:
         """For each of several inputs, the data as it would be with that input alone."""
-        views: list[Any] = []
+        views = []
         for splits in splits_by_input(self.splits, self.packing) if self.packing else ():
             inputs = splits.train.inputs
             views.append(view := self.with_splits(splits))
@@ -345,7 +345,7 @@ class Files(DealtData):
             )
         splits = run.splits._replace(manifold=self._in_units_of(run.splits.train))
         if (self.stored or {}).get("refit"):
-            splits = splits._replace(train=run.all_samples())
+            splits = splits._replace(train=run.all_samples() or splits.train)
         unseen = unseen_samples(self.arrays, self.checked, run, splits)
         joined: Any = run.with_splits(splits._replace(test=unseen))
         joined.arrays, joined._notes, joined.test_is_given = self.arrays, (), False

@@ -146,7 +146,7 @@ def _one_target(
 
 def _each_target(model: Any, points: Tensor, radii: Tensor, options: dict[str, Any]) -> Columns:
     """What each would have alone, with its name for y and before the others."""
-    found = {}
+    found: Columns = {}
     for place, (name, own) in enumerate(model.by_name(points).items()):
         classes, more = model.classes.get(name), {"radius": radii[:, place]}
         more |= {"probabilities": own.square()} if classes else {}
