@@ -45,7 +45,7 @@ def made_up(monkeypatch):
             return outcome
 
         monkeypatch.setattr(workers, "_run_trial", run_trial)
-        monkeypatch.setattr(workers, "_TRAINING", "json")
+        monkeypatch.setattr(workers, "_LIBRARIES", [])
         return ran
 
     return replace_training

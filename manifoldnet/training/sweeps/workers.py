@@ -25,7 +25,7 @@ from manifoldnet.training.sweeps.trial import Settings, Trial, grouped
 
 _MOST_BY_DEFAULT, _JOBS_BY_DEFAULT = 8, 16
 _PAUSE = 0.05
-_TRAINING = "manifoldnet.training.sweeps.training"
+_LIBRARIES = ["manifoldnet.training.sweeps.training", "numba", "sklearn.base"]
 _THREAD_COUNTS = [f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")]
 
 
@@ -78,7 +78,7 @@ class ProcessWorker(Worker):
     def start(self, trial: Trial, out: Path, effort: float) -> None:
         threads = dict.fromkeys(_THREAD_COUNTS, str(trial.threads))
         self.pool = self.pool or ProcessPoolExecutor(
-            1, initializer=_start_up, initargs=[os.getpid(), _TRAINING], env=threads
+            1, initializer=_start_up, initargs=[os.getpid(), _LIBRARIES], env=threads
         )
         self.job = self.pool.submit(_run_trial, trial, out, effort)
 
@@ -88,7 +88,7 @@ class ProcessWorker(Worker):
         self.pool = None
 
 
-def _start_up(parent: int, module: str) -> None:
+def _start_up(parent: int, libraries: list[str]) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -103,8 +103,10 @@ def _start_up(parent: int, module: str) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     gc.disable()  # searching the libraries' objects for garbage takes seconds, and finds none
     with suppress(Exception):  # the first trial reports it
-        import_module(module)
+        for name in libraries:
+            import_module(name)
     gc.freeze()
+    gc.set_threshold(100_000)
     gc.enable()
 
 
