@@ -13,10 +13,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from manifoldnet._core.files import require_empty, write_folder
+from manifoldnet.data.formats.reading import abridged
 from manifoldnet.data.user_files.roles import quaternion_order
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.columns import column_names
-from manifoldnet.training.config.parser import run_parser
+from manifoldnet.training.config.earlier_run import Start
+from manifoldnet.training.config.parser import absolute, run_parser
 from manifoldnet.training.config.settings import CONFIG_FILE, Config, dump_config, plan_run
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.datamodules.in_memory import GivenArrays, InMemory
@@ -76,6 +78,16 @@ def plan_on_arrays(
         chosen["data.manifold"], mass = "grassmann", manifold.mass  # type: ignore[union-attr]
     if order := quaternion_order([str(name) for name in column_names(y) or ["y"]]):
         chosen.setdefault("data.quaternion", order)
+    if chosen.get("init"):
+        header = Start.read(absolute(os.fspath(chosen["init"])), trust).header
+        if len(columns := header.get("columns", {}).get("x", [])) > 1:
+            given_names = list(x) if isinstance(x, Mapping) else column_names(x) or columns
+            if isinstance(x, Mapping) and set(x) == set(columns):
+                x = {name: x[name] for name in columns}
+            elif given_names != columns:
+                raise ValueError(
+                    f"x must have the columns of init, in its order: {abridged(columns)}"
+                )
     given = GivenArrays.of(x, y, groups, mass)
     chosen |= {f"data.{key}": value for key, value in given.settings(Path()).items()}
     objects = {

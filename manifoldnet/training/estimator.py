@@ -84,7 +84,7 @@ class ManifoldEstimator(NamedColumns):
     ) -> None:
         self.manifold, self.random_state, self.verbose = manifold, random_state, verbose
         self.trust = trust
-        vars(self).update(settings)
+        self.__dict__.update(settings)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that were given or set."""
@@ -94,7 +94,7 @@ class ManifoldEstimator(NamedColumns):
         """Change any argument, whether or not it was given before."""
         for name in set(params) - set(_OWN):
             config_key(name)
-        vars(self).update(params)
+        self.__dict__.update(params)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -135,7 +135,7 @@ class ManifoldEstimator(NamedColumns):
         self.config_, self.metrics_ = without_objects(config), result.metrics()
         self.model_ = restore_model(checkpoint, "the run")
         self._remember_columns(x)
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
         self._labels = _own_labels(given, self.model_.classes or {})
         if (labels := self._labels.get("y")) is not None:
             self.classes_, self._axes = np.sort(labels), labels.argsort()
@@ -249,7 +249,7 @@ class ManifoldEstimator(NamedColumns):
             raise ValueError(f"x[{row}] holds NaN or infinity: repair or remove it")
         return inputs
 
-    def _in_blocks(self, x: Any, answer: Callable[[Tensor], Any]) -> Any:
+    def _in_blocks(self, x: Any, answer: Callable[[Any], Any]) -> Any:
         inputs, model = self._inputs(x), self.model_
         numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
         parts = [inputs[block] for block in blocks((len(inputs), numbers))]

@@ -86,7 +86,7 @@ def save_run(
     config |= {"candidates": [OWN], "candidate_settings": {}, "refit": False}
     config["model"] |= {"scaling": None, "backbone": parts.backbone, "head": parts.head}
     config["model"]["loss"], config["trainer"]["precision"] = None, "64-true" if double else None
-    header = describe_run(config, data) | {"history": []}
+    header: dict[str, Any] = describe_run(config, data) | {"history": []}
     header["architecture"] |= {"scaling": None, "target_scaling": False}
     state = {"head.like": weight_of(model).new_empty(0)} if parts.manifold is None else {}
     state = {key: value.to("cpu", copy=True) for key, value in (state | parts.state).items()}

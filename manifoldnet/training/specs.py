@@ -124,7 +124,7 @@ def require_trusted(tree: Any, source: object, trust: Iterable[str] = ()) -> Non
             package = home.partition(".")[0]
             raise ValueError(
                 f"{source} names {path}, and importing that would run code from {package}: "
-                f"if you trust it, pass --trust {package}, or trust=[{package!r}] in Python"
+                f"if you trust it, pass --trust {package}"
             )
 
 

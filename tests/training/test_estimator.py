@@ -67,6 +67,10 @@ def test_a_pickled_estimator_saves_a_run_that_may_move(tmp_path):
     written = np.load(tmp_path / "out.npz")
     np.testing.assert_allclose(written["y"], frames, atol=1e-6)
     np.testing.assert_allclose(written["radius"], estimator.radii(table), rtol=1e-5)
+    again = ManifoldEstimator(init=run, max_epochs=0)
+    np.testing.assert_allclose(again.fit(table, PLANES).predict(table), frames, atol=1e-6)
+    with pytest.raises(ValueError, match="in its order: y, group"):
+        again.fit(table[["group", "y"]], PLANES)
 
 
 def test_a_search_over_a_pipeline_sets_what_was_never_given():

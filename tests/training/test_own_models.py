@@ -84,7 +84,7 @@ def test_a_part_that_cannot_be_traced_is_named_by_its_class(tmp_path, monkeypatc
     monkeypatch.setattr(Branches, "__module__", "torch")
     model = Branches(16)
     save_run(model, tmp_path, (X[:60], Y[:60]), (X[60:], Y[60:]), manifold=S)
-    with pytest.raises(ValueError, match="trust"):
+    with pytest.raises(ValueError, match=r"pass trust=\['torch'\]"):
         mn.load(tmp_path)
     torch.testing.assert_close(mn.load(tmp_path, trust=["torch"])(X), F.normalize(model(X)))
 

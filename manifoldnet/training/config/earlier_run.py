@@ -201,7 +201,7 @@ class Start:
 
     def _without_seen(self, data: ManifoldData) -> ManifoldData:
         """For splits that are not ours to deal."""
-        kept = {}
+        kept: dict[str, Any] = {}
         for name, level in {"val": VALIDATED, "calibration": CALIBRATED, "test": TESTED}.items():
             if (given := getattr(data.splits, name)) is None:
                 continue

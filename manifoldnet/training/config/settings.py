@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from lightning.pytorch.callbacks import EarlyStopping
 
+from manifoldnet._core.messages import names_own_arguments
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
 from manifoldnet.training.candidates import FLATTEN, OWN
@@ -49,6 +50,7 @@ def find_config(name: str | os.PathLike[str]) -> Path:
     )
 
 
+@names_own_arguments
 def read_config(
     *configs: str | os.PathLike[str], overrides: Sequence[str] = (), trust: Iterable[str] = ()
 ) -> Config:
@@ -97,25 +99,30 @@ def plan_run(
     config["trainer"] |= objects or {}
     config["model"]["augmentation"] = list(map(with_full_path, config["model"]["augmentation"]))
     if start:
-        config["init"] = str(start.run)
-        if "cross_validate" not in typed:
-            config["cross_validate"] = None
+        alone: Config = {"candidates": [OWN], "candidate_settings": {}, "cross_validate": None}
+        config |= {key: alone[key] for key in alone if key not in typed} | {"init": str(start.run)}
         if "refit" not in named:
             again = start.solved and start.header.get("refit") and not _names_split(named)
             config["refit"] = bool(again) and data.sides() is not None
-        _watch_each_epoch(config, named)
-        return config, _continued(start, config, data)
-    _suit_head(config["model"], suited, named)
+        data = _continued(start, config, data)
+    else:
+        _suit_head(config["model"], suited, named)
+        config["candidate_settings"] = described | config["candidate_settings"]
+        _settle_choice(config, data, named, typed)
+    _watch_each_epoch(config, named)
+    return config, data
+
+
+def _settle_choice(config: Config, data: ManifoldData, named: Config, typed: Config) -> None:
+    """Fill in the candidates, and whether the winner is refitted."""
     if _overruled("candidates", named, typed, _names_model):
         config["candidates"] = (not _names_model(named) and data.candidates()) or [OWN]
-    described = described | config["candidate_settings"]
+    described = config["candidate_settings"]
     config["candidate_settings"] = {n: described[n] for n in config["candidates"] if n in described}
     direct = config["candidates"] != [OWN] or config["model"]["backbone"] == FLATTEN
     if _overruled("refit", named, typed, lambda keys: _names_model(keys) or _names_split(keys)):
         wanted, split = named.get("refit", True), _names_split(typed if "refit" in named else named)
         config["refit"] = (direct or wanted == "always") and not split and wanted
-    _watch_each_epoch(config, named)
-    return config, data
 
 
 def data_for(config: Config, data: ManifoldData | None, stored: Config | None) -> ManifoldData:

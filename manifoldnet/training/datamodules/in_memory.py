@@ -79,9 +79,10 @@ class GivenArrays:
         if targets := [role for role in named if role.startswith(PREFIX)]:
             named["y"] = {role.removeprefix(PREFIX): named.pop(role) for role in targets}
         # The usual names need no mention, and then other files may use other usual names.
-        named = {role: n for role, n in named.items() if n not in (["x"], "y", "groups")}
+        named = {role: None if n in (["x"], "y", "groups") else n for role, n in named.items()}
+        none = dict.fromkeys(["group", "test_path", "val_path", "calibration_path"])
         mass = {} if self.mass is None else {"mass": str(folder / MASS_FILE)}
-        return {"path": str(folder / DATA_FILE), "sample_axis": "first", **named, **mass}
+        return {"path": str(folder / DATA_FILE), "sample_axis": "first"} | none | named | mass
 
     def files(self) -> dict[str, memoryview]:
         """The content of each file, by its name."""
@@ -100,7 +101,8 @@ class InMemory(Files):
     """`Files` with those `settings`, on `given` arrays. `stored` is as in `ManifoldData`."""
 
     def __init__(self, given: GivenArrays, settings: Spec, stored: Spec | None = None) -> None:
-        super().__init__(**settings | {"path": _TITLE})
+        settings = settings | {"path": _TITLE}
+        super().__init__(**settings)
         self.given, self.stored = given, stored
 
     @cached_property

@@ -55,8 +55,11 @@ class Seen:
             return replace(seen, groups=groups)
         new = torch.cat(marks)
         places = seen._places(new)
-        distinct, index = new[places < 0].unique(dim=0, return_inverse=True)
-        places[places < 0] = len(seen.marks) + index
+        # Two of the numbers, read as one, tell marks apart far faster than unique rows would.
+        keys = new[places < 0, :2].contiguous().view(torch.int64)[:, 0].numpy()
+        _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+        distinct = new[places < 0][first]
+        places[places < 0] = len(seen.marks) + torch.from_numpy(index)
         freshness = torch.cat([seen.freshness, seen.freshness.new_full([len(distinct)], NEW)])
         freshness.scatter_reduce_(0, places, torch.cat(levels), "amin")
         marks = [seen.marks, distinct]
@@ -64,11 +67,11 @@ class Seen:
 
     def _ruled_by(self, data: ManifoldData) -> "Seen":
         train, test = data.splits.train, data.splits.test
-        some = train.subset(spread_over(len(train), _PROBED))
-        rulers = [_ruler(some.inputs), _ruler(some.points)]
-        for seen in (replace(self, rulers=rulers[:1]), replace(self, rulers=rulers)):
+        seen = self
+        for values in (train.inputs, train.points):
+            seen = replace(seen, rulers=[*seen.rulers, _ruler(values)])
             # Inputs that are settings or categories come again in samples that are new.
-            probe = seen._marks(test.subset(spread_over(len(test), _PROBED)))
+            probe = seen._marks(test)
             if torch.isin(probe[:, 0], seen._marks(data.held)[:, 0]).float().mean() <= 0.5:
                 return seen
         return replace(self, unmarked=True) if train.groups else seen
@@ -124,8 +127,8 @@ def deal_around_seen(
     the new groups or samples, but with one for the test and one for validation if they are empty.
     """
     units = torch.arange(len(samples)) if samples.units is None else samples.units
-    keys = torch.stack([units, usual.long(), freshness])
-    (_, usual, freshness), index = keys.unique(dim=1, return_inverse=True)
+    keys, index = (64 * units + 8 * (usual.long() + 1) + freshness).unique(return_inverse=True)
+    usual, freshness = keys // 8 % 8 - 1, keys % 8
     sides = SIDE_OF[freshness].where((freshness != NEW) | (usual != LEFT_OUT), LEFT_OUT)
     free = (freshness == NEW) & (usual != LEFT_OUT)
     held_out = (TEST, VALIDATION, CALIBRATION)
@@ -158,7 +161,8 @@ def _entries(values: Tensor) -> Tensor:
 
 def _ruler(values: Any) -> list[Tensor]:
     """The scale of the entries that gives marks a deviation of about 1, and the marks' mean."""
-    entries = _entries(values[: max(2, next(blocks(values.shape)).stop)])
+    count = min(_PROBED, max(2, next(blocks(values.shape)).stop))
+    entries = _entries(values[spread_over(len(values), count)])
     scale = entries.std(0, correction=0)
     scale = scale if len(scale) <= _OWN_SCALES else scale.mean().repeat(_AXES)
     scale = scale.where(scale > 0, 1) * math.sqrt(entries.shape[1])

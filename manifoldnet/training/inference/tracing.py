@@ -42,7 +42,8 @@ def _parts(model: nn.Module, own_classes: bool) -> Parts:
         *nodes, output = _Tracer(own_classes).trace(root).nodes
     except Exception as error:  # from the user's own code, when it is given no real tensor
         raise _cannot(f"its forward cannot be traced ({error})") from error
-    last, head = output.args[0], None
+    last: Any = output.args[0]
+    head: Any = None
     if not isinstance(last, fx.Node):
         raise _cannot("its forward gives more than one tensor")
     if last.op == "call_module" and isinstance(root.get_submodule(str(last.target)), Head):

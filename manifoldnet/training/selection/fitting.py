@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,10 +15,11 @@ from lightning.pytorch.callbacks import Checkpoint as SavesCheckpoints
 from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from manifoldnet.nn import Head
+from manifoldnet.nn import Head, InputScaling
 from manifoldnet.nn.backbones.vision import PublishedNetwork
 from manifoldnet.nn.heads.base import as_head
 from manifoldnet.training.config.earlier_run import joined
@@ -45,6 +47,7 @@ from manifoldnet.training.modules.callbacks import (
 )
 from manifoldnet.training.modules.classifier import SphereClassifier
 from manifoldnet.training.modules.regressor import ManifoldRegressor
+from manifoldnet.training.selection.copies import with_copies
 from manifoldnet.training.selection.evaluation import head_inputs
 from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.frozen import with_features
@@ -126,6 +129,7 @@ class Training:
         self.for_head = partial(
             head_targets, head=self.model.head, scaling=self.model.target_scaling
         )
+        self.augmentation = build_augmentation(settings.get("augmentation"), data)
         if self.solves:
             return
         if not data.start:
@@ -134,7 +138,7 @@ class Training:
         if data.start:  # its weights stay unless an epoch does better
             self.record.begin_with(self._validation_error(), self.regressor)
             self.model.train()
-        self.regressor.augmentation = build_augmentation(settings.get("augmentation"), data)
+        self.regressor.augmentation = self.augmentation
         self.regressor.settings = hyperparameters(config)
         callbacks = [SeedEachEpoch(config["seed_everything"]), self.record]
         if resume_file:
@@ -164,14 +168,13 @@ class Training:
         if self.solves:
             head = as_head(self.model.eval().head)
             earlier = self.data.start.earlier if self.data.start else []
+            samples = joined([self.data.splits.train, *earlier])
+            features: Callable[[Tensor], Tensor] = self.model.features
+            if self.augmentation:
+                samples = with_copies(samples, self.augmentation, features, effort)
+                features = nn.Identity()
             with roughly():
-                solve(
-                    head,
-                    joined([self.data.splits.train, *earlier]),
-                    self.model.features,
-                    self.for_head,
-                    effort,
-                )
+                solve(head, samples, features, self.for_head, effort)
         else:
             self._train()
         weights = copied_weights(self.model)
@@ -214,7 +217,7 @@ def _prepare(model: ManifoldModel, settings: Config, data: ManifoldData, fetch: 
         model.scaling.fit(data.held.inputs[:])
     elif model.scaling and data.scaling and not pretrained:
         model.scaling.load_state_dict(data.scaling.state_dict())
-    elif model.scaling:  # published weights were made for pixels from 0 to 1
+    elif isinstance(model.scaling, InputScaling):  # published weights expect pixels from 0 to 1
         black, white = data.input_range.levels()
         model.scaling.mean.fill_(black)
         model.scaling.scale.fill_(white - black)

@@ -1,10 +1,10 @@
 """What Lightning's loggers are told of a run: its settings, one learning curve, and its scores."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from manifoldnet.training.config.settings import Config, by_key
@@ -21,7 +21,8 @@ class RunLoggers:
     def __init__(self, config: Config, folder: Path | None = None) -> None:
         given = build_nested(config["trainer"]["logger"])
         if given is True or given is None:  # Lightning's default
-            given = Trainer(accelerator="cpu", default_root_dir=folder).loggers
+            has_board = find_spec("tensorboard") or find_spec("tensorboardX")
+            given = (TensorBoardLogger if has_board else CSVLogger)(folder or Path.cwd())
         self.loggers: list[Logger] = given if isinstance(given, list) else [given] * bool(given)
         self.live, self.started = len(config["candidates"]) == 1, False
 
@@ -56,7 +57,10 @@ class RunLoggers:
 
 def hyperparameters(config: Config) -> dict[str, Any]:
     """Each setting that has a value, as plain data under the key of the command line."""
-    shown = config | {"candidate_settings": {}, "trainer": config["trainer"] | {"logger": None}}
+    shown: Config = config | {
+        "candidate_settings": {},
+        "trainer": config["trainer"] | {"logger": None},
+    }
     return {
         key: value if isinstance(value, str | int | float) else str(value)
         for key, value in by_key(shown)
