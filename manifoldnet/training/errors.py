@@ -28,6 +28,7 @@ class Errors:
     targets were snapshots, `missed` is the share of their leading modes, each at its own strength,
     that lies outside the prediction. Of several targets, `parts` (N, K) holds the distance of each
     in its own units, and `relative` the same as a share of its scale, or 1 for a wrong class.
+    `guesses` holds the class that was named: (N,), or (N, labelled targets).
     """
 
     distances: Tensor
@@ -38,6 +39,7 @@ class Errors:
     missed: Tensor | None = None
     parts: Tensor | None = None
     relative: Tensor | None = None
+    guesses: Tensor | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Errors"]) -> "Errors":
@@ -118,6 +120,7 @@ def measure(
     """The errors of `predict`; with `classes`, also how often it names the right one."""
     principal_angles = getattr(manifold, "principal_angles", None)
     distances, angles, hits, missed, parts, relative, done = [], [], [], [], [], [], 0
+    guesses = []
     for inputs, targets in batches(samples, batch_size):
         points = predict(inputs)
         dtype = torch.promote_types(points.dtype, targets.dtype)  # targets keep their digits
@@ -127,9 +130,12 @@ def measure(
             angles.append(principal_angles(points, targets).cpu())
         if classes:
             hits.append(_hits(points, targets).cpu())
+            guesses.append(points.argmax(1).cpu())
         if target_names(manifold):
             parts.append(manifold.factor_dists(points, targets).cpu())
             relative.append(_relative(manifold, points, targets, parts[-1]))
+            if named := [manifold.by_name(points)[key].argmax(1) for key in manifold.labelled]:
+                guesses.append(torch.stack(named, 1).cpu())
         if samples.snapshots is not None and hasattr(manifold, "weighted"):
             snapshots = samples.snapshots[done : done + len(points)].to(points.device)
             missed.append(_missed(manifold, points, targets, snapshots).cpu())
@@ -141,7 +147,7 @@ def measure(
         torch.cat(hits) if hits else None,
         rows,
         rows if samples.units is None else samples.units,
-        *[torch.cat(each) if each else None for each in (missed, parts, relative)],
+        *[torch.cat(each) if each else None for each in (missed, parts, relative, guesses)],
     )
 
 

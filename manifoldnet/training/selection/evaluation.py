@@ -20,6 +20,7 @@ from manifoldnet.training.errors import EVALUATION_BATCH, Errors, batches, measu
 from manifoldnet.training.inference.calibration import COVERAGE, Calibration
 from manifoldnet.training.inference.model import ManifoldModel, head_targets
 from manifoldnet.training.selection.baselines import BASELINES, always
+from manifoldnet.training.selection.examples import Examples, as_measured, examples_of
 
 _PROCESSES = (GaussianProcessHead, GaussianProcessesHead, GaussianProcessClassHead)
 BASELINE_SAMPLES = 5_000
@@ -32,7 +33,8 @@ class Evaluation:
     """A model's errors on held-out samples, with their `radii`, and those of each baseline.
 
     `groups` names the units of the errors, if they are groups. `folds` is the number of folds of a
-    cross-validation, or 0 for the test split.
+    cross-validation, or 0 for the test split. With `before_refit`, the scores are those stored with
+    a refitted model, which has since learnt from all samples but those of a given test split.
     """
 
     model: ManifoldModel
@@ -43,6 +45,13 @@ class Evaluation:
     radii: Tensor | None = None
     groups: Sequence[str] = ()
     folds: int = 0
+    examples: Examples | None = None
+    before_refit: bool = False
+
+    @property
+    def samples(self) -> Samples:
+        """Those that the `rows` of the errors count."""
+        return (self.folds and self.data.all_samples()) or self.data.splits.test
 
     def metrics(self) -> dict[str, Any]:
         """The figures under `test`, `baselines` and `conformal` in metrics.json.
@@ -113,7 +122,7 @@ class Evaluation:
     def restored(cls, model: ManifoldModel, data: ManifoldData, stored: Any) -> "Evaluation":
         baselines = {name: Errors(**errors) for name, errors in stored["baselines"].items()}
         errors = {"test": Errors(**stored["test"]), "baselines": baselines}
-        return cls(model, data, **stored | errors)
+        return cls(model, data, **stored | errors | {"before_refit": True})
 
 
 def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
@@ -126,11 +135,14 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
         )
     errors = measure(model.eval().unchecked, test, model.gauge, head.classifies)
     with torch.no_grad():
-        scores = head.scores(*head_inputs(model, test))
-    radii = model.calibration.radii(doubts(model, test)) if model.calibration else None
-    return Evaluation(
-        model, data, errors, score_baselines(data, model.head), scores, radii, list(test.groups)
+        features, targets = head_inputs(model, test)
+        scores = head.scores(features, targets)
+    examples = examples_of(
+        errors, manifold, lambda k: as_measured(model.gauge, model.points(features[k]), targets[k])
     )
+    radii = model.calibration.radii(doubts(model, test)) if model.calibration else None
+    baselines = score_baselines(data, model.head)
+    return Evaluation(model, data, errors, baselines, scores, radii, list(test.groups), 0, examples)
 
 
 def score_baselines(
