@@ -1,5 +1,6 @@
 """The private names of torch that the package needs: look here first when an upgrade breaks it."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -7,21 +8,31 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map as tree_map
 from torch.utils._pytree import tree_map_only as tree_map_only
 
 FakeTensor = torch._subclasses.FakeTensor
 assert_metadata_op = torch.ops.aten._assert_tensor_metadata.default
 copy_each_ = torch._foreach_copy_
+dispatch_modes = torch._C._len_torch_dispatch_stack
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # (shape, strides, dtype), undispatched
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
 in_func_transform = torch._C._are_functorch_transforms_active
 is_autocasting = torch._C._is_any_autocast_enabled
+is_jit_tracing = torch._C._is_tracing
 make_subclass = Tensor._make_subclass
 never_compiled = torch._disable_dynamo  # `torch.compiler.disable`, without its slow import
+without_dispatch_modes = _disable_current_modes
 
 # The methods of a module behind `to` and `load_state_dict`, and the child that FSDP wraps.
 CONVERT_METHOD, LOAD_METHOD, FSDP_CHILD = "_apply", "_load_from_state_dict", "_fsdp_wrapped_module"
+
+_PLAIN_KEYS = functools.reduce(
+    torch.DispatchKeySet.add,
+    [getattr(torch.DispatchKey, key) for key in ("ADInplaceOrView", "AutogradCPU", "AutocastCPU")],
+    torch.DispatchKeySet(torch.DispatchKey.CPU),
+).raw_repr()
 
 
 class EagerDispatchMode(TorchDispatchMode):
@@ -36,6 +47,19 @@ class UnscaledBeforeStep:
     """A base of optimizers that never leave it to their fused step to unscale gradients."""
 
     _step_supports_amp_scaling = property(lambda self: False, lambda self, value: None)
+
+
+def is_plain_memory(t: object) -> bool:
+    """Whether `t` is a dense CPU tensor whose memory holds its values, and nothing wraps it."""
+    if type(t) is not Tensor and type(t) is not nn.Parameter:
+        return False
+    return torch._C._dispatch_keys(t).raw_repr() | _PLAIN_KEYS == _PLAIN_KEYS
+
+
+def in_tracing_mode() -> bool:
+    """Whether one of the dispatch modes that build graphs is active, as under `make_fx`."""
+    keys = torch._C._TorchDispatchModeKey.__members__.values()
+    return any(torch._C._get_dispatch_mode(key) for key in keys)
 
 
 def in_forward_mode() -> bool:

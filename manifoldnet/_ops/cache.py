@@ -7,11 +7,12 @@ Here each version has files of its own name, and a checksum.
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,22 @@ _compiling = threading.Lock()
 def compiled(decorator: Callable[..., Any], body: Any, signature: Any, **options: Any) -> Any:
     """`body` under `numba.cfunc` or `numba.njit`, for this one signature."""
     build = functools.partial(decorator, signature, error_model="numpy", **options)
-    with _compiling:
+    with _compiling, _without_collections():
         # Damage raises anything. If the cache was not at fault, the error comes again below.
         with contextlib.suppress(Exception):
             body.__qualname__ = f"{body.__name__}_{_key(body, signature, options)}"
             return _through_cache(build, body)
         return build()(body)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Numba makes so many objects that Python would search all of torch's for cycles, often."""
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        yield
 
 
 def _through_cache(build: Callable[..., Any], body: Any) -> Any:

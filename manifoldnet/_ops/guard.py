@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,13 @@ if _SETTING not in ("0", "1"):
 
 _enabled = _allowed = _SETTING == "1"
 failures: dict[str, str] = {}  # why the kernels of a device are off
+
+
+class _Listening(threading.local):
+    recorder: Any = None  # what takes note of this thread's kernels: see `replay`
+
+
+listening = _Listening()
 
 
 class KernelWarning(RuntimeWarning):

@@ -29,8 +29,8 @@ def has_room(squares: Tensor) -> bool:
     """Whether none of these is near overflow or underflow. Waits for the device."""
     if squares.dtype == torch.float64 or not squares.numel():
         return True
-    least, most = squares.detach().aminmax()
-    return least.item() > 1 / _ROOM and most.item() < _ROOM
+    squares = squares.detach()
+    return bool((squares.clamp(1 / _ROOM, _ROOM) == squares).all())
 
 
 def wide_enough(squares: Callable[..., Tensor], *tensors: Tensor) -> Tensor:

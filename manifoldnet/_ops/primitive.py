@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.torch_private import conjugation
-from manifoldnet._ops.guard import guarded
+from manifoldnet._ops.guard import guarded, listening
 from manifoldnet._ops.precision import full_precision
 from manifoldnet._ops.rule import differentiating
 
@@ -63,14 +63,17 @@ def primitive(reference: Function) -> Function:
 
         return guarded(device, run, plain)
 
-    op = define_op(name, plain, plain)
-    _library.impl(name, on("cpu"), "CPU")
+    op, on_cpu = define_op(name, plain, plain), on("cpu")
+    _library.impl(name, on_cpu, "CPU")
     _library.impl(name, on("cuda"), "CUDA")
 
     @functools.wraps(reference)
     def call(*args: Any) -> Any:
-        # An exported program must run where this package is not installed.
-        return _exported(name, reference)(*args) if torch.compiler.is_exporting() else op(*args)
+        if torch.compiler.is_exporting():  # the program must run without this package
+            return _exported(name, reference)(*args)
+        if torch.compiler.is_compiling() or listening.recorder is None:
+            return op(*args)
+        return on_cpu(*args)  # a recorder must see what the op does inside
 
     return cast(Function, call)
 

@@ -13,6 +13,7 @@ class Euclidean(Manifold):
     """All real tensors of one shape; `Euclidean()` is the line."""
 
     names = ("euclidean",)
+    replays = True
 
     def __init__(self, *shape: int) -> None:
         self.shape = tuple(size("each size", n) for n in shape)

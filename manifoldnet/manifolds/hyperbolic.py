@@ -34,6 +34,7 @@ class Hyperbolic(Manifold):
     injectivity_radius = math.inf
     curvature: float
     radius: float
+    replays = True
 
     def __init__(self, n: int, curvature: float = -1.0) -> None:
         self.n = size("n", n, least=2)

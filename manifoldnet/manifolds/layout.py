@@ -1,7 +1,8 @@
 """What a manifold is before any geometry: the shape of its points, and its own identity."""
 
 import inspect
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ class Layout:
     shape: tuple[int, ...]
     dim: int
     is_complex: bool = False
+    replays: ClassVar[bool] = False  # whether its maps are pure functions; never inherited
 
     def __init__(self) -> None:
         register(self)
@@ -25,6 +27,13 @@ class Layout:
     def sample_axis(self) -> int:
         """The axis of the N in a sample (..., N, *shape), counted from the end."""
         return -len(self.shape) - 1
+
+    @property
+    def replay_key(self) -> Hashable:
+        """All that its maps depend on, if heads and losses may replay them; otherwise None."""
+        if "replays" not in vars(type(self)) or not self.replays:
+            return None
+        return type(self), *(vars(self) | {TOKEN: None}).values()
 
     def flat_entries(self, a: Tensor) -> Tensor:
         """The entries of each item along one axis."""

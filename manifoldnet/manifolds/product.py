@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -95,6 +95,14 @@ class _Composite(Manifold):
     def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
         return self._numbers("log_volume", x, v).sum(-1)
 
+    @property
+    def replay_key(self) -> Hashable:
+        keys = [part.replay_key for part in self._parts()]
+        return (type(self), self.shape, *keys) if super().replay_key and all(keys) else None
+
+    def _parts(self) -> Sequence[Manifold]:
+        raise NotImplementedError
+
     def _take_costs_of(self, *parts: Manifold) -> None:
         self.resolution = max(part.resolution for part in parts)
         self.log_iterates = any(part.log_iterates for part in parts)
@@ -108,6 +116,7 @@ class Product(_Composite):
     """
 
     names = ()
+    replays = True
 
     def __init__(self, *factors: Manifold) -> None:
         if not factors or not all(isinstance(factor, Manifold) for factor in factors):
@@ -120,6 +129,9 @@ class Product(_Composite):
         self.dim = sum(factor.dim for factor in factors)
         self._embedded = [math.prod(f.embedding_shape) * (1 + f.is_complex) for f in factors]
         self._take_costs_of(*factors)
+
+    def _parts(self) -> Sequence[Manifold]:
+        return self.factors
 
     @property
     def table_cost(self) -> int:
@@ -213,6 +225,7 @@ class Power(_Composite):
     """k points of one manifold, shape (k, *manifold.shape), computed as one batch."""
 
     names = ()
+    replays = True
 
     def __init__(self, manifold: Manifold, k: int) -> None:
         if not isinstance(manifold, Manifold):
@@ -222,6 +235,9 @@ class Power(_Composite):
         self.dim = self.k * manifold.dim
         self.is_complex = manifold.is_complex
         self._take_costs_of(manifold)
+
+    def _parts(self) -> Sequence[Manifold]:
+        return [self.manifold]
 
     @property
     def table_cost(self) -> int:

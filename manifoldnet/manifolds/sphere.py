@@ -36,6 +36,7 @@ class Sphere(Manifold):
     names = ("sphere", "circle")
     injectivity_radius = math.pi
     average_is_central = True
+    replays = True
 
     def __init__(self, n: int) -> None:
         self.n = size("n", n, least=2)

@@ -29,6 +29,7 @@ class Torus(Manifold):
 
     names = ("torus",)
     injectivity_radius = math.pi
+    replays = True
 
     def __init__(self, n: int) -> None:
         self.n = self.dim = size("n", n)

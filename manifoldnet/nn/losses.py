@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet._ops.precision import free_to_read, has_room
+from manifoldnet._ops.replay import replayed
 from manifoldnet.linalg import safe_sqrt, widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
@@ -35,23 +36,37 @@ class ManifoldLoss(nn.Module):
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         """The loss of points (..., *manifold.shape): one number, or (...) if not reduced."""
         values = self.per_item(prediction, target)
-        if values.numel() * math.prod(self.manifold.shape) > max(
-            prediction.numel(), target.numel()
-        ):
-            raise ValueError(
-                f"a prediction of shape {tuple(prediction.shape)} and a target of shape "
-                f"{tuple(target.shape)} would be compared in all pairs: match their batch axes"
-            )
-        if self.reduction == "none":
-            return values
-        return values.mean() if self.reduction == "mean" else values.sum()
+        return _reduced(self.manifold, values, self.reduction, prediction, target)
 
     def extra_repr(self) -> str:
         return repr(self.manifold)
 
 
+def _reduced(
+    manifold: Manifold, values: Tensor, reduction: str, prediction: Tensor, target: Tensor
+) -> Tensor:
+    if values.numel() * math.prod(manifold.shape) > max(prediction.numel(), target.numel()):
+        raise ValueError(
+            f"a prediction of shape {tuple(prediction.shape)} and a target of shape "
+            f"{tuple(target.shape)} would be compared in all pairs: match their batch axes"
+        )
+    if reduction == "none":
+        return values
+    return values.mean() if reduction == "mean" else values.sum()
+
+
+def distance_loss(
+    manifold: Manifold, member: str, reduction: str, prediction: Tensor, target: Tensor
+) -> Tensor:
+    """The member of this name, such as `dist2`, reduced over the batch. Call it by `replayed`."""
+    values = getattr(manifold, member)(prediction, target)
+    return _reduced(manifold, values, reduction, prediction, target)
+
+
 class GeodesicLoss(ManifoldLoss):
     """The geodesic distance, squared by default; unsquared, outliers weigh less."""
+
+    _members = ("dist", "dist2")
 
     def __init__(
         self, manifold: Manifold, squared: bool = True, reduction: Reduction = "mean"
@@ -60,15 +75,19 @@ class GeodesicLoss(ManifoldLoss):
         self.squared = squared
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
-        return (self.manifold.dist2 if self.squared else self.manifold.dist)(prediction, target)
+        return getattr(self.manifold, self._members[1 if self.squared else 0])(prediction, target)
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        if type(self).per_item is not GeodesicLoss.per_item:
+            return super().forward(prediction, target)
+        member = self._members[1 if self.squared else 0]
+        return replayed(distance_loss, self.manifold, member, self.reduction, prediction, target)
 
 
 class ChordalLoss(GeodesicLoss):
     """The straight-line distance in the manifold's embedding: Σ sin²θ between subspaces."""
 
-    def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
-        measure = self.manifold.chordal_dist2 if self.squared else self.manifold.chordal_dist
-        return measure(prediction, target)
+    _members = ("chordal_dist", "chordal_dist2")
 
 
 class CosineLoss(ManifoldLoss):
@@ -135,9 +154,12 @@ class TangentLoss(WithPole, ManifoldLoss):
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
         prediction, target = prepare(self.manifold, ["prediction", "target"], [prediction, target])
-        pole = self.pole_for(prediction)
-        error = prediction - self.manifold.log(pole, target)
-        return self.manifold.inner(pole, error, error)
+        return replayed(tangent_error, self.manifold, self.pole_for(prediction), prediction, target)
+
+
+def tangent_error(manifold: Manifold, pole: Tensor, tangent: Tensor, target: Tensor) -> Tensor:
+    error = tangent - manifold.log(pole, target)
+    return manifold.inner(pole, error, error)
 
 
 def require_paired(manifold: Manifold, features: Tensor, targets: Tensor) -> None:

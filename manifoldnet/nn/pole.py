@@ -29,11 +29,11 @@ class WithPole(nn.Module):
 
     def pole_for(self, like: Tensor) -> Tensor:
         """The pole in the precision of `like`, so that a float64 pole leaves a float32 model so."""
+        if (pole := self.pole).dtype is like.dtype:
+            return pole
         double = like.dtype in (torch.float64, torch.complex128)
         real = torch.float64 if double else torch.float32
-        return self.pole.to(
-            torch.promote_types(real, torch.complex64) if self.pole.is_complex() else real
-        )
+        return pole.to(torch.promote_types(real, torch.complex64) if pole.is_complex() else real)
 
     def set_pole(self, pole: Tensor) -> None:
         """Replace the pole, before training: what is learnt holds for one pole only."""

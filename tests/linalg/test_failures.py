@@ -24,7 +24,7 @@ def test_a_numba_that_cannot_compile_gives_the_references_and_one_warning(monkey
         raise numba.TypingError("Failed in nopython mode pipeline")
 
     monkeypatch.setattr(numba, "cfunc", broken)
-    monkeypatch.setattr(launch, "_entry", launch._entry.__wrapped__)
+    monkeypatch.setattr(launch, "entry", launch.entry.__wrapped__)
     a = torch.randn(2, 1, 13, 1, 4, 4)  # a shape that has no plan yet
     with pytest.warns(linalg.KernelWarning, match="TypingError: Failed in nopython") as caught:
         torch.testing.assert_close(linalg.matmul(a, a), a @ a)

@@ -4,7 +4,17 @@ import importlib
 import pkgutil
 from types import ModuleType
 
-_FIRST = ["headline", "kernels", "accuracy", "members", "rotations", "layers", "singles", "growth"]
+_FIRST = [
+    "headline",
+    "fixed_cost",
+    "kernels",
+    "accuracy",
+    "members",
+    "rotations",
+    "layers",
+    "singles",
+    "growth",
+]
 
 
 def names() -> list[str]:

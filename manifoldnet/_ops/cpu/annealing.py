@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 from torch import Tensor
 
 from manifoldnet._ops.annealing import COMPILABLE, add_row, run
 from manifoldnet._ops.cpu import simd
-from manifoldnet._ops.cpu.launch import item, operand, output, plan, scratch, size
+from manifoldnet._ops.cpu.launch import helper, item, operand, output, plan, scratch, size
 from manifoldnet._ops.cpu.simd import advance
 from manifoldnet._ops.layout import Plan, describe
 
-_INLINED: Any = {"error_model": "numpy", "forceinline": True}
 for _function in COMPILABLE:
-    register_jitable(**_INLINED)(_function)
+    helper(_function)
 
 
 def anneal(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> Plan:
@@ -22,7 +21,7 @@ def anneal(squares: Tensor, starts: Tensor, k: int, sweeps: int) -> Plan:
     return plan(_runs, layout, squares.dtype, [(n,), ()], [n, k, sweeps], 100 * n * sweeps)
 
 
-@overload(add_row, jit_options=_INLINED)
+@overload(add_row, jit_options={"forceinline": True})
 def _add_row(sums: Any, to: Any, squares: Any, start: Any, n: Any, sign: Any) -> Any:
     def add(sums: Any, to: Any, squares: Any, start: Any, n: Any, sign: Any) -> None:
         for j in range(n):

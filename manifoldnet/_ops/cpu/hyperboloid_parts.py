@@ -3,10 +3,10 @@
 Three sums over a row give λ and |e|². Only where those cancel is e found by exact products.
 """
 
+import functools
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from manifoldnet._ops.cpu import simd
@@ -14,12 +14,7 @@ from manifoldnet._ops.cpu.launch import helper, item, scratch, size
 from manifoldnet._ops.cpu.simd import advance
 
 # Sums may be reordered, which lets LLVM vectorise them.
-_summing = numba.njit(  # type: ignore[call-overload]
-    fastmath={"reassoc", "contract"},
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+_summing = functools.partial(helper, fastmath={"reassoc", "contract"})
 GROUP = 32  # rows whose roots and quotients are taken side by side
 
 
@@ -46,7 +41,7 @@ def _sums(a: Any, w: Any, n: int, shift: bool) -> Any:
     return aa, ad, dd
 
 
-@numba.njit(fastmath=False, forceinline=True)  # type: ignore[call-overload]
+@helper
 def _minus(a: float, b: float) -> float:
     """A difference that no reordering may open."""
     return a - b

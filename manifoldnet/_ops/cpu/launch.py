@@ -10,24 +10,24 @@ import functools
 import math
 import mmap
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
-import numpy as np
 import torch
 from numba import types
 from torch import Tensor
 
+from manifoldnet._core.torch_private import empty_on_cpu
 from manifoldnet._ops.cache import compiled
 from manifoldnet._ops.cpu import simd
+from manifoldnet._ops.cpu.compiler import KernelCompiler
+from manifoldnet._ops.cpu.compiler import helper as helper
+from manifoldnet._ops.guard import listening
 from manifoldnet._ops.layout import Layout, Plan
 
-helper = numba.njit(  # type: ignore[call-overload]
-    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
-
 # A kernel's arguments are one block of integers: this header, six sizes, then the tensors.
-_NEXT, _CHUNK, _ITEMS, _KERNEL, _INNER, _UNMET, _SIZES, _POINTERS, _STRIDES = *range(7), 12, 20
+NEXT, CHUNK, ITEMS, KERNEL, INNER, UNMET, SIZES, POINTERS, STRIDES = *range(7), 12, 20
+Block: TypeAlias = "array.array[int]"
 _BLOCK = types.CPointer(types.int64)
 _PARALLEL_CYCLES = 40_000
 _HUGE_BYTES = 1 << 24
@@ -41,27 +41,39 @@ def _find_openmp() -> Any:
     return parallel
 
 
-_parallel = _find_openmp()
+parallel = _find_openmp()
+
+
+@helper
+def chunk(block: Any, threads: int) -> int:
+    """How many items a thread takes at a time."""
+    return -(-block[ITEMS] // (4 * threads * block[CHUNK])) * block[CHUNK]
 
 
 def _take_chunks(block: Any) -> None:
-    start = simd.fetch_and_add(block, block[_CHUNK])
-    while start < block[_ITEMS]:
-        simd.call_kernel(block[_KERNEL], block, start, min(start + block[_CHUNK], block[_ITEMS]))
-        start = simd.fetch_and_add(block, block[_CHUNK])
+    start = simd.fetch_and_add(block, block[CHUNK])
+    while start < block[ITEMS]:
+        simd.call_kernel(block[KERNEL], block, start, min(start + block[CHUNK], block[ITEMS]))
+        start = simd.fetch_and_add(block, block[CHUNK])
 
 
 @functools.cache
-def _worker() -> Any:
-    return compiled(numba.cfunc, _take_chunks, types.void(_BLOCK))
+def worker() -> Any:
+    return compiled(numba.cfunc, _take_chunks, types.void(_BLOCK), pipeline_class=KernelCompiler)
 
 
 @functools.cache
-def _entry(body: Callable[..., None], dtype: torch.dtype) -> tuple[Any, Any]:
+def entry(body: Callable[..., None], dtype: torch.dtype) -> tuple[Any, Any]:
     real = {torch.float32: types.float32, torch.float64: types.float64}[dtype]
     signature = types.void(_BLOCK, types.int64, types.int64, types.CPointer(real))
-    code = compiled(numba.cfunc, body, signature)
+    code = compiled(numba.cfunc, body, signature, pipeline_class=KernelCompiler)
     return code, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(code.address)
+
+
+def new_block(kernel: int, layout: Layout, sizes: Sequence[int], together: int = 0) -> Block:
+    """All but the pointers. Threads share the items unless `together` is 0."""
+    header = [0, together, layout.items, kernel, layout.inner, 0, *sizes]
+    return array.array("q", [*header, *[0] * (STRIDES - len(header)), *layout.strides])
 
 
 def plan(
@@ -79,36 +91,42 @@ def plan(
     The tensors are the operands of `layout`, then contiguous outputs with these item shapes.
     `cycles` is the rough cost of an item, and threads take multiples of `together` items.
     """
-    code, call = _entry(body, dtype)
+    code, call = entry(body, dtype)
     items, prepare = layout.items, layout.prepare
     shapes = [(*layout.batch, *shape) for shape in outputs]
-    shared = _parallel is not None and items * cycles > _PARALLEL_CYCLES and items > together
+    forms = [(shape, dense_strides(shape), dtype) for shape in shapes]
+    shared = parallel is not None and items * cycles > _PARALLEL_CYCLES and items > together
     huge = (
         hasattr(mmap, "MADV_HUGEPAGE")
         and max(map(math.prod, shapes)) * dtype.itemsize > _HUGE_BYTES
     )
-    header = [0, 0, items, code.address, layout.inner, 0, *sizes]
-    template = array.array("q", [*header, *[0] * (_STRIDES - len(header)), *layout.strides])
+    template = new_block(code.address, layout, sizes, together * shared)
 
     def run(*operands: Tensor) -> Any:
         tensors = prepare(operands) if prepare else operands
-        out = [tensors[0].new_empty(size=shape) for shape in shapes]  # by name is faster
+        out = [empty_on_cpu(*form) for form in forms]
         if huge:
             _ask_for_huge_pages(out)
+        if listening.recorder:
+            listening.recorder.note(template, tensors, out)
         block = template[:]
-        for slot, tensor in enumerate((*tensors, *out), _POINTERS):
+        for slot, tensor in enumerate((*tensors, *out), POINTERS):
             block[slot] = tensor.data_ptr()
         address = block.buffer_info()[0]
         if shared and (threads := torch.get_num_threads()) > 1:
-            block[_CHUNK] = -(-items // (4 * threads * together)) * together
-            _parallel(_worker().address, address, threads, 0)
+            block[CHUNK] = chunk(block, threads)
+            parallel(worker().address, address, threads, 0)
         else:
             call(address, 0, items, address)
-        if block[_UNMET]:
+        if block[UNMET]:
             raise MemoryError("out of memory for the workspace of a kernel")
         return out[0] if len(out) == 1 else tuple(out)
 
     return run
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _ask_for_huge_pages(tensors: Sequence[Tensor]) -> None:
@@ -122,25 +140,25 @@ def _ask_for_huge_pages(tensors: Sequence[Tensor]) -> None:
 
 @helper
 def size(block: Any, index: int) -> int:
-    return block[_SIZES + index]
+    return block[SIZES + index]
 
 
 @helper
 def output(block: Any, slot: int, like: Any) -> Any:
-    return simd.pointer_at(block[_POINTERS + slot], like)
+    return simd.pointer_at(block[POINTERS + slot], like)
 
 
 @helper
 def operand(block: Any, slot: int, like: Any) -> Any:
     """What `item` needs to find the items of an operand."""
-    at = _STRIDES + 4 * slot
-    return output(block, slot, like), block[_INNER], block[at], block[at + 1]
+    at = STRIDES + 4 * slot
+    return output(block, slot, like), block[INNER], block[at], block[at + 1]
 
 
 @helper
 def strides(block: Any, slot: int) -> tuple[int, int]:
     """The row and the column stride of an operand."""
-    return block[_STRIDES + 4 * slot + 2], block[_STRIDES + 4 * slot + 3]
+    return block[STRIDES + 4 * slot + 2], block[STRIDES + 4 * slot + 3]
 
 
 @helper
@@ -154,13 +172,13 @@ def item(items: Any, index: int) -> Any:
 
 @helper
 def scratch(vectors: int, like: Any) -> Any:
-    """Room for `vectors` times 64 bytes, aligned, and the array that owns it."""
+    """Room for `vectors` times 64 bytes, aligned, and what owns it."""
     # An exception ends a C callback without reaching its caller, so count the requests left open.
-    unmet = simd.advance(simd.as_integers(like), _UNMET)
+    unmet = simd.advance(simd.as_integers(like), UNMET)
     simd.fetch_and_add(unmet, 1)
-    owner = np.empty(64 * (vectors + 1), np.uint8)
+    owner = simd.allocate(64 * (vectors + 1))
     simd.fetch_and_add(unmet, -1)
-    return simd.pointer_at((np.int64(owner.ctypes.data) + 63) & -64, like), owner
+    return simd.memory_of(owner, like), owner
 
 
 @helper

@@ -36,6 +36,7 @@ def matmul(a: Tensor, b: Tensor, c: Tensor | None, d: Tensor | None) -> Plan | N
     sizes = (rows, depth, columns, len(factors))
     layout = describe(factors)
     body = _slim_products if _is_slim(rows, depth, columns, layout.strides) else _products
+    body = _three_by_three if sizes == (3, 3, 3, 2) else body
     return plan(body, layout, a.dtype, [(rows, columns)], sizes, cycles)
 
 
@@ -142,10 +143,9 @@ def _row_of_three(a: Any, step: int) -> Any:
     return a[0], a[step], a[2 * step]
 
 
-@helper
-def _three_by_three(block: Any, start: int, stop: int, out: Any, like: Any) -> None:
+def _three_by_three(block: Any, start: int, stop: int, like: Any) -> None:
     """Rotations and tensors come by the million, and would leave most of a tile empty."""
-    all_a, all_b = operand(block, 0, like), operand(block, 1, like)
+    all_a, all_b, out = operand(block, 0, like), operand(block, 1, like), output(block, 2, like)
     (a_down, a_across), (b_down, b_across) = strides(block, 0), strides(block, 1)
     for index in range(start, stop):
         a, b = item(all_a, index), item(all_b, index)
@@ -199,9 +199,6 @@ def _products(block: Any, start: int, stop: int, like: Any) -> None:
     zero = simd.narrow_zeros(like)
     lanes = simd.width(zero)
     out = output(block, size(block, 3), like)
-    if rows == depth == columns == 3 and size(block, 3) == 2:
-        _three_by_three(block, start, stop, out, like)
-        return
     spare, owner = spare_rows(block, like)
     for index in range(start, stop):
         factors = factors_of(block, index, depth, columns, spare)

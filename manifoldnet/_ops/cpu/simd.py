@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _INT = ir.IntType(32)
 
@@ -96,8 +96,13 @@ def _mask_for(*kinds: Any) -> Lanes:
 
 
 def _define(symbol: Any, result: Callable[..., Any], emit: Callable[..., Any]) -> None:
-    apply = _inline(result)(lambda code, a, b: emit(code.ir, *code.vectors((a, b))))
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _lanes_among(a, b) else None)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_Code(context, builder, signature).vectors(values))
+
+    type_callable(symbol)(lambda _: lambda a, b: result(a, b) if _lanes_among(a, b) else None)
+    for number in (Lanes, types.Number, types.Boolean):
+        for kinds in {(Lanes, number), (number, Lanes)}:
+            lower_builtin(symbol, *kinds)(generate)
 
 
 for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
@@ -277,3 +282,32 @@ def fetch_and_add(code: _Code, counter: Any, amount: Any) -> Any:
 def call_kernel(code: _Code, address: Any, block: Any, start: Any, stop: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [block.type, start.type, stop.type, block.type])
     code.ir.call(code.ir.inttoptr(address, kind.as_pointer()), [block, start, stop, block])
+
+
+@_inline(lambda openmp, worker, block, threads: types.none)
+def call_in_parallel(code: _Code, openmp: Any, worker: Any, block: Any, threads: Any) -> None:
+    """`openmp` is the address of GOMP_parallel, and `worker` that of what each thread runs."""
+    kind = ir.FunctionType(ir.VoidType(), [worker.type, block.type, _INT, _INT])
+    arguments = [worker, block, code.ir.trunc(threads, _INT), _INT(0)]
+    code.ir.call(code.ir.inttoptr(openmp, kind.as_pointer()), arguments)
+
+
+@_inline(lambda pointer: types.CPointer(types.uint8))
+def as_bytes(code: _Code, pointer: Any) -> Any:
+    return code.ir.bitcast(pointer, code.result)
+
+
+@_inline(lambda pointer: types.int64)
+def address_of(code: _Code, pointer: Any) -> Any:
+    return code.ir.ptrtoint(pointer, code.result)
+
+
+@_inline(lambda count: types.MemInfoPointer(types.voidptr))
+def allocate(code: _Code, count: Any) -> Any:
+    """The owner of `count` bytes, aligned to 64. It compiles much faster than `np.empty`."""
+    return code.context.nrt.meminfo_alloc_aligned(code.ir, count, 64)
+
+
+@_inline(lambda owner, like: like)
+def memory_of(code: _Code, owner: Any, like: Any) -> Any:
+    return code.ir.bitcast(code.context.nrt.meminfo_data(code.ir, owner), like.type)

@@ -38,6 +38,7 @@ class SE3(Manifold):
     shape = (4, 4)
     dim = 6
     has_units = True
+    replays = True
     names = ("se3",)
     stored_as = "poses"
 

@@ -40,6 +40,7 @@ class SO(Manifold):
     stored_as = "rotations"
     injectivity_radius = math.pi
     average_is_central = True
+    replays = True
 
     def __init__(self, n: int) -> None:
         self.n = size("n", n, least=2)

@@ -171,6 +171,7 @@ class SPD(_Cone):
     """
 
     names = ("spd",)
+    replays = True
     average_is_central = True
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
@@ -246,6 +247,7 @@ class LogEuclideanSPD(_Cone):
     """
 
     names = ("log_euclidean_spd",)
+    replays = True
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """exp(log X + Dlog_X V)."""

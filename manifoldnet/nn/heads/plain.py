@@ -1,17 +1,20 @@
 """Last layers whose output is a point of a manifold."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._ops.replay import replayed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.heads.base import Head, zero_linear
-from manifoldnet.nn.losses import ManifoldLoss, TangentLoss, require_paired
+from manifoldnet.nn.losses import ManifoldLoss, TangentLoss, require_paired, tangent_error
 from manifoldnet.nn.pole import WithPole, default_point
 
 Gain = float | list[float] | None
+Finish = Callable[..., Tensor]  # of a manifold, a pole, a tangent there, and perhaps targets
 
 
 class TangentHead(WithPole, Head):
@@ -23,6 +26,7 @@ class TangentHead(WithPole, Head):
     """
 
     own_loss = False
+    gain: Tensor | None
 
     def __init__(
         self, in_features: int, manifold: Manifold, pole: Tensor | None = None, gain: Gain = None
@@ -49,29 +53,56 @@ class TangentHead(WithPole, Head):
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         """The mean `TangentLoss` at the head's pole."""
         require_paired(self.manifold, features, targets)
-        tangent = self.tangent(features)
-        pole = self.pole_for(tangent)
-        error = tangent - self.manifold.log(pole, targets)
-        return self.manifold.inner(pole, error, error).mean()
+        return self._from_tangent(_mean_error, features, targets)
 
     def default_loss(self) -> ManifoldLoss | None:
         return None if self.own_loss else TangentLoss(self.manifold, self.pole)
 
     def tangent(self, features: Tensor) -> Tensor:
         """The tangent vector at the pole, (..., *manifold.shape)."""
-        ambient = _amplified(self, as_ambient(self.manifold, self.linear(features)))
-        return self.manifold.isotropic_tangent(self.pole_for(ambient), ambient)
+        return self._from_linear(None, features)
 
     def forward(self, features: Tensor) -> Tensor:
         """Features (..., in_features) to points (..., *manifold.shape)."""
+        return self._from_tangent(_end, features)
+
+    def _from_tangent(self, finish: Finish, features: Tensor, *others: Tensor) -> Tensor:
+        if type(self).tangent is TangentHead.tangent:
+            return self._from_linear(finish, features, *others)
         tangent = self.tangent(features)
-        return self.manifold.bounded_exp(self.pole_for(tangent), tangent)
+        return replayed(finish, self.manifold, self.pole_for(tangent), tangent, *others)
+
+    def _from_linear(self, finish: Finish | None, features: Tensor, *others: Tensor) -> Tensor:
+        flat = _at_least_single(self.linear(features))
+        pole = self.pole_for(flat)
+        return replayed(_through_tangent, self.manifold, finish, flat, self.gain, pole, *others)
+
+
+def _through_tangent(
+    manifold: Manifold,
+    finish: Finish | None,
+    flat: Tensor,
+    gain: Tensor | None,
+    pole: Tensor,
+    *others: Tensor,
+) -> Tensor:
+    tangent = manifold.isotropic_tangent(pole, _amplified(as_ambient(manifold, flat), gain))
+    return tangent if finish is None else finish(manifold, pole, tangent, *others)
+
+
+def _end(manifold: Manifold, pole: Tensor, tangent: Tensor) -> Tensor:
+    return manifold.bounded_exp(pole, tangent)
+
+
+def _mean_error(manifold: Manifold, pole: Tensor, tangent: Tensor, targets: Tensor) -> Tensor:
+    return tangent_error(manifold, pole, tangent, targets).mean()
 
 
 class ProjectionHead(Head):
     """A linear map to the ambient space, times `gain`, followed by the manifold's `project`."""
 
     largest_offset = 8  # further out, weight decay pulls its bias in faster than steps restore it
+    gain: Tensor | None
 
     def __init__(self, in_features: int, manifold: Manifold, gain: Gain = None) -> None:
         super().__init__()
@@ -95,19 +126,34 @@ class ProjectionHead(Head):
             self.linear.bias.copy_(self._bias_for(point))
 
     def _bias_for(self, point: Tensor) -> Tensor:
-        return _as_flat(_amplified(self, self.manifold.embed(point), -1))
+        ambient = self.manifold.embed(point)
+        return _as_flat(ambient if self.gain is None else ambient / self.gain.to(ambient.device))
 
     def ambient(self, features: Tensor) -> Tensor:
         """The output before projection, (..., *manifold.embedding_shape)."""
-        shape = self.manifold.embedding_shape
-        return _amplified(self, as_ambient(self.manifold, self.linear(features), shape))
+        return _embedded(self.manifold, self.linear(features), self.gain)
 
     def forward(self, features: Tensor) -> Tensor:
         """Features (..., in_features) to points (..., *manifold.shape)."""
-        return self.manifold.unembed(self.ambient(features))
+        if type(self).ambient is not ProjectionHead.ambient:
+            return replayed(_nearest, self.manifold, self.ambient(features))
+        flat = _at_least_single(self.linear(features))
+        return replayed(_through_embedding, self.manifold, flat, self.gain)
 
     def extra_repr(self) -> str:
         return repr(self.manifold)
+
+
+def _embedded(manifold: Manifold, flat: Tensor, gain: Tensor | None) -> Tensor:
+    return _amplified(as_ambient(manifold, flat, manifold.embedding_shape), gain)
+
+
+def _nearest(manifold: Manifold, ambient: Tensor) -> Tensor:
+    return manifold.unembed(ambient)
+
+
+def _through_embedding(manifold: Manifold, flat: Tensor, gain: Tensor | None) -> Tensor:
+    return manifold.unembed(_embedded(manifold, flat, gain))
 
 
 def _center(manifold: Manifold, targets: Tensor, center: Tensor | None) -> Tensor:
@@ -124,10 +170,12 @@ def _register_gain(head: Any, gain: Gain) -> None:
     head.register_buffer("gain", factors)
 
 
-def _amplified(head: Any, ambient: Tensor, power: int = 1) -> Tensor:
-    if head.gain is None:
-        return ambient
-    return ambient * head.gain if power == 1 else ambient / head.gain.to(ambient.device)
+def _amplified(ambient: Tensor, gain: Tensor | None) -> Tensor:
+    return ambient if gain is None else ambient * gain
+
+
+def _at_least_single(a: Tensor) -> Tensor:
+    return a.float() if a.dtype in (torch.float16, torch.bfloat16) else a
 
 
 def ambient_width(manifold: Manifold, shape: tuple[int, ...] = ()) -> int:
@@ -141,7 +189,7 @@ def _as_flat(point: Tensor) -> Tensor:
 
 def as_ambient(manifold: Manifold, flat: Tensor, shape: tuple[int, ...] = ()) -> Tensor:
     """Real numbers (..., ambient_width) in the type of a point, and in its shape or in `shape`."""
-    flat = flat.to(torch.promote_types(flat.dtype, torch.float32))
+    flat = _at_least_single(flat)
     if manifold.is_complex:
         flat = torch.complex(flat[..., 0::2], flat[..., 1::2])
     return flat.reshape((*flat.shape[:-1], *(shape or manifold.shape)))
