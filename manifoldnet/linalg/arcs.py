@@ -37,7 +37,7 @@ def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     cosine = _dot(x, y)
     near = cosine > 0
     # Subtracting the nearer of ±x first is exact where y is close to either.
-    across = rejection(x, torch.addcmul(y, x, 1 - 2 * near.to(x.dtype)))
+    across = _rejection(x, torch.addcmul(y, x, 1 - 2 * near.to(x.dtype)), None)
     sine2 = across.square().sum(-1, keepdim=True)
     antipodal = ~near & (sine2 < torch.finfo(x.dtype).eps ** 2)
     # There, go toward whichever of the first two axes is further from x.
@@ -108,7 +108,25 @@ def arc_transport(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
 
 def rejection(x: Tensor, a: Tensor) -> Tensor:
     """The part of a that is orthogonal to the unit vector x."""
-    return _rejection(x, a, None)
+    return _Rejection.apply(None, x, a)
+
+
+class _Rejection(Rule):
+    @staticmethod
+    def value(_: None, x: Tensor, a: Tensor) -> Tensor:
+        return _rejection(x, a, None)
+
+    @staticmethod
+    def vjp(_: None, needed: Sequence[bool], grad: Tensor, x: Tensor, a: Tensor) -> Gradients:
+        return [
+            -(grad * _dot(x, a) + a * _dot(x, grad)) if needed[0] else None,
+            rejection(x, grad) if needed[1] else None,
+        ]
+
+    @staticmethod
+    def jvp(_: None, tangents: Sequence[Tensor], x: Tensor, a: Tensor) -> Tensor:
+        dx, da = tangents
+        return rejection(x, da) - dx * _dot(x, a) - x * _dot(dx, a)
 
 
 @accelerated("cpu")

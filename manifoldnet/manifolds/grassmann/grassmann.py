@@ -28,6 +28,7 @@ from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.circle import mean_direction
 from manifoldnet.manifolds.distance_rule import SquaredDistance
+from manifoldnet.manifolds.grassmann.exp import Exp
 from manifoldnet.manifolds.pairwise.tables import refined_table
 from manifoldnet.manifolds.targets import NARROW_GAP, Faults, TargetForm, Targets
 from manifoldnet.manifolds.volume import eigenvalues, log_sinc, over_pairs
@@ -50,6 +51,7 @@ class Grassmann(Manifold):
 
     names = ("grassmann",)
     injectivity_radius = math.pi / 2
+    replays = True
     class_with_mass: ClassVar[type[Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -101,15 +103,7 @@ class Grassmann(Manifold):
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """X cos √G + H sinc √G, with G = HᴴH."""
-        angles2 = self.gram(v)
-        eigen = right_singular(angles2)
-        if differentiating(v):
-            cosine = matrix_function(scalar.cos_sqrt, angles2, eigen)
-            sinc = matrix_function(scalar.sinc_sqrt, angles2, eigen)
-        else:
-            values, vectors = eigen
-            cosine, sinc = coefficients(vectors, values.unsqueeze(-2), vectors, None, False)
-        return matmul(x, cosine, v, sinc)
+        return Exp.apply(self, x, v, *right_singular(self.gram(v.detach())))
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """(Y - XC) V (Θ / sin Θ) Uᴴ, with C = XᴴY = U cos Θ Vᴴ."""
