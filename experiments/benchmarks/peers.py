@@ -4,6 +4,7 @@ import functools
 import importlib
 import pickle
 import subprocess
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from experiments.benchmarks.row import Function, Peer
+from experiments.benchmarks.row import Function, Peer, backward
+from experiments.benchmarks.textbook import GRAM
 from experiments.benchmarks.timing import Clock, Timer
 
 GEOMSTATS_PYTHON = Path(__file__).parents[2] / ".venv-geomstats" / "bin" / "python"
+_ALL = sys.maxsize  # items: each smaller batch would be compiled anew
 
 
 class Lazy:
@@ -39,7 +43,7 @@ class Lazy:
         return lambda *arguments, **options: getattr(self, name)(*arguments, **options)
 
 
-roma = Lazy("roma")
+jax, jaxlie, roma = Lazy("jax"), Lazy("jaxlie"), Lazy("roma")
 geoopt_sphere = Lazy("geoopt", lambda geoopt: geoopt.SphereExact())
 geoopt_spd = Lazy("geoopt", lambda geoopt: geoopt.SymmetricPositiveDefinite())
 riemann_distance = Lazy("pyriemann.geometry.distance")
@@ -57,11 +61,52 @@ def equal_weights(matrices: Any) -> Any:
 
 
 def by_hand(function: Function, wrap: Function = lambda function: function) -> list[Peer]:
-    """A textbook formula with the default SVD, and on CUDA also with the two other fast drivers."""
-    return [Peer("textbook", wrap(function))] + [
-        Peer(f"textbook ({d})", wrap(functools.partial(function, driver=d)), devices=["cuda"])
-        for d in ("gesvda", "gesvdj")
-    ]
+    """A formula with the default SVD, with the Gram matrix, and on CUDA with the fast drivers."""
+
+    def peer(name: str, driver: str | None, **options: Any) -> Peer:
+        return Peer(name, wrap(functools.partial(function, driver=driver)), **options)
+
+    on_cuda = [peer(f"textbook ({d})", d, devices=["cuda"]) for d in ("gesvda", "gesvdj")]
+    return [peer("textbook", None), peer("Gram formula", GRAM), *on_cuda]
+
+
+def compiled(function: Function, wrt: int | None = None) -> list[Peer]:
+    """A formula under `torch.compile` and `jax.jit`; with `wrt`, as in `backward`."""
+
+    def differentiated(*arrays: Any) -> Any:
+        *arguments, cotangent = arrays
+        before, after = arguments[:wrt], arguments[wrt:][1:]
+        output, pull = jax.vjp(lambda a: function(*before, a, *after), arguments[wrt or 0])
+        return output, pull(cotangent)[0]
+
+    in_torch = _Compiled("compiled torch", function, fewest=_ALL, wrt=wrt)
+    return [in_torch, in_jax("JAX", function if wrt is None else differentiated)]
+
+
+def in_jax(name: str, function: Function) -> Peer:
+    return _InJax(name, function, devices=["cpu"], fewest=_ALL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Compiled(Peer):
+    wrt: int | None
+    compiles = True
+
+    def start(self, inputs: Sequence[Tensor], clock: Clock) -> tuple[Any, Timer]:
+        torch.compiler.reset()  # rows share formulas, and each gets code for its own shapes
+        run = torch.compile(self.run, dynamic=False)
+        run = run if self.wrt is None else backward(run, self.wrt)
+        return run(*inputs), clock.timer(lambda: run(*inputs))
+
+
+@dataclass(frozen=True)
+class _InJax(Peer):
+    compiles = True
+
+    def start(self, inputs: Sequence[Tensor], clock: Clock) -> tuple[Any, Timer]:
+        arrays, run = [jax.device_put(t.numpy()) for t in inputs], jax.jit(self.run)
+        output = jax.tree.map(np.array, run(*arrays))
+        return output, clock.timer(lambda: jax.block_until_ready(run(*arrays)))
 
 
 def pyriemann(function: Function) -> list[Peer]:

@@ -23,6 +23,10 @@ _PACKAGES = [
     "pymanopt",
     "pyriemann",
     "roma",
+    "jax",
+    "jaxlie",
+    "spd_learn",
+    "pogo-torch",
 ]
 
 

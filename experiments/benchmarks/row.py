@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -42,6 +42,7 @@ class Peer:
     numpy: bool = False
     devices: Sequence[str] = ("cpu", "cuda")
     fewest: int = 2  # items that it can be timed on
+    compiles: ClassVar[bool] = False  # which takes seconds, so that a quick check leaves it out
 
     def start(self, inputs: Sequence[Tensor], clock: Clock) -> tuple[Any, Timer]:
         """The answer from a first call, and a timer of further ones."""
@@ -94,7 +95,7 @@ class Row:
 
         peers: dict[str, Record] = {}
         for peer in self.peers:
-            if clock.device not in peer.devices:
+            if clock.device not in peer.devices or (clock.quick and peer.compiles):
                 continue
             try:
                 items, output, timer, seconds = self._start(peer, inputs, count, clock)

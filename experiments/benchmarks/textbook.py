@@ -1,6 +1,6 @@
 """The batched formulas in plain torch, as a careful user writes them by hand.
 
-`driver` picks the cuSOLVER method of the SVD on CUDA.
+`driver` picks the cuSOLVER method of the SVD on CUDA; or, as GRAM, the formulas of `gram`.
 """
 
 from collections.abc import Callable
@@ -8,22 +8,39 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from experiments.benchmarks import gram
 from experiments.benchmarks.inputs import horizontal
+
+GRAM = "gram"
+
+
+def thin_svd(a: Tensor, driver: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    if driver != GRAM:
+        return torch.linalg.svd(a, full_matrices=False, driver=driver)
+    squares, v = torch.linalg.eigh(a.mH @ a)
+    s = squares.clamp_min(1e-30).sqrt()
+    return a @ (v / s.unsqueeze(-2)), s, v.mH
 
 
 def grassmann_exp(x: Tensor, h: Tensor, driver: str | None = None) -> Tensor:
-    u, s, vt = torch.linalg.svd(h, full_matrices=False, driver=driver)
+    if driver == GRAM:
+        return gram.exp(x, h)
+    u, s, vt = thin_svd(h, driver)
     s = s.unsqueeze(-1)
     return x @ (vt.mH @ (s.cos() * vt)) + u @ (s.sin() * vt)
 
 
 def grassmann_log(x: Tensor, y: Tensor, driver: str | None = None) -> Tensor:
+    if driver == GRAM:
+        return gram.log(x, y)
     slope = y @ torch.linalg.inv(x.mH @ y) - x
-    u, s, vt = torch.linalg.svd(slope, full_matrices=False, driver=driver)
+    u, s, vt = thin_svd(slope, driver)
     return u @ (s.atan().unsqueeze(-1) * vt)
 
 
 def angles(overlap: Tensor, driver: str | None = None) -> Tensor:
+    if driver == GRAM:
+        return gram.angles(overlap)
     # Clamped below 1, where the gradient of acos is infinite.
     limit = 1 - torch.finfo(overlap.dtype).eps
     return torch.linalg.svdvals(overlap, driver=driver).clamp_max(limit).acos()
@@ -50,7 +67,7 @@ def grassmann_all_pairs(frames: Tensor, driver: str | None = None) -> Tensor:
 def grassmann_transport(x: Tensor, y: Tensor, v: Tensor, driver: str | None = None) -> Tensor:
     """Edelman, Arias and Smith's formula, then the turn to the frame y."""
     slope = y @ torch.linalg.inv(x.mT @ y) - x
-    u, s, vt = torch.linalg.svd(slope, full_matrices=False, driver=driver)
+    u, s, vt = thin_svd(slope, driver)
     t, along = s.atan().unsqueeze(-1), u.mT @ v
     moved = v - x @ (vt.mT @ (t.sin() * along)) + u @ ((t.cos() - 1) * along)
     return moved @ (vt.mT @ (vt @ (x.mT @ y) / t.cos()))
@@ -91,5 +108,7 @@ def stiefel_exp(x: Tensor, v: Tensor) -> Tensor:
 
 
 def polar(a: Tensor, driver: str | None = None) -> Tensor:
-    u, _, vt = torch.linalg.svd(a, full_matrices=False, driver=driver)
+    if driver == GRAM:
+        return gram.polar(a)
+    u, _, vt = thin_svd(a, driver)
     return u @ vt

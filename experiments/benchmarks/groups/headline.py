@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 import manifoldnet as mn
-from experiments.benchmarks import inputs, peers, textbook
+from experiments.benchmarks import gram, inputs, peers, textbook
 from experiments.benchmarks.inputs import grassmann, horizontal
-from experiments.benchmarks.peers import by_hand, geomstats, geoopt_spd, pymanopt, roma
+from experiments.benchmarks.peers import by_hand, compiled, geomstats, geoopt_spd, pymanopt, roma
 from experiments.benchmarks.row import Peer, Row, backward
 
 RESIDUAL = 1e-5  # where every contender's Karcher mean stops
@@ -51,6 +51,11 @@ def geoopt_sphere_loss(x: Tensor, y: Tensor) -> Tensor:
     return peers.geoopt_sphere.dist(x, y).square().mean()
 
 
+def sphere_loss(x: gram.Array, y: gram.Array) -> gram.Array:
+    xp = gram.library(x)
+    return (xp.acos(xp.clip((x * y).sum(-1), -1 + 1e-7, 1 - 1e-7)) ** 2).mean()
+
+
 def pyriemann_mean(points: Any) -> Any:
     weights = peers.equal_weights(points)
     return peers.riemann_mean.mean_riemann(points, tol=RESIDUAL, sample_weight=weights)
@@ -69,29 +74,29 @@ def maps(shared: bool) -> list[Row]:
             grassmann("xv", 784, 5, shared),
             256,
             G.exp,
-            [*by_hand(textbook.grassmann_exp), pymanopt("Grassmann", "exp", 784, 5)]
+            [*by_hand(textbook.grassmann_exp), *compiled(gram.exp)]
+            + [pymanopt("Grassmann", "exp", 784, 5)]
             + [geomstats("grassmann_exp")] * slow,
             cpu=8,
-            cuda=20,
+            cuda=3,
         ),
         Headline(
             f"Grassmann exp and backward, {size}",
             grassmann("xva", 784, 5, shared),
             256,
             backward(G.exp, 1),
-            by_hand(textbook.grassmann_exp, lambda exp: backward(exp, 1)),
-            cpu=5,
-            cuda=10,
+            by_hand(textbook.grassmann_exp, lambda exp: backward(exp, 1)) + compiled(gram.exp, 1),
+            cpu=6,
+            cuda=3,
         ),
         Headline(
             f"Grassmann log, {size}",
             grassmann("xy", 784, 5, shared),
             256,
             G.log,
-            [*by_hand(textbook.grassmann_log), pymanopt("Grassmann", "log", 784, 5)]
+            [*by_hand(textbook.grassmann_log), *compiled(gram.log)]
+            + [pymanopt("Grassmann", "log", 784, 5)]
             + [geomstats("grassmann_log")] * slow,
-            cpu=6,
-            cuda=20,
         ),
     ]
 
@@ -117,9 +122,9 @@ ROWS = [
         grassmann("xy1", 784, 5),
         256,
         backward(mn.nn.GeodesicLoss(G)),
-        by_hand(textbook.grassmann_loss, backward),
-        cpu=2,
-        cuda=5,
+        by_hand(textbook.grassmann_loss, backward) + compiled(gram.loss, 0),
+        cpu=4,
+        cuda=3,
         answer=along_subspace,
     ),
     Headline(
@@ -129,7 +134,7 @@ ROWS = [
         mean_on(G),
         by_hand(functools.partial(textbook.grassmann_mean, tol=RESIDUAL)),
         cpu=8,
-        cuda=20,
+        cuda=5,
         answer=span,
     ),
     all_pairs(670, 1024, 10, cpu=3),
@@ -172,9 +177,8 @@ ROWS = [
         inputs.sphere("xy1", 128),
         4096,
         backward(mn.nn.GeodesicLoss(mn.Sphere(128))),
-        [Peer("geoopt", geoopt_sphere_loss)],
+        [Peer("geoopt", geoopt_sphere_loss), *compiled(sphere_loss, 0)],
         cpu=1,
-        cuda=1,
         answer=along_sphere,
     ),
 ]

@@ -87,7 +87,7 @@ def on_frames(manifold: str, member: str) -> Peer:
 
 
 def grassmann_geodesic(x: Tensor, y: Tensor, driver: str | None = None) -> Tensor:
-    u, s, vt = torch.linalg.svd(y @ torch.linalg.inv(x.mT @ y) - x, False, driver=driver)
+    u, s, vt = textbook.thin_svd(y @ torch.linalg.inv(x.mT @ y) - x, driver)
     t = 0.3 * s.atan().unsqueeze(-1)
     return x @ (vt.mT @ (t.cos() * vt)) + u @ (t.sin() * vt)
 

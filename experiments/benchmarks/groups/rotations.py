@@ -13,7 +13,15 @@ from experiments.benchmarks import inputs, textbook
 from experiments.benchmarks.groups.headline import RESIDUAL, mean_on
 from experiments.benchmarks.groups.members import Member, all_pairs, rows
 from experiments.benchmarks.inputs import Inputs, hat
-from experiments.benchmarks.peers import looped, on_host, pymanopt, roma, scipy_rotation
+from experiments.benchmarks.peers import (
+    in_jax,
+    jaxlie,
+    looped,
+    on_host,
+    pymanopt,
+    roma,
+    scipy_rotation,
+)
 from experiments.benchmarks.row import Function, Peer, Row
 from manifoldnet import rotations
 
@@ -65,8 +73,17 @@ def skew_part(x: Tensor, a: Tensor) -> Tensor:
     return (a - x @ a.mT @ x) / 2
 
 
+def jaxlie_exp(x: Any, v: Any) -> Any:
+    spin = x.mT @ v
+    return x @ jaxlie.SO3.exp(spin[..., [2, 0, 1], [1, 2, 0]]).as_matrix()
+
+
+def jaxlie_dist(x: Any, y: Any) -> Any:
+    return (jaxlie.SO3.from_matrix(x.mT @ y).log() ** 2).sum(-1) ** 0.5
+
+
 SO3: list[Member] = [
-    ("exp", "xv", [Peer("RoMa", roma_exp)]),
+    ("exp", "xv", [Peer("RoMa", roma_exp), in_jax("jaxlie", jaxlie_exp)]),
     ("log", "xy", [Peer("RoMa", roma_log)]),
     (
         "dist",
@@ -74,6 +91,7 @@ SO3: list[Member] = [
         [
             Peer("RoMa", roma["rotmat_geodesic_distance"]),
             on_host("SciPy", lambda x, y: scipy_rotation(x.mT @ y).magnitude()),
+            in_jax("jaxlie", jaxlie_dist),
         ],
     ),
     ("project", "a", [Peer("RoMa", roma["special_procrustes"])]),
@@ -137,8 +155,24 @@ SE3: list[Member] = [
     ("exp", "xv", [Peer("RoMa", roma_pose_exp)]),
     ("log", "xy", [Peer("RoMa", roma_pose_log)]),
     ("dist", "xy", [Peer("RoMa", roma_pose_dist)]),
-    ("group_log", "x", [on_host("SciPy", scipy_twist)]),
+    (
+        "group_log",
+        "x",
+        [
+            on_host("SciPy", scipy_twist),
+            in_jax("jaxlie", lambda x: jaxlie.SE3.from_matrix(x).log()),
+        ],
+    ),
 ]
+
+
+BY_JAXLIE = {
+    "from_quaternion": lambda q: jaxlie.SO3.from_quaternion_xyzw(q).as_matrix(),
+    "to_quaternion": lambda x: jaxlie.SO3.from_matrix(x).as_quaternion_xyzw(),
+    "from_rotvec": lambda w: jaxlie.SO3.exp(w).as_matrix(),
+    "to_rotvec": lambda x: jaxlie.SO3.from_matrix(x).log(),
+    "from_euler": lambda angles: jaxlie.SO3.from_rpy_radians(*angles.T).as_matrix(),
+}
 
 
 def converter(
@@ -146,6 +180,7 @@ def converter(
 ) -> Row:
     ours = functools.partial(getattr(rotations, name), **options)
     rivals = [Peer("RoMa", by_roma), on_host("SciPy", by_scipy)]
+    rivals += [in_jax("jaxlie", BY_JAXLIE[name])] if name in BY_JAXLIE else []
     row = Row(f"rotations.{name}, {COUNT:,}", make, COUNT, ours, rivals)
     if name == "to_quaternion":  # q and -q are the same rotation
         return dataclasses.replace(row, answer=lambda q, _: q * q[..., 3:].sign())
@@ -213,7 +248,11 @@ POINTWISE = [
         numbers(6),
         COUNT,
         mn.SE3().group_exp,
-        [on_host("SciPy", scipy_screw), Peer("textbook", matrix_screw)],
+        [
+            on_host("SciPy", scipy_screw),
+            Peer("textbook", matrix_screw),
+            in_jax("jaxlie", lambda twist: jaxlie.SE3.exp(twist).as_matrix()),
+        ],
     ),
     *CONVERTERS,
 ]
