@@ -21,6 +21,10 @@ from manifoldnet.manifolds.pairwise import blocks as pairwise
 from manifoldnet.manifolds.pairwise import tables
 from manifoldnet.manifolds.targets import TargetForm, Targets, rounded_points, sized_for
 
+Drawing = Literal[
+    "entries", "direction", "angles", "frame", "ellipsoid", "ball", "landmarks", "outline"
+]
+
 # How many leading arguments of each member are points or tangents.
 _MEMBERS = (
     dict.fromkeys(["project", "contains", "chordal_norm2", "center_start"], 1)
@@ -54,6 +58,8 @@ class Manifold(Layout, ABC):
     average_is_central: bool = False  # whether the projected average lies near the Karcher mean
     names: tuple[str, ...]  # on the command line; by default the class's own, and never inherited
     stored_as: Literal["arrays", "landmarks", "outlines", "rotations", "poses"] = "arrays"
+    drawn_as: Drawing = "entries"  # how reports picture a point
+    distance_is_angle: bool = False  # whether it is in radians, which reports turn into degrees
 
     def __init_subclass__(cls) -> None:
         _wrap_members(cls)

@@ -32,6 +32,7 @@ class Hyperbolic(Manifold):
     """
 
     injectivity_radius = math.inf
+    drawn_as = "ball"
     curvature: float
     radius: float
     replays = True

@@ -34,6 +34,8 @@ class Sphere(Manifold):
     """The unit vectors of Rⁿ, shape (n,). `Sphere(2)` is the circle."""
 
     names = ("sphere", "circle")
+    drawn_as = "direction"
+    distance_is_angle = True
     injectivity_radius = math.pi
     average_is_central = True
     replays = True

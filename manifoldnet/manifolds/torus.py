@@ -28,6 +28,8 @@ class Torus(Manifold):
     """
 
     names = ("torus",)
+    drawn_as = "angles"
+    distance_is_angle = True
     injectivity_radius = math.pi
     replays = True
 

@@ -157,7 +157,7 @@ def test_the_joint_span_keeps_every_distance(is_complex, mass, monkeypatch):
     monkeypatch.setattr("manifoldnet.training.selection.solving._GRAM_NUMBERS", 300)
     tall = mn.Grassmann(60, 2, is_complex, mass)
     frames = tall.random(7)
-    small, twin = smaller_twin(tall, Samples.from_pairs(torch.zeros(7, 1), frames))
+    small, twin, _ = smaller_twin(tall, Samples.from_pairs(torch.zeros(7, 1), frames))
     assert small.shape == (14, 2)
     torch.testing.assert_close(small.cdist(twin.points, twin.points), tall.cdist(frames, frames))
 
@@ -194,7 +194,7 @@ def test_weak_modes_and_faint_samples_are_not_lost_in_the_joint_span():
         snapshots = frames * torch.tensor([1, second, 1e-3 * second], dtype=torch.float64)
         snapshots[0] *= 1e-12
         samples = Samples(torch.zeros(6, 1), frames[..., :2], torch.arange(6), snapshots=snapshots)
-        small, twin = smaller_twin(tall, samples)
+        small, twin, _ = smaller_twin(tall, samples)
         assert small.n == size
         torch.testing.assert_close(small.cdist(twin.points), tall.cdist(samples.points))
 

@@ -50,6 +50,8 @@ class Grassmann(Manifold):
     """
 
     names = ("grassmann",)
+    drawn_as = "frame"
+    distance_is_angle = True
     injectivity_radius = math.pi / 2
     replays = True
     class_with_mass: ClassVar[type[Any]]

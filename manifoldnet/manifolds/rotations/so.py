@@ -38,6 +38,8 @@ class SO(Manifold):
 
     names = ("so", "so3", "rotation", "rotations")
     stored_as = "rotations"
+    drawn_as = "frame"
+    distance_is_angle = True
     injectivity_radius = math.pi
     average_is_central = True
     replays = True

@@ -34,6 +34,7 @@ class CurveSpace(ShapeSpace):
     preshapes: LevelSet
     log_iterates = exp_iterates = True
     stored_as = "outlines"
+    drawn_as = "outline"
     _transport_tol = 1e-7
 
     @abstractmethod

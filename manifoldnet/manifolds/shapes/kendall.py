@@ -39,6 +39,8 @@ class Kendall(ShapeSpace):
 
     names = ("kendall",)
     stored_as = "landmarks"
+    drawn_as = "landmarks"
+    distance_is_angle = True
     injectivity_radius = math.pi / 2
 
     def __init__(self, k: int, m: int = 2, mirror: bool = False) -> None:

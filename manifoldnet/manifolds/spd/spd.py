@@ -51,6 +51,7 @@ class _Cone(Manifold):
     """
 
     injectivity_radius = math.inf
+    drawn_as = "ellipsoid"
 
     def __init__(self, n: int, complex: bool = False) -> None:
         self.n = size("n", n)

@@ -46,6 +46,8 @@ class Stiefel(Manifold):
     """
 
     names = ("stiefel",)
+    drawn_as = "frame"
+    distance_is_angle = True
     log_iterates = True
 
     def __init__(self, n: int, p: int) -> None:

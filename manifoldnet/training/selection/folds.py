@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import spread_over
@@ -15,6 +16,7 @@ from manifoldnet.training.datamodules.base import ManifoldData, Splits
 from manifoldnet.training.errors import Errors
 from manifoldnet.training.inference.calibration import Calibration
 from manifoldnet.training.selection.evaluation import Evaluation, doubts, score_baselines
+from manifoldnet.training.selection.examples import as_measured, examples_of
 from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.solving import smaller_twin
 
@@ -27,7 +29,7 @@ class Folds:
     """`samples` dealt by their units to at most `count` folds, and the models fitted to each."""
 
     def __init__(self, data: ManifoldData, samples: Samples, count: int, seed: int) -> None:
-        manifold, samples = smaller_twin(data.splits.manifold, samples)
+        manifold, samples, self._full_size = smaller_twin(data.splits.manifold, samples)
         self.data, self.samples = data, samples
         self.units = torch.arange(len(samples)) if samples.units is None else samples.units
         distinct, index = self.units.unique(return_inverse=True)
@@ -77,14 +79,26 @@ class Folds:
             groups = None if self.samples.units is None else known.units
             return Calibration.fitted(known.by_target, groups, torch.cat(_all_but(without, logs)))
 
+        chosen = [choose(self.errors(fold)) for fold in folds]
+        errors = Errors.joined([self._errors[chosen[fold]][fold] for fold in folds])
+
+        def predict(places: Tensor) -> Tensor:
+            rows, points = errors.rows[places], []
+            for fold in folds:
+                if len(own := rows[torch.isin(rows, self.held[fold])]):
+                    model, (x, y) = self.fitted[chosen[fold]][fold].model, self.samples[own]
+                    points.append(as_measured(model.gauge, model.unchecked(x), y))
+            return self._full_size(torch.cat(points))
+
         evaluation = Evaluation(
             fitted[0].model,
             self.data,
-            Errors.joined([self._errors[choose(self.errors(fold))][fold] for fold in folds]),
+            errors,
             self._baselines(name),
             radii=torch.cat([calibration(fold).radii(logs[fold]) for fold in folds]),
             groups=list(self.samples.groups),
             folds=len(self),
+            examples=examples_of(errors, self.data.splits.manifold, predict),
         )
         return evaluation, calibration(None)
 

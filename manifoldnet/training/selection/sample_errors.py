@@ -25,9 +25,8 @@ def as_arrays(errors: Errors) -> dict[str, np.ndarray]:
 
 def sample_errors(evaluation: Evaluation) -> dict[str, np.ndarray]:
     """`as_arrays`, and a `key` for each sample by which it is known again in another run."""
-    data, arrays = evaluation.data, as_arrays(evaluation.test)
-    samples = (evaluation.folds and data.all_samples()) or data.splits.test
-    return arrays | {"key": _keys(samples)[arrays["row"]]}
+    arrays = as_arrays(evaluation.test)
+    return arrays | {"key": _keys(evaluation.samples)[arrays["row"]]}
 
 
 def write_sample_errors(evaluation: Evaluation, folder: Path) -> None:

@@ -50,18 +50,20 @@ def _snapshots(samples: Samples) -> Tensor | None:
     return samples.snapshots[:]
 
 
-def smaller_twin(manifold: Manifold, samples: Samples) -> tuple[Manifold, Samples]:
-    """Tall frames in coordinates of their joint span, which keep every distance.
+def smaller_twin(
+    manifold: Manifold, samples: Samples
+) -> tuple[Manifold, Samples, Callable[[Tensor], Tensor]]:
+    """Tall frames in coordinates of their joint span, which keep every distance, and the way back.
 
     They stay as they are if a fit to the twin would not be the fit to them.
     """
     given = samples.points if samples.snapshots is None else samples.snapshots
     columns = len(samples) * given.shape[-1]
     if not isinstance(manifold, Grassmann) or columns > min(_MOST_COLUMNS, manifold.n // 2):
-        return manifold, samples
+        return manifold, samples, torch.clone
     frames = samples.targets() if samples.snapshots is None else _snapshots(samples)
     if frames is None or most_solved(samples) < len(samples):
-        return manifold, samples
+        return manifold, samples, torch.clone
     gram = _gram(manifold, frames)
     # Each sample at its own size, or a faint one would be lost beside the others.
     sizes = gram.diagonal().real.view(len(frames), -1).sum(1).sqrt()
@@ -72,14 +74,23 @@ def smaller_twin(manifold: Manifold, samples: Samples) -> tuple[Manifold, Sample
     small = small.unflatten(1, (len(frames), -1)).transpose(0, 1)
     modes, strengths, _ = torch.linalg.svd(small, full_matrices=False)
     if (strengths[:, manifold.p - 1] < _WEAKEST * strengths[:, 0]).any():
-        return manifold, samples
+        return manifold, samples, torch.clone
     twin = replace(
         samples,
         points=modes[..., : manifold.p].to(samples.points[:1].dtype),
         point_index=torch.arange(len(samples)),
         snapshots=None if samples.snapshots is None else small.contiguous(),
     )
-    return Grassmann(size, manifold.p, manifold.is_complex), twin
+    mixing = (vectors * values.clamp_min(1e-15 * values[-1]).rsqrt())[:, -size:] / each[:, None]
+
+    def full_size(points: Tensor) -> Tensor:
+        shares = (mixing @ points.to(mixing)).unflatten(1, (len(frames), -1)).unbind(1)
+        total = mixing.new_zeros(len(points), manifold.n, points.shape[-1])
+        for frame, share in zip(frames, shares, strict=True):
+            total += frame.to(share) @ share
+        return total.to(points.dtype)
+
+    return Grassmann(size, manifold.p, manifold.is_complex), twin, full_size
 
 
 def _gram(manifold: Grassmann, frames: Tensor) -> Tensor:
