@@ -15,12 +15,13 @@ import numpy as np
 
 from experiments.figures import COLORS, panels, save, write_table
 from experiments.ledger import Ledger, Row
+from experiments.scoreboard_images import IMAGE_PROBLEMS
 from experiments.scoreboard_inputs import INPUT_PROBLEMS
 from experiments.scoreboard_problems import VECTOR_PROBLEMS, Drawn, Known, Scores
 from experiments.scoreboard_rivals import Found, Rivals
 from manifoldnet._core.files import replacing
 
-PROBLEMS = VECTOR_PROBLEMS | INPUT_PROBLEMS
+PROBLEMS = VECTOR_PROBLEMS | INPUT_PROBLEMS | IMAGE_PROBLEMS
 FIT, WIDER = "`fit`", "`fit`, 2p"
 
 # A process inherits its parent's peak memory, so a small one stands between.
@@ -93,6 +94,7 @@ class Case:
         if run.exists():  # a resumed fit would be timed in part
             shutil.rmtree(run)
         words = ["--data.path", train, "--manifold", self.problem.manifold, "--out", run]
+        words += ["--trainer.enable_progress_bar", "false"]
         words += ["--data.rank", self.problem.rank] if self.problem.rank else []
         return {
             "fit": command(self.folder / "fit.log", "fit", *words, *options),

@@ -1,7 +1,7 @@
 # The tables of docs/scoreboard.md. The problems on real data read it from $MANIFOLDNET_DATA.
 study: scoreboard
 problems: [anemometer, membrane, wells, elliptic, thermal_block, long_string, lobpcg, uneven_noise,
-  antennas, gravity, series, eeg, digits, many_classes]
+  antennas, gravity, series, eeg, digits, many_classes, head_pose, coil, coil_shifted]
 seeds: [0, 1, 2]
 sizes:
   anemometer: {train: 18, test: 20}
@@ -18,3 +18,6 @@ sizes:
   eeg: {held: 3}
   digits: {train: 1200}
   many_classes: {classes: 1000, train: 20000, test: 5000}
+  head_pose: {held: 3}
+  coil: {train: 576, side: 64, shift: 0}
+  coil_shifted: {train: 576, side: 64, shift: 4}

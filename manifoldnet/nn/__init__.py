@@ -17,6 +17,7 @@ from manifoldnet.nn.heads.spectral.head import SpectralHead
 from manifoldnet.nn.layers.batch_norm import ManifoldBatchNorm, adapt_batch_norm
 from manifoldnet.nn.layers.convolution import KarcherConv
 from manifoldnet.nn.layers.covariance_scaling import CovarianceScaling
+from manifoldnet.nn.layers.gradient_features import GradientFeatures
 from manifoldnet.nn.layers.jitter import RandomJitter
 from manifoldnet.nn.layers.linear import ManifoldLinear
 from manifoldnet.nn.layers.matrices import BiMap, FRMap, LogEig, ReEig
@@ -47,6 +48,7 @@ __all__ = [
     "GaussianProcessHead",
     "GaussianProcessesHead",
     "GeodesicLoss",
+    "GradientFeatures",
     "Head",
     "HyperplaneScores",
     "InputScaling",

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._ops.replay import replayed
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn.losses import GeodesicLoss, ManifoldLoss, require_paired
+from manifoldnet.nn.losses import GeodesicLoss, ManifoldLoss, distance_loss, require_paired
 
 
 class Head(nn.Module):
@@ -54,7 +55,7 @@ class Head(nn.Module):
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
         """The mean loss that trains it: by default the squared geodesic distance."""
         require_paired(self.manifold, features, targets)
-        return self.manifold.dist2(self(features), targets).mean()
+        return replayed(distance_loss, self.manifold, "dist2", "mean", self(features), targets)
 
     def default_loss(self) -> ManifoldLoss | None:
         """`loss` as a module that another could replace; None if the head has its `own_loss`."""

@@ -1,5 +1,6 @@
 """Choose among candidate models, score the choice on samples that it did not use, and refit it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,7 @@ _FEW_SAMPLES, _VERY_FEW, _FEW_GROUPS = 300, 40, 72
 _TRIAL_EFFORT, _FOLD_EFFORT = 0.2, 0.5
 _LEFT_BEHIND, _LEFT_AFTER_TRIAL = 1.5, 2.0  # times the best error, beyond which one is dropped
 _CLEARLY = 3.0  # standard errors
+_AUGMENTED = "augmented_"
 
 
 @dataclass
@@ -37,7 +39,6 @@ class Selection:
     resume_file: Path | None = None
     tell: Tell = lambda _: None
     tried: dict[str, float] = field(default_factory=dict)
-    _latest: dict[str, float] = field(default_factory=dict)  # of `tried`, those compared last
     device: torch.device | str = "cpu"  # where the last model was trained
 
     def run(self) -> Checkpoint:
@@ -69,8 +70,8 @@ class Selection:
         samples = self.data.all_samples() if refit or folds else None
         if samples is None and (folds or refit == "always"):
             raise ValueError(
-                f"{type(self.data).__name__} keeps its own splits, so it cannot be cross-validated "
-                "or refitted: sweep over its folds, or give it an all_samples method"
+                "this data keeps its own training and validation splits, so it cannot be "
+                "cross-validated or refitted: leave out --cross_validate and --refit, or the split"
             )
         return samples
 
@@ -139,9 +140,9 @@ class Selection:
         names = self.config["candidates"]
         if len(names) > 1:
             trials = {name: self._fit(name, self.data, _TRIAL_EFFORT) for name in names}
-            names = self._leaders(self._validated(trials, "a short trial"), _LEFT_AFTER_TRIAL)[:2]
+            names = _leaders(self._validated(trials, "a short trial"), _LEFT_AFTER_TRIAL)[:2]
         found = {name: self._fit(name, self.data, trial=not is_final) for name in names}
-        name = self._best(self._validated(found, "full training")) if names[1:] else names[0]
+        name = _best(self._validated(found, "full training")) if names[1:] else names[0]
         self._announce(name)
         return name, found[name]
 
@@ -160,55 +161,56 @@ class Selection:
                 folds.advance(name, partial(self._fit, name, effort=effort))
             self._record(folds.errors(), f"Error on {fold + 1} of {len(folds)} folds")
             kept = {
-                *self._survivors(folds.errors(), fold, large),
+                *_survivors(folds.errors(), fold, large),
                 SIMPLE,
             }  # which is a baseline too
             folds.keep(names := [name for name in names if name in kept])
-        self._announce(name := self._best(folds.errors()))
-        return name, *folds.outcome(self._best, self.config.get("learn_doubt", True))
+        self._announce(name := _best(folds.errors()))
+        return name, *folds.outcome(_best, self.config.get("learn_doubt", True))
 
     def _announce(self, name: str) -> None:
         if len(self.config["candidates"]) > 1:
             why = "had the least error"
-            if self._is_augmented(name) and self.tried[name] > min(self._latest.values()):
+            if self.tried[name] > self.tried.get(name.removeprefix(_AUGMENTED), math.inf):
                 why = "tolerates shifts and was not clearly worse"
             self.tell(f"Chose {name}, which {why}")
 
     def _record(self, errors: dict[str, Errors], title: str) -> None:
-        self._latest = scores = {name: each.score() for name, each in errors.items()}
+        scores = {name: each.score() for name, each in errors.items()}
         self.tried |= scores
         if len(self.config["candidates"]) > 1 or self.config.get("cross_validate"):
             self.tell(f"{title}: " + ", ".join(f"{n} {score:.4g}" for n, score in scores.items()))
 
-    def _is_augmented(self, name: str) -> bool:
-        return bool(candidate_config(name, self.config)["model"].get("augmentation"))
 
-    def _best(self, errors: dict[str, Errors]) -> str:
-        return self._leaders(errors, 1)[0]
+def _best(errors: dict[str, Errors]) -> str:
+    return _leaders(errors, 1)[0]
 
-    def _leaders(self, errors: dict[str, Errors], factor: float) -> list[str]:
-        """The best first, and those within `factor` of it.
 
-        Held-out images lie as the training ones do, and so cannot show what augmentation gains on
-        new ones. An augmented candidate thus comes first unless it is clearly worse.
-        """
-        scores = {name: each.score() for name, each in errors.items()}
-        ranked = sorted(scores, key=scores.__getitem__)
-        robust = list(filter(self._is_augmented, ranked))[:1]
-        robust = [name for name in robust if not _clearly_worse(errors[name], errors[ranked[0]])]
-        close = [name for name in ranked if scores[name] <= factor * scores[ranked[0]]]
-        return list(dict.fromkeys(robust + close))
+def _leaders(errors: dict[str, Errors], factor: float) -> list[str]:
+    """The best first, and those within `factor` of it.
 
-    def _survivors(self, errors: dict[str, Errors], fold: int, large: bool) -> list[str]:
-        """Large fits are dear, so they thin out at once. On a few samples, a gap may be luck."""
-        leaders = self._leaders(errors, _LEFT_BEHIND)
-        if large:
-            return leaders[: 1 if fold else 2]
-        best = min(errors.values(), key=Errors.score)
-        return [n for n in errors if n in leaders or best.compared_with(errors[n]) != "better"]
+    Held-out images lie as the training ones do, and so cannot show what augmentation gains on new
+    ones. The best model's augmented twin thus comes before it, unless it is clearly worse.
+    """
+    scores = {name: each.score() for name, each in errors.items()}
+    ranked = sorted(scores, key=scores.__getitem__)
+    close = [name for name in ranked if scores[name] <= factor * scores[ranked[0]]]
+    twin = _AUGMENTED + ranked[0]
+    if twin in errors and not _clearly_worse(errors[twin], errors[ranked[0]]):
+        return list(dict.fromkeys([twin, *close]))
+    return close
 
 
 def _clearly_worse(errors: Errors, best: Errors) -> bool:
     losses = errors.losses - best.losses
     margin = _CLEARLY * (standard_error(losses, errors.units) or 0)
     return errors.score() > _LEFT_BEHIND * best.score() or float(losses.mean()) > margin
+
+
+def _survivors(errors: dict[str, Errors], fold: int, large: bool) -> list[str]:
+    """Large fits are dear, so they thin out at once. On a few samples, a gap may be luck."""
+    leaders = _leaders(errors, _LEFT_BEHIND)
+    if large:
+        return leaders[: 1 if fold else 2]
+    best = min(errors.values(), key=Errors.score)
+    return [n for n, each in errors.items() if n in leaders or best.compared_with(each) != "better"]

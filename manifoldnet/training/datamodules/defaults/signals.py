@@ -12,7 +12,6 @@ from manifoldnet.training.datamodules.defaults.parts import (
     schedule,
     spec,
 )
-from manifoldnet.training.datamodules.defaults.vectors import dense_network
 from manifoldnet.training.datamodules.input_kinds import some_of
 
 _MOST_CHANNELS = 256
@@ -26,11 +25,21 @@ def for_signals(data: ManifoldData, layout: Layout) -> Candidates:
         "backbone": spec("SignalNet", time_axis=1),
         "optimizer": adamw(lr=0.01, weight_decay=0.02),
     }
-    found = direct_fits(data) | {OWN: {"model": model, "trainer": schedule(data, 1400, fewest_epochs=8)}}
+    found = direct_fits(data) | {
+        OWN: {"model": model, "trainer": schedule(data, 1400, fewest_epochs=8)}
+    }
     if not 2 <= channels <= _MOST_CHANNELS:
         return found
     scaling = spec("CovarianceScaling", layout=layout, complex=is_complex, center=drifts(some))
+    # Sample covariances are noisy, and a larger network would learn their noise.
+    small = {
+        "backbone": spec("MLP", widths=[64] * 3),
+        "optimizer": adamw(lr=6e-3, weight_decay=0.3),
+    }
     return found | {
         "covariance_process": {"model": process(data) | {"scaling": scaling}},
-        "covariance_network": dense_network(data, scaling),
+        "covariance_network": {
+            "model": small | {"scaling": scaling},
+            "trainer": schedule(data, 2500),
+        },
     }
