@@ -156,7 +156,6 @@ def test_warnings_name_arguments_in_python_and_options_in_a_command(tmp_path, ca
     spread = np.random.default_rng(0).normal(size=(60, 3))
     with pytest.warns(UserWarning, match="use head='ProjectionHead'"):
         ManifoldEstimator("sphere", head="TangentHead", max_epochs=1).fit(X, spread)
-    assert main(["evaluate", str(tmp_path / "none")]) == 2
-    (tmp_path / "last.ckpt").touch()
-    assert main(["evaluate", str(tmp_path)]) == 2
-    assert "with --resume" in capsys.readouterr().err
+    (tmp_path / "config.yaml").write_text("data: json.JSONDecoder")
+    assert main(["fit", "--resume", "--out", str(tmp_path)]) == 2
+    assert "pass --trust json" in capsys.readouterr().err

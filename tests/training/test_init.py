@@ -99,7 +99,10 @@ def test_a_group_with_one_known_sample_is_not_tested(first, tmp_path):
 
 def test_a_solved_head_keeps_its_samples_and_is_tested_on_new_ones(tmp_path):
     data = saved(tmp_path / "a.npz", slice(20))
-    run(tmp_path / "a", f"{data} --data.manifold=sphere --cross_validate=2")
+    run(
+        tmp_path / "a",
+        f"{data} --data.manifold=sphere --candidates=[gaussian_process] --cross_validate=2",
+    )
     with pytest.raises(ValueError, match=r"seen 20 of the 20 samples, as it was refitted"):
         plan(f"--init={tmp_path}/a")
     more = f"--init={tmp_path}/a " + saved(tmp_path / "b.npz", slice(20, 30))

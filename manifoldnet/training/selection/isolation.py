@@ -11,7 +11,10 @@ import numpy as np
 import torch
 
 _LOGS = ("lightning", "lightning.pytorch", "lightning.fabric")
-_ADVICE = "does not have many workers|LeafSpec|smaller than the logging interval"
+_ADVICE = (
+    "does not have many workers|LeafSpec|smaller than the logging interval"
+    "|in eval mode at the start of training"  # as a frozen backbone is, on purpose
+)
 
 
 def quiet_lightning() -> None:
