@@ -142,10 +142,12 @@ class ManifoldBatchNorm(WithPole):
     def _domains(self, points: Tensor, domains: Tensor | int | None) -> Tensor:
         """As integers with at least one axis, checked where that makes no device wait."""
         shaped_sample(self.manifold, points)
-        if domains is None and self.domains > 1:
-            raise ValueError(f"{self.domains} domains are kept: pass the domain of each point")
-        if domains is None or isinstance(domains, int):
-            domains = torch.full((1,), domains or 0, device="cpu")
+        if domains is None:
+            if self.domains > 1:
+                raise ValueError(f"{self.domains} domains are kept: pass the domain of each point")
+            return points.new_zeros(1, dtype=torch.long)
+        if isinstance(domains, int):
+            domains = torch.full((1,), domains, device="cpu")
         domains, batch = torch.atleast_1d(as_tensor(domains)), self._batch(points)
         pairs = zip(reversed(domains.shape), reversed(batch), strict=False)
         fits = domains.ndim <= len(batch) and all(own == 1 or own == its for own, its in pairs)
