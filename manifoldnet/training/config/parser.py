@@ -60,6 +60,7 @@ def run_parser() -> ArgumentParser:
     parser.add_argument("--refit", type=bool | Literal["always"], default=False)
     parser.add_argument("--cross_validate", type=int | None, default=None)
     parser.add_argument("--learn_doubt", type=bool, default=True)
+    parser.add_argument("--cuda_graph", type=bool, default=False)
     parser.add_argument("--checkpoint_seconds", type=float, default=0.0)
     parser.add_argument("--model.pole", type=str, default="frechet")
     # Plain dicts: the parser would turn a bare number into text where torchvision takes any Number.

@@ -17,6 +17,7 @@ from manifoldnet.nn.heads.base import Head, as_head
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.inference.model import as_inputs, head_targets
 from manifoldnet.training.inference.target_scaling import TargetScaling
+from manifoldnet.training.modules.captured_loss import CapturedLoss
 from manifoldnet.training.modules.replay import warmup_cosine
 
 Batch = tuple[Tensor, Tensor]
@@ -58,6 +59,7 @@ class ManifoldRegressor(LightningModule):
         self.pole, self.make_optimizer, self.make_scheduler = pole, optimizer, scheduler
         self.target_scaling: TargetScaling | None = None
         self.augmentation: Callable[[Tensor], Tensor] | None = None
+        self._captured: CapturedLoss | None = None
         self.given_features = False  # whether batches hold what a frozen backbone made of inputs
         self.settings: dict[str, Any] | None = None  # for loggers, if a config describes it
         self._unlogged: tuple[Any, int] = (0.0, 0)
@@ -140,9 +142,16 @@ class ManifoldRegressor(LightningModule):
         inputs, targets = batch
         if self.augmentation:
             inputs = self.augmentation(inputs)
-        loss = self.loss_of(self._features(inputs), self._for_head(targets))
+        loss = (self._captured or self._batch_loss)(inputs, targets)
         self._log_loss(loss.detach(), len(targets), batch_idx)
         return loss
+
+    def _batch_loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return self.loss_of(self._features(inputs), self._for_head(targets))
+
+    def capture_steps(self) -> None:
+        """On one GPU, and without autocast, replay each step's passes from CUDA graphs."""
+        self._captured = CapturedLoss(self, self._batch_loss)
 
     def _log_loss(self, loss: Tensor, count: int, batch_idx: int) -> None:
         """In bulk, because `log` takes an eighth of a small network's step."""

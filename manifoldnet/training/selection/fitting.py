@@ -150,6 +150,10 @@ class Training:
         logs.started |= logs.live and not trial
         arguments = config["trainer"] | {"logger": logs.for_training(trial)}
         self.trainer = _build_trainer(arguments, callbacks, resume_file, trial)
+        if config.get("cuda_graph"):
+            if self.trainer.world_size > 1 or "mixed" in self.trainer.precision:
+                raise ValueError("--cuda_graph is for one device, without mixed precision")
+            self.regressor.capture_steps()
 
     def fit(self, effort: float = 1.0) -> Fitted:
         """`run`, and open its checkpoint as a user will, on the device of training."""
