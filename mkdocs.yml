@@ -21,8 +21,14 @@ nav:
   - Training:
       - own-files.md
       - formats.md
+      - signals.md
+      - images.md
       - choosing.md
       - training.md
+      - report.md
+      - sweeps.md
+      - carrying-on.md
+      - estimator.md
       - export.md
       - scoreboard.md
       - grassmannnet.md
@@ -35,9 +41,12 @@ nav:
       - examples/direction-finding.md
       - examples/rotation.md
       - examples/diffusion-tensors.md
+      - examples/orthonormal-adapters.md
   - Layers:
       - layers.md
       - heads.md
+      - point-layers.md
+      - studies/point-networks.md
       - spectral.md
       - gaussian-processes.md
       - parameters.md
