@@ -1,12 +1,10 @@
 from .analysis import write_analysis
-from .bases import basis_gallery
 from .comparison import write_comparison
 from .flow import write_flow_analysis
 from .page import write_report
 from .points import strips
 
 __all__ = [
-    "basis_gallery",
     "strips",
     "write_analysis",
     "write_comparison",

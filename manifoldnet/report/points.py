@@ -1,7 +1,7 @@
 """Pictures of single points, and strips of them."""
 
-import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,16 +9,31 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from manifoldnet.manifolds import Kendall, Manifold
-from manifoldnet.manifolds.shapes.curve_space import CurveSpace
+from manifoldnet.manifolds import Manifold
 from manifoldnet.report.charts import COLORS
+from manifoldnet.report.sketches import flattened, sketch
 
 _GHOST = "#cfd4da"
 
 
-@functools.singledispatch
 def draw(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
-    """Draw a point on the scale of all in its `row` (n, *shape). By default, as its entries."""
+    """Draw a point on the scale of all in its `row` (n, *shape)."""
+    painter = {"outline": _curve, "landmarks": _landmarks}.get(manifold.drawn_as, _sketch)
+    painter(manifold, axes, point, row)
+
+
+def _sketch(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
+    found = sketch(manifold, torch.cat([point[None], row]))
+    if found is None:
+        return _entries(axes, point, row)
+    for line in found.guides:
+        axes.plot(*line.numpy().T, color=_GHOST, linewidth=0.8)
+    for line, color in zip(found.lines[0].numpy(), found.colors, strict=True):
+        axes.plot(*line.T, color=color, marker="o" * (len(line) < 3), markevery=[-1], markersize=4)
+    return _frame(axes, found.extent())
+
+
+def _entries(axes: Axes, point: Tensor, row: Tensor) -> None:
     entries, limit = point.real.numpy(force=True), float(row.abs().max()) or 1.0
     if point.is_complex() and point.ndim == 2:  # the imaginary parts go beside the real ones
         entries = np.hstack([entries, point.imag.numpy(force=True)])
@@ -31,23 +46,20 @@ def draw(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
     axes.set_box_aspect(1)
 
 
-@draw.register
-def _curve(manifold: CurveSpace, axes: Axes, point: Tensor, row: Tensor) -> None:
+def _curve(manifold: Any, axes: Axes, point: Tensor, row: Tensor) -> None:
     x, y = manifold.outline(point).numpy(force=True).T
     axes.fill(x, y, facecolor="#d9eaf4", edgecolor=COLORS[0], linewidth=1.2)
     _frame(axes, manifold.outline(row))
 
 
-@draw.register
-def _landmarks(manifold: Kendall, axes: Axes, point: Tensor, row: Tensor) -> None:
+def _landmarks(manifold: Any, axes: Axes, point: Tensor, row: Tensor) -> None:
     """With a line from where each landmark lies in the middle of the row."""
     middle = row[len(row) // 2]
-    view = torch.eye(2).to(row) if manifold.m == 2 else torch.linalg.svd(middle).Vh[:2].mT
-    here, before = ((t @ view).numpy(force=True) for t in (point, middle))
+    here, before = (flattened(t, middle).numpy(force=True) for t in (point, middle))
     axes.plot(*np.stack([before, here]).transpose(2, 0, 1), color=COLORS[2], linewidth=1.2)
     axes.scatter(before[:, 0], before[:, 1], s=8, color=_GHOST, zorder=2)
     axes.scatter(here[:, 0], here[:, 1], s=10, color=COLORS[0], zorder=3)
-    _frame(axes, row @ view)
+    _frame(axes, flattened(row, middle))
 
 
 def strips(
