@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -126,7 +126,7 @@ def subspace_network(split: Split, steps: Sequence[int], rank: int, size: int) -
         reduce.entries.copy_(mn.nn.SubspacePooling(size)(torch.cat(list(points[train]), -1)))
         scores.initialize(reduce(points[train]), split.labels[train])
     model = nn.Sequential(reduce, scores)
-    slow = {"params": reduce.parameters(), "lr": 0.001}  # its entries are small
+    slow: dict[str, Any] = {"params": reduce.parameters(), "lr": 0.001}  # its entries are small
     optimizer = torch.optim.Adam([slow, {"params": scores.parameters()}], 0.01)
     split = split._replace(inputs=points).pooled()
     return _descend(model, optimizer, lambda x, _: model(x), split, steps, None)
@@ -203,8 +203,9 @@ def _trained(
     """Adam, with the last layer started at zero and penalised."""
     nn.init.zeros_(head.weight)
     others = [each for each in model.parameters() if each is not head.weight]
-    groups = [{"params": others}, {"params": [head.weight], "weight_decay": decay}]
-    return _descend(model, torch.optim.Adam(groups, _LEARNING_RATE), forward, split, steps, adapt)
+    optimizer = torch.optim.Adam(others, _LEARNING_RATE)
+    optimizer.add_param_group({"params": [head.weight], "weight_decay": decay})
+    return _descend(model, optimizer, forward, split, steps, adapt)
 
 
 def _descend(

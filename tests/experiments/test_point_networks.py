@@ -38,7 +38,7 @@ def test_adapting_removes_the_gains_and_image_sets_are_told_apart(tmp_path, monk
         "subspace_network": {"rank": [2], "size": [5], "steps": [1, 2]},
     }
     monkeypatch.chdir(tmp_path)
-    words = "--ssvep=people.npz --motor_imagery=sessions.mat --eth80=views.npz --seeds=1".split()
+    words = ["--ssvep=people.npz", "--motor_imagery=sessions.mat", "--eth80=views.npz", "--seeds=1"]
     words += [f"--eeg_methods={json.dumps(eeg)}", f"--set_methods={json.dumps(sets)}"]
     assert main([str(CONFIG), "--out=.", "--object_splits=2", *words]) == 0
     lines = Path("table.md").read_text(encoding="utf-8").splitlines()

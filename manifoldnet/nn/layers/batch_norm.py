@@ -146,9 +146,8 @@ class ManifoldBatchNorm(WithPole):
             if self.domains > 1:
                 raise ValueError(f"{self.domains} domains are kept: pass the domain of each point")
             return points.new_zeros(1, dtype=torch.long)
-        if isinstance(domains, int):
-            domains = torch.full((1,), domains, device="cpu")
-        domains, batch = torch.atleast_1d(as_tensor(domains)), self._batch(points)
+        domains = torch.tensor(domains) if isinstance(domains, int) else as_tensor(domains)
+        domains, batch = domains.reshape(domains.shape or (1,)), self._batch(points)
         pairs = zip(reversed(domains.shape), reversed(batch), strict=False)
         fits = domains.ndim <= len(batch) and all(own == 1 or own == its for own, its in pairs)
         if domains.is_floating_point() or not fits:
