@@ -18,7 +18,6 @@ from manifoldnet.training.comparison.saved_run import SavedRun
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 NETWORK = "--trainer.max_epochs=2 --model.backbone.widths=[4] --trainer.enable_progress_bar=false"
-DIRECT = "--model.head=manifoldnet.nn.GaussianProcessHead"
 ODD = "=1+<b>$x_$"
 
 
@@ -33,8 +32,8 @@ def runs(tmp_path_factory):
     for name, words in {
         "network": NETWORK,
         ODD: f"{NETWORK} --model.optimizer.lr=0.1",
-        "other_fold": f"{DIRECT} --data.fold=1",
-        "folds": f"{DIRECT} --cross_validate=2",
+        "other_fold": f"{NETWORK} --data.fold=1",
+        "folds": f"{NETWORK} --cross_validate=2",
     }.items():
         fit(read_config(overrides=f"{data} {words}".split()), folder / name)
     (folder / "data.npz").rename(folder / "moved.npz")

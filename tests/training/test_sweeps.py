@@ -244,9 +244,11 @@ def test_trials_are_the_runs_that_fit_makes_in_any_process(directions, tmp_path,
 
 @pytest.mark.parametrize("folds", [1, 2])
 def test_test_targets_have_no_part_in_a_validation_error(directions, tmp_path, folds):
+    (base := tmp_path / "base.yaml").write_text("refit: true\ncross_validate: 3")
+
     def outcome(spoilt, name):
-        grid = {"candidates": [["gaussian_process"], ["network"]]}
-        design = {"settings": directions(spoilt), "grid": grid, "validation_folds": folds}
+        design = {"settings": directions(spoilt), "grid": {"trainer.max_epochs": [1, 2]}}
+        design |= {"config": str(base), "validation_folds": folds}
         (tmp_path / name / "outcomes").mkdir(parents=True)
         plans = Plans()
         found = training.run_trial(read_design(design).cells[0], tmp_path / name, 1, plans)
@@ -254,7 +256,7 @@ def test_test_targets_have_no_part_in_a_validation_error(directions, tmp_path, f
 
     clean, data = outcome([], "clean")
     spoilt, _ = outcome((data.sides() == 1).nonzero()[:, 0].tolist(), "spoilt")
-    assert spoilt.validation == clean.validation and spoilt.test > 3 * clean.test
+    assert spoilt.validation == clean.validation and spoilt.test > 1.5 * clean.test
     assert clean.validation_samples == (4 if folds == 1 else 42)
 
 

@@ -58,7 +58,7 @@ def _trained(trial: Trial, out: Path, effort: float, plans: Plans) -> Outcome:
         result = fit(config, trial.folder(out), resume=True, data=data)
         outcome.test = mean_error(result.metrics()["test"])
         if result.header.get("refit"):  # it has seen its validation split
-            return outcome
+            return _finite(outcome)
     if trial.validation_folds > 1:
         errors = _cross_validated(fits, data, trial.validation_folds)
     elif effort == 1:
@@ -67,7 +67,11 @@ def _trained(trial: Trial, out: Path, effort: float, plans: Plans) -> Outcome:
         errors = [each(data).errors(data.splits.val) for each in fits.values()]
     outcome.validation = min(each.score() for each in errors)
     outcome.validation_samples = len(errors[0].rows)
-    if outcome.validation == math.inf:
+    return _finite(outcome)
+
+
+def _finite(outcome: Outcome) -> Outcome:
+    if not math.isfinite((outcome.validation or 0) + (outcome.test or 0)):
         raise ValueError("its predictions are not finite: lower the optimizer's lr")
     return outcome
 
