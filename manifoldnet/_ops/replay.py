@@ -120,7 +120,9 @@ def _run(program: Any, given: Sequence[Tensor]) -> list[Tensor]:
 _programs: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _library = torch.library.Library("manifoldnet", "FRAGMENT")
 _library.define("replay(Tensor[] given, int program) -> Tensor[]")
-_library.impl("replay", lambda given, program: _programs[program](given), "CPU")
+_library.impl(
+    "replay", lambda given, program: _programs[program](given), "CompositeExplicitAutograd"
+)
 _library.impl("replay", torch.library.fallthrough_kernel, "Autograd")
 _replay = torch.ops.manifoldnet.replay.default
 

@@ -95,7 +95,7 @@ class NoHostTraffic(TorchDispatchMode):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_never_waits_for_the_device(name):
     step, features, target = example(name)
-    with NoHostTraffic():
+    with mn.linalg.use_kernels(False), NoHostTraffic():  # a replay would hide the ops
         step(features, target).backward()
     assert features.grad.abs().sum() > 0
 
