@@ -1,12 +1,15 @@
 """The image networks of torchvision and timm as backbones, with or without published weights."""
 
 import difflib
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from manifoldnet._core.blocks import in_blocks
 
 _SIDES = {"maxvit_t": 224}  # of networks that take one size and do not say which
 
@@ -53,6 +56,12 @@ class PublishedNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Images (N, 1 or 3, H, W) to features (N, F)."""
+        if self.training:
+            return self._features(images)
+        # Many small images, once enlarged, would fill the memory.
+        return in_blocks(self._features, 3 * math.prod(self.size or images.shape[2:]), images)
+
+    def _features(self, images: Tensor) -> Tensor:
         if self.size:
             # Enlarging bilinearly needs no filter, and ONNX has none that matches.
             smooth = max(images.shape[2:]) > min(self.size) or self.mode == "bicubic"
@@ -142,8 +151,8 @@ class Timm(PublishedNetwork):
         file: Read the published weights from this file, and download nothing.
 
     Example:
-        >>> backbone = Timm("resnet18.a1_in1k", pretrained=False, size=32)  # doctest: +SKIP
-        >>> backbone(torch.rand(2, 3, 64, 64)).shape  # doctest: +SKIP
+        >>> backbone = Timm("resnet18.a1_in1k", pretrained=False, size=32)
+        >>> backbone(torch.rand(2, 3, 64, 64)).shape
         torch.Size([2, 512])
     """
 
@@ -183,9 +192,10 @@ class Timm(PublishedNetwork):
         try:
             network = timm.create_model(self.name, True, num_classes=0, **self.options, **source)
         except Exception as error:  # the hub, torch and safetensors each have their own types
-            remedy = "give the file that timm publishes" if self.file else "give them as its file"
+            remedy = "give the file that timm publishes" if self.file else "name a copy with file"
+            reason = str(error).partition("\n")[0]
             raise ValueError(
                 f"the weights of {self.name} could not be read from {self.file or 'the hub'} "
-                f"({str(error).partition(chr(10))[0]}): {remedy}, or set pretrained to false"
+                f"({reason}): {remedy}, or set pretrained to false"
             ) from error
         return network.state_dict()

@@ -9,10 +9,10 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from manifoldnet.data import Samples
 from manifoldnet.nn.backbones.vision import PublishedNetwork
 from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.errors import EVALUATION_BATCH
 from manifoldnet.training.inference.checkpoint import read_checkpoint
 from manifoldnet.training.inference.model import ManifoldModel, weight_of
 
-_BATCH = 32
 _MOST_NUMBERS = 1 << 28  # 1 GB
 
 
@@ -30,7 +30,9 @@ def with_features(
         return None
 
     def read(samples: Samples) -> Samples:
-        batches = (samples.inputs[rows] for rows in torch.arange(len(samples)).split(_BATCH))
+        batches = (
+            samples.inputs[rows] for rows in torch.arange(len(samples)).split(EVALUATION_BATCH)
+        )
         return replace(samples, inputs=torch.cat([model.features(each).cpu() for each in batches]))
 
     if resume_file:  # nothing was downloaded, and Lightning has yet to read it

@@ -8,7 +8,8 @@ from manifoldnet.training.datamodules.defaults.parts import Candidates, direct_f
 from manifoldnet.training.specs import Spec
 
 _WIDEST_TARGET = 1024  # a larger one is itself a picture or a field, which moves with the input
-_MOST_COPIED = 2000  # a Gaussian process has no room for copies of more images
+# A Gaussian process on so many features learns from some 3,000 images, copies included.
+_MOST_COPIED, _MOST_FOR_GRADIENTS = 2000, 10_000
 _LARGEST_MAP = 48
 
 
@@ -20,11 +21,12 @@ def for_images(data: ManifoldData) -> Candidates:
     if wide or data.scaling.complex:
         return found
     jittered = {"augmentation": [spec("RandomJitter")]}
-    if SIMPLE in found:
+    count = len(data.all_samples() or data.splits.train)
+    if SIMPLE in found and count <= _MOST_FOR_GRADIENTS:
         scaling = spec("GradientFeatures", layout=data.scaling.layout)
         gradients = found[SIMPLE]["model"] | {"scaling": scaling}
         found["gradients"] = {"model": gradients}
-        if len(data.all_samples() or data.splits.train) <= _MOST_COPIED:
+        if count <= _MOST_COPIED:
             return found | {"augmented_gradients": {"model": gradients | jittered}}
     # Jitter blurs the finest detail anyway, and a coarser start pays for the further steps.
     backbone = _convnet(shape, math.ceil(max(shape[1:]) / _LARGEST_MAP))
