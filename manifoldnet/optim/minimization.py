@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import warn_unconverged
+from manifoldnet._ops.replay import replayed
 from manifoldnet._ops.rule import transformed
 from manifoldnet._solvers import line_search, newton
 from manifoldnet._solvers.active import choose, per_item
@@ -93,6 +94,10 @@ def minimize(
     return Minimum(point, value, converged, residual)
 
 
+def _call(manifold: Manifold, member: str, x: Tensor, a: Tensor) -> Tensor:
+    return getattr(manifold, member)(x, a)
+
+
 class _Place(NamedTuple):
     """`slope2` is the squared gradient, `lowest` its least so far, and `longest` bounds steps."""
 
@@ -171,7 +176,7 @@ class _Problem(line_search.Problem):
 
     def move(self, at: _Place, way: Tensor) -> _Place:
         self.steps += 1
-        x, longest, finite = self.manifold.retract(at.point, way), at.longest, None
+        x, longest, finite = self._map("retract", at.point, way), at.longest, None
         if self.turns_tangents:
             longest = longest.maximum(3 * self.inner(at, way, way).sqrt())
         if not cmath.isfinite(x.sum().item()):  # a factorisation in the cost would fail for all
@@ -199,7 +204,7 @@ class _Problem(line_search.Problem):
         return self.manifold.carry_momentum(at.point, new.point, v)
 
     def tangent(self, at: _Place, v: Tensor) -> Tensor:
-        return self.manifold.to_tangent(at.point, v)
+        return self._map("to_tangent", at.point, v)
 
     def admit(self, at: _Place, way: Tensor) -> Tensor:
         way = self.tangent(at, way)
@@ -231,6 +236,12 @@ class _Problem(line_search.Problem):
             return [step]
 
         return self.unflattened(x - NewtonStep.apply((solve, manifold), slope, slope))
+
+    def _map(self, member: str, x: Tensor, a: Tensor) -> Tensor:
+        """Replayed for a single problem. A batch shrinks, and each size would be recorded anew."""
+        if len(self.points) > 1:
+            return getattr(self.manifold, member)(x, a)
+        return replayed(_call, self.manifold, member, x, a)
 
     def _descend(
         self, method: Method, at: _Place, reach: Tensor, floor: Tensor, max_iter: int
@@ -274,7 +285,7 @@ class _Problem(line_search.Problem):
         value = self.weight * value.detach().flatten().to(self.weight.dtype)
         if len(x) < len(self.points):
             value, ambient = value[items], ambient[items]
-        return value, self.manifold.riemannian_gradient(x, ambient)
+        return value, self._map("riemannian_gradient", x, ambient)
 
     def _first_order(self, x: Tensor, items: Any, create_graph: bool) -> tuple[Tensor, ...]:
         """All points as a leaf, their costs, and the ambient gradients of the weighted costs."""
