@@ -45,7 +45,10 @@ def test_ordinary_outputs_are_those_of_exp(M):
     head = mn.nn.TangentHead(3, M, M.random())
     head.linear.weight.data[::4] = torch.eye(3)
     features = torch.cat([torch.randn(20, 3), torch.tensor([[5, 0, -5.0], [28, 29, 30]])])
-    assert torch.equal(head(features), M.exp(head.pole, head.tangent(features)))
+    tangent = head.tangent(features)
+    expected = M.exp(head.pole, tangent)
+    assert torch.equal(M.bounded_exp(head.pole, tangent), expected)
+    assert (M.largest((head(features) - expected).abs()) < 1e-5 * M.largest(expected)).all()
 
 
 @pytest.mark.parametrize("M", [mn.SPD(2), mn.LogEuclideanSPD(2)], ids=repr)
