@@ -1,21 +1,25 @@
 """First calls"""
 
+import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from experiments.benchmarks.groups import headline
-from experiments.benchmarks.row import Record, Row
+from experiments.benchmarks.row import Record
 from experiments.benchmarks.timing import Clock, duration
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = "The README's example"
 
 
 @dataclass(frozen=True)
 class FirstCall:
-    """A headline row in a new process with empty compiler caches, then in a second process."""
+    """Work in a new process with empty compiler caches, then in a second process."""
 
     name: str
 
@@ -23,9 +27,8 @@ class FirstCall:
         command = [sys.executable, "-m", __name__, self.name, clock.device]
         with tempfile.TemporaryDirectory() as cache:
             environment = os.environ | {"NUMBA_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
-            root = Path(__file__).parents[3]
             cold, cached = (
-                json.loads(subprocess.check_output(command, env=environment, cwd=root))
+                json.loads(subprocess.check_output(command, env=environment, cwd=ROOT))
                 for _ in range(2)
             )
         return {"cold": cold[0], "cached": cached[0], "later": cached[1]}
@@ -41,17 +44,24 @@ class FirstCall:
         ]
 
 
-def _first_two_calls(row: Row, clock: Clock) -> list[float]:
-    inputs = row.arguments(row.count, clock.device)
-    timer = clock.timer(lambda: row.ours(*inputs))
+def _first_two_calls(name: str, clock: Clock) -> list[float]:
+    if name == EXAMPLE:
+        readme = (ROOT / "README.md").read_text(encoding="utf-8")
+        code = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]
+        timer = clock.timer(lambda: exec(code, {}))
+    else:
+        from experiments.benchmarks.groups import headline  # the example imports the package itself
+
+        (row,) = (row for row in headline.ROWS if row.name == name)
+        timer = clock.timer(functools.partial(row.ours, *row.arguments(row.count, clock.device)))
     return [timer(), timer()]
 
 
 ROWS = [
+    FirstCall(EXAMPLE),
     FirstCall("Grassmann exp and backward, 256 x (784, 5), one pole"),
     FirstCall("SPD(3) distance, 65,536"),
 ]
 
 if __name__ == "__main__":
-    (chosen,) = (row for row in headline.ROWS if row.name == sys.argv[1])
-    print(json.dumps(_first_two_calls(chosen, Clock(sys.argv[2]))))
+    print(json.dumps(_first_two_calls(sys.argv[1], Clock(sys.argv[2]))))

@@ -15,7 +15,7 @@ from experiments.benchmarks.row import Function, Peer, Row
 
 PER_CLASS, D = 21, 10
 _RATE = 1e-4
-_CANONICAL = "Ours has the canonical metric, and retracts in float64"
+_CANONICAL = "Ours has the canonical metric"
 _FRAMES = "EuclideanStiefel", "CanonicalStiefel"
 _ONCE = "The reduction is made once a fit and is not counted; the peer works in pixels"
 geoopt = Lazy("geoopt")
