@@ -6,6 +6,7 @@ from manifoldnet.nn.backbones.vision import Timm, Torchvision
 from manifoldnet.nn.heads.base import Head
 from manifoldnet.nn.heads.classes import ClassHead
 from manifoldnet.nn.heads.containing import ContainingHead, ContainmentLoss
+from manifoldnet.nn.heads.discriminant import DiscriminantHead
 from manifoldnet.nn.heads.gaussian_process import GaussianProcessHead
 from manifoldnet.nn.heads.likelihood import MatrixFisherHead, TangentNormalHead, VonMisesFisherHead
 from manifoldnet.nn.heads.multipole import MultiPoleHead
@@ -43,6 +44,7 @@ __all__ = [
     "CosineLoss",
     "CovariancePooling",
     "CovarianceScaling",
+    "DiscriminantHead",
     "FRMap",
     "GaussianProcessClassHead",
     "GaussianProcessHead",

@@ -3,8 +3,10 @@ import pytest
 import torch
 from pyriemann.geometry.distance import distance_riemann
 from scipy.integrate import solve_ivp
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import manifoldnet as mn
+from manifoldnet.nn.heads import discriminant
 
 
 @pytest.mark.parametrize("length", [5, 64, 100])
@@ -80,3 +82,16 @@ def test_a_process_classifies_with_calibrated_probabilities():
     head = mn.nn.GaussianProcessClassHead(2, mn.Sphere(2))
     head.solve(x[:400], labels[:400], effort=0.2)
     assert (head(x[400:])[:, 1].square() - chances[400:]).abs().mean() < 0.07
+
+
+@pytest.mark.parametrize("count", [12, 300])
+def test_the_discriminant_is_that_of_scikit_learn(count, monkeypatch):
+    monkeypatch.setattr(discriminant, "_SHRINKAGES", (0.3,))
+    torch.manual_seed(0)
+    labels = torch.arange(count) % 5 % 3
+    x = torch.randn(count, 20) @ torch.randn(20, 20) + torch.randn(3, 20)[labels]
+    head = mn.nn.DiscriminantHead(20, mn.Sphere(3))
+    head.solve(x, labels)
+    peer = LinearDiscriminantAnalysis("lsqr", 0.3).fit(x.double(), labels)
+    found = head.linear(x).softmax(1).detach()
+    np.testing.assert_allclose(found, peer.predict_proba(x.double()), atol=1e-3)

@@ -108,15 +108,7 @@ class ClassHead(Head):
         If none of them is mistaken, the likelihood has no maximum and the temperature is 1.
         """
         logits = self._logits(features)
-        truth = self.roots(targets, logits).square()
-        # The likelihood is concave in 1 / temperature, so bisect on its slope.
-        low, high = logits.new_tensor(_COLDEST), logits.new_tensor(_HOTTEST)
-        for _ in range(20):
-            middle = (low * high).sqrt()
-            too_sharp = (((logits / middle).softmax(-1) - truth) * logits).sum() > 0
-            low, high = middle.where(too_sharp, low), high.where(too_sharp, middle)
-        mistaken = (truth * (logits - logits.amax(-1, keepdim=True))).sum() < 0
-        self.temperature.copy_(middle.where(mistaken, 1))
+        self.temperature.copy_(best_temperature(logits, self.roots(targets, logits).square()))
 
     @torch.no_grad()
     def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
@@ -176,6 +168,26 @@ class ClassHead(Head):
 
     def extra_repr(self) -> str:
         return f"{self.manifold}, loss={self.kind!r}"
+
+
+def best_temperature(logits: Tensor, truth: Tensor) -> Tensor:
+    """That at which the distributions `truth` are likeliest; 1 if no logit is mistaken."""
+    # The likelihood is concave in 1 / temperature, so bisect on its slope.
+    low, high = logits.new_tensor(_COLDEST), logits.new_tensor(_HOTTEST)
+    for _ in range(20):
+        middle = (low * high).sqrt()
+        too_sharp = (((logits / middle).softmax(-1) - truth) * logits).sum() > 0
+        low, high = middle.where(too_sharp, low), high.where(too_sharp, middle)
+    mistaken = (truth * (logits - logits.amax(-1, keepdim=True))).sum() < 0
+    return middle.where(mistaken, 1)
+
+
+def quarters(count: int, groups: Tensor | None) -> Tensor:
+    """A number from 0 to 3 for each sample, the same within a group unless there is only one."""
+    if groups is None or len(groups.unique()) == 1:
+        groups = torch.arange(count)
+    distinct, index = groups.cpu().unique(return_inverse=True)
+    return (torch.randperm(len(distinct), generator=torch.Generator().manual_seed(0)) % 4)[index]
 
 
 def _by_label(labels: Tensor, like: Tensor, own: float, other: float) -> Tensor:

@@ -1,10 +1,9 @@
 """Classes from a Gaussian process."""
 
-import torch
 from torch import Tensor
 
 from manifoldnet.manifolds import Euclidean, Manifold
-from manifoldnet.nn.heads.classes import ClassHead
+from manifoldnet.nn.heads.classes import ClassHead, quarters
 from manifoldnet.nn.heads.gaussian_process import GaussianProcessHead
 
 _SHARPNESS = 8.0  # about the best factor from a regressed probability to a logit
@@ -43,12 +42,9 @@ class GaussianProcessClassHead(ClassHead):
     ) -> None:
         like = features.new_empty(len(features), self.manifold.n)
         shares = self.roots(targets, like).square()
-        units = torch.arange(len(features)) if groups is None else groups.cpu()
-        distinct, index = units.unique(return_inverse=True)
-        order = torch.randperm(len(distinct), generator=torch.Generator().manual_seed(0))
-        held = (order % 4 == 3)[index]
+        held = quarters(len(features), groups) == 3
         if held.any():
-            rest = None if groups is None else units[~held]
+            rest = None if groups is None else groups[~held]
             self.process.solve(features[~held], shares[~held], groups=rest, effort=effort / 2)
             self.calibrate(features[held], targets[held])
         self.process.solve(features, shares, groups=groups, effort=effort)

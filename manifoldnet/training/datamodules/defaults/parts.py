@@ -14,7 +14,7 @@ Candidates = dict[str, dict[str, Any]]
 
 _VALIDATIONS = 25
 _FEWEST_FOR_NETWORK, _FEWEST_FOR_SPECTRAL = 30, 10
-_MOST_FOR_CLASS_PROCESS = 20_000
+_MOST_FOR_CLASS_PROCESS, _MOST_FOR_DISCRIMINANT = 20_000, 2_000
 
 
 def spec(name: str, **init_args: Any) -> Spec:
@@ -48,6 +48,14 @@ def process(data: ManifoldData) -> dict[str, Any]:
     if target_names(data.splits.manifold):
         return fitted_directly("GaussianProcessesHead")
     return fitted_directly("GaussianProcessClassHead" if data.classes else "GaussianProcessHead")
+
+
+def linear_classes(data: ManifoldData, **model: Spec) -> Candidates:
+    """A linear discriminant, if the targets are classes and the inputs not too wide for one."""
+    numbers = math.prod(data.splits.train.inputs.shape[1:])
+    if not data.classes or min(numbers, _count(data)) > _MOST_FOR_DISCRIMINANT:
+        return {}
+    return {"discriminant": {"model": fitted_directly("DiscriminantHead") | model}}
 
 
 def suits_networks(data: ManifoldData) -> bool:

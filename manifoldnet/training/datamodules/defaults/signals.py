@@ -8,6 +8,7 @@ from manifoldnet.training.datamodules.defaults.parts import (
     Candidates,
     adamw,
     direct_fits,
+    linear_classes,
     process,
     schedule,
     spec,
@@ -37,6 +38,7 @@ def for_signals(data: ManifoldData, layout: Layout) -> Candidates:
         "optimizer": adamw(lr=6e-3, weight_decay=0.3),
     }
     return found | {
+        **linear_classes(data, scaling=scaling),
         "covariance_process": {"model": process(data) | {"scaling": scaling}},
         "covariance_network": {
             "model": small | {"scaling": scaling},
