@@ -37,11 +37,12 @@ def write_analysis(
     names = list(map(str, range(count)) if names is None else names)
     summary, farthest = _summary(analysis, skipped), analysis.radii.topk(min(5, count))
     groups = analysis.groups or [""] * count
-    clusters = analysis.tree.labels_ + 1
+    clusters, is_angle = analysis.tree.labels_ + 1, analysis.manifold.distance_is_angle
     page = render(
         "analysis.html.jinja",
         name=folder.resolve().name,
         summary=summary,
+        degrees=math.degrees(summary["rms_distance"]) if is_angle else None,
         farthest=[
             (names[i], radius) for radius, i in zip(*(t.tolist() for t in farthest), strict=True)
         ],

@@ -107,5 +107,5 @@ def _embedding(analysis: Analysis, charts: list[int]) -> Figure:
     places.set_aspect("equal", "datalim")
     shares = analysis.embedding.residual_variance.tolist()
     residuals.bar([str(k + 1) for k in range(len(shares))], shares, color=COLORS[0])
-    residuals.set(title="Residual variance", xlabel="coordinates")
+    residuals.set(title="Residual variance", xlabel="coordinates", ylim=(0, None))
     return figure

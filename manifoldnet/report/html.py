@@ -33,7 +33,7 @@ def pixels_url(pixels: np.ndarray, colors: str, low: float, high: float) -> str:
     buffer, shares = io.BytesIO(), np.nan_to_num((pixels - low) / (high - low or 1)).clip(0, 1)
     step_down, step_across = (1 + (size - 1) // _MOST_PIXELS for size in shares.shape[:2])
     shown = np.ascontiguousarray(shares[::step_down, ::step_across])
-    imsave(buffer, shown, 0, 1, colors, "png", metadata={"Software": None})
+    imsave(buffer, shown, 0, 1, colors, "png", metadata={"Software": ""})
     return _url(buffer)
 
 

@@ -1,15 +1,16 @@
 """The pictures of an analysis."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from manifoldnet.manifolds.shapes.shape_space import ShapeSpace
 from manifoldnet.report.charts import panels
 from manifoldnet.report.points import draw, strips
+from manifoldnet.report.predictions import aligned
 from manifoldnet.stats.analysis import Analysis
 from manifoldnet.stats.clustering.hierarchy import AgglomerativeClustering
 
@@ -18,14 +19,15 @@ _MOST_MODES, _MOST_LEAVES, _MOST_OVERLAID, _MOST_NAMED = 6, 60, 200, 10
 
 def mean_picture(analysis: Analysis) -> Figure:
     """The mean; for planar shapes, over the specimens aligned with it."""
-    manifold, mean = analysis.manifold, analysis.pca.mean_
+    manifold: Any = analysis.manifold
+    mean = analysis.pca.mean_
     figure = Figure(figsize=(4.4, 3.2), layout="constrained")
     axes = figure.add_subplot()
     draw(manifold, axes, mean, mean[None])
-    if isinstance(manifold, ShapeSpace):
+    if manifold.drawn_as in ("outline", "landmarks"):
         axes.set_axis_off()
         shown = analysis.points[:: 1 + len(analysis.points) // _MOST_OVERLAID]
-        outlines = manifold.outline(manifold.align(mean, shown)).numpy(force=True)
+        outlines = manifold.outline(aligned(manifold, mean, shown)).numpy(force=True)
         if outlines.shape[-1] == 2:
             x, y = outlines.reshape(-1, 2).T
             axes.scatter(x, y, s=2, color="#aab2bb", linewidths=0, zorder=1.5)
@@ -46,15 +48,15 @@ def mode_strips(analysis: Analysis) -> Figure:
 
 def geodesic_strips(analysis: Analysis, names: Sequence[str]) -> Figure:
     """Between the specimens at the two ends of the first mode, and those farthest apart."""
-    first, points = analysis.scores[:, 0], analysis.points
+    first, points, distances = analysis.scores[:, 0], analysis.points, analysis.distances
     ends = (int(first.argmin()), int(first.argmax()))
-    farthest = divmod(int(analysis.distances.argmax()), len(points))
+    farthest = divmod(int(distances.argmax()), len(points))
     pairs = [ends] if set(ends) == set(farthest) else [ends, farthest]
     times = torch.linspace(0, 1, 7)
     return strips(
         analysis.manifold,
         [analysis.manifold.geodesic(points[i], points[j], times) for i, j in pairs],
-        [f"{names[i][:40]} to {names[j][:40]}: {analysis.distances[i, j]:.3g}" for i, j in pairs],
+        [f"From {names[i][:40]} to {names[j][:40]}: {distances[i, j]:.3g} apart" for i, j in pairs],
     )
 
 

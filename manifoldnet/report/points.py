@@ -30,6 +30,7 @@ def _sketch(manifold: Manifold, axes: Axes, point: Tensor, row: Tensor) -> None:
         axes.plot(*line.numpy().T, color=_GHOST, linewidth=0.8)
     for line, color in zip(found.lines[0].numpy(), found.colors, strict=True):
         axes.plot(*line.T, color=color, marker="o" * (len(line) < 3), markevery=[-1], markersize=4)
+    axes.set(xticks=[], yticks=[], frame_on=False)
     return _frame(axes, found.extent())
 
 
@@ -54,6 +55,7 @@ def _curve(manifold: Any, axes: Axes, point: Tensor, row: Tensor) -> None:
 
 def _landmarks(manifold: Any, axes: Axes, point: Tensor, row: Tensor) -> None:
     """With a line from where each landmark lies in the middle of the row."""
+    point, row = manifold.outline(point), manifold.outline(row)
     middle = row[len(row) // 2]
     here, before = (flattened(t, middle).numpy(force=True) for t in (point, middle))
     axes.plot(*np.stack([before, here]).transpose(2, 0, 1), color=COLORS[2], linewidth=1.2)

@@ -11,7 +11,6 @@ from torch import Tensor
 from manifoldnet.report.charts import COLORS, chart
 
 _MOST_COORDINATES = 256
-_MOST_SEGMENTS, _MOST_SEARCHES = 150, 40
 _NEAR_CUT_LOCUS = 0.8
 
 
@@ -57,7 +56,7 @@ def scatter_charts(pairs: Pairs, most: int) -> list[Figure]:
     pairs = pairs.take(manifold.flat_entries(pairs.predicted).isfinite().all(1))
     prefix = f"{pairs.name.capitalize()}: " * bool(pairs.name)
     if manifold.drawn_as in ("direction", "ball") and manifold.shape == (3,):
-        return [_map(pairs.take(_thinned(pairs, _MOST_SEGMENTS)), prefix)]
+        return [_map(pairs, prefix)]
     true, predicted, titles = _coordinates(pairs, most)
     figures = []
     for title, x, y in zip(titles, true.T, predicted.T, strict=False):
@@ -88,8 +87,6 @@ def _coordinates(pairs: Pairs, most: int) -> tuple[Tensor, Tensor, list[str]]:
 def _as_vectors(pairs: Pairs) -> Tensor:
     """Both (2, N, numbers) as tangents at a central target, or embedded where that would tear."""
     manifold = pairs.manifold
-    if manifold.exp_iterates:
-        pairs = pairs.take(_thinned(pairs, _MOST_SEARCHES))
     points = torch.cat([pairs.true, pairs.predicted])
     embedded = manifold.embed(pairs.true).reshape(len(pairs.true), -1)
     center = pairs.true[(embedded - embedded.mean(0)).norm(dim=1).argmin()]
@@ -128,10 +125,6 @@ def _map(pairs: Pairs, prefix: str) -> Figure:
     axes.plot(*ends[:, 0].T, "o", c=COLORS[1], markersize=4, markeredgewidth=0)
     axes.plot(*ends[:, 1].T, "o", c=COLORS[0], markersize=3, markeredgewidth=0)
     return figure
-
-
-def _thinned(pairs: Pairs, most: int) -> slice:
-    return slice(None, None, 1 + (len(pairs.true) - 1) // most)
 
 
 def _near(like: Tensor, degrees: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from manifoldnet.training.errors import Errors, standard_error
 from manifoldnet.training.selection.evaluation import Evaluation
 from manifoldnet.training.selection.examples import RANKS, by_rank
 
-_MOST_FACTORS, _FEWEST_SCATTERED = 3, 10
+_MOST_FACTORS, _FEWEST_SCATTERED, _MOST_SEARCHES = 3, 10, 40
 _MOST_CLASSES, _MOST_CONFUSIONS = 12, 10
 
 
@@ -84,9 +84,17 @@ class Target:
         dtype = torch.promote_types(true.dtype, predicted.dtype)
         return Pairs(self.manifold, self._own(true.to(dtype)), self._own(predicted.to(dtype)))
 
+    @cached_property
+    def charted(self) -> Pairs:
+        """`pairs`, or fewer where every alignment is a search."""
+        step = 1 + (len(self.pairs.true) - 1) // _MOST_SEARCHES
+        return (
+            self.pairs.take(slice(None, None, step)) if self.manifold.exp_iterates else self.pairs
+        )
+
     def factor_errors(self) -> dict[str, str]:
-        """Of a product with a few factors, the mean error in each over `pairs`."""
-        factors = self.pairs.factors(_MOST_FACTORS + 1)
+        """Of a product with a few factors, the mean error in each over `charted`."""
+        factors = self.charted.factors(_MOST_FACTORS + 1)
         return {
             name: _written(_unit(manifold), float(manifold.dist(predicted, true).mean()))
             for manifold, true, predicted, name in factors
@@ -94,10 +102,10 @@ class Target:
         }
 
     def scatter_charts(self, most: int) -> list[Figure]:
-        factors = self.pairs.factors(_MOST_FACTORS + 1)
-        if len(self.pairs.true) < _FEWEST_SCATTERED:
+        factors = self.charted.factors(_MOST_FACTORS + 1)
+        if len(self.charted.true) < _FEWEST_SCATTERED:
             return []
-        factors = factors if len(factors) <= min(most, _MOST_FACTORS) else [self.pairs]
+        factors = factors if len(factors) <= min(most, _MOST_FACTORS) else [self.charted]
         return [chart for each in factors for chart in scatter_charts(each, most // len(factors))]
 
     def cards(self) -> list[dict[str, Any]]:
@@ -122,7 +130,7 @@ class Target:
             {
                 "rank": rank,
                 "error": float(errors.distances[place]),
-                "group": "" if index is None else samples.groups[index[row]],
+                "group": "" if index is None else samples.groups[int(index[row])],
                 "tiles": own,
             }
             for (place, rank), row, *own in zip(ranked.items(), rows, *tiles, strict=True)
