@@ -139,9 +139,11 @@ def test_outputs_and_saved_values_belong_to_their_call():
 
 
 def test_threads_share_a_recording():
-    head, targets = trained(mn.nn.ProjectionHead, mn.SO(3)), mn.SO(3).random(3000)
-    run, batches = partial(step, head, targets=targets), torch.randn(4, 3000, 5)
+    subspaces = mn.Grassmann(300, 3)  # large enough for each kernel to use both threads too
+    head, targets = trained(mn.nn.ProjectionHead, subspaces, gain=2), subspaces.random(100)
+    run, batches = partial(step, head, targets=targets), torch.randn(4, 100, 5)
     expected, before = list(map(run, batches)), torch.get_num_threads()
+    assert is_replayed(head(batches[0])) and is_replayed(expected[0][0])
     torch.set_num_threads(2)
     try:
         with ThreadPoolExecutor(2) as pool:

@@ -22,7 +22,11 @@ _COPY, _ADD, _MUL, _DIV, _WHERE, _LESS, _AT_MOST, _EQUAL, _UNEQUAL, _MAX, _MIN, 
 _THRESHOLD, _SQRT, _RSQRT, _POW, _EXP, _LOG, _SIN, _COS, _ATAN2, _ROUND, CHECK = range(12, 23)
 # The loops that take whole vectors, by the operation and the strides of a, b, c and out.
 _SUMS, _MULTIPLES = 1, 2
-_LOOPS: dict[tuple[int, ...], int] = {(_ADD, 1, 1, 0, 1): _SUMS, (_MUL, 1, 0, 0, 1): _MULTIPLES}
+_LOOPS: dict[tuple[int, ...], int] = {
+    (_ADD, 1, 1, 0, 1): _SUMS,
+    (_MUL, 1, 0, 0, 1): _MULTIPLES,
+    (_COPY, 1, 0, 0, 1): _MULTIPLES,  # whose b is 1
+}
 _MOST_AXES = 8
 
 
