@@ -250,17 +250,21 @@ class _Problem:
         groups = self._groups(self.used)
         groups = self.used * 0 if groups is None else groups.unique(return_inverse=True)[1]
         sums = table.new_zeros(int(groups.max()) + 1, count + width)
-        totals = sums.new_zeros(len(sums))
+        totals, missed = sums.new_zeros(len(sums)), sums.new_zeros(())
         length = max(256, block_length(table, count + self.size + width))
         for part, members in zip(self.used.split(length), groups.split(length), strict=True):
-            near = kernel.table(kernel.place(self.inputs[part]), process.centers)
+            places = kernel.place(self.inputs[part])
+            near = kernel.table(places, process.centers)
             features = torch.linalg.solve_triangular(lower.mT, near, upper=True, left=False)
+            missed += kernel.variance(places).sum() - features.square().sum()
             values = _flat(space.encode(self.targets.take(part)) - process.offset)
             precisions = self._factors(difficulty, part).pow(-2)
             rows = torch.cat([features, values], 1) * precisions.unsqueeze(1)
             totals.index_add_(0, members, precisions)
             moments.addmm_(features.mT, rows)
             sums.index_add_(0, members, rows)
+        if noise.shared > 0:  # or the groups' offsets would absorb what the centres cannot express
+            noise = noise._replace(own=noise.own + missed.clamp_min(0) / len(self.used))
         # The inverse of noise that a group shares takes away a part of the group's sum.
         shares = noise.shared / (noise.own + noise.shared * totals)
         moments -= (sums[:, :count] * shares.unsqueeze(1)).mT @ sums
