@@ -179,7 +179,7 @@ def _draw(results: Results, path: Path) -> None:
             axes.semilogx(_mean(rows) / least, place, "o" if ours else "x", **style)
     axes.set_yticks(range(len(results)), list(results))
     axes.set(xlabel="error, as a multiple of the least", ylim=(len(results) - 0.5, -0.5))
-    marks = {line.get_label(): line for line in axes.lines}
+    marks = {str(line.get_label()): line for line in axes.lines}
     axes.legend(marks.values(), marks.keys(), loc="lower right")
     save(figure, path)
 

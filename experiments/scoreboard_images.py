@@ -73,7 +73,7 @@ def hog_kernel_ridge(known: Known) -> dict[str, Array]:
 
 IMAGE_PROBLEMS = {
     name: Problem(
-        draw,
+        draw,  # type: ignore[arg-type]
         degrees_off,
         "degrees",
         manifold="sphere",

@@ -17,7 +17,7 @@ from manifoldnet.linalg.products import sym
 from manifoldnet.linalg.scalar import Scalar
 from manifoldnet.linalg.spectral import (
     Floored,
-    Power,
+    RealPower,
     compose,
     first_differences,
     matrix_differential,
@@ -97,7 +97,7 @@ def powm(x: Tensor, p: float) -> Tensor:
     if p > 0:  # rounding the entries of a singular matrix leaves eigenvalues just under 0
         noise = 4 * torch.finfo(values.dtype).eps * values.sum(-1, keepdim=True)
         values = torch.where(values < -noise, values, values.clamp_min(0))
-    return _OfHermitianPart.apply(Power(p), x, values, vectors)
+    return _OfHermitianPart.apply(RealPower(p), x, values, vectors)
 
 
 def clamp_eigenvalues(x: Tensor, min: float) -> Tensor:
@@ -111,7 +111,7 @@ def clamp_eigenvalues(x: Tensor, min: float) -> Tensor:
         The nearest matrices (..., n, n) with no eigenvalue under `min`.
     """
     _check(x)
-    f = Floored(Power(1.0), min)
+    f = Floored(RealPower(1.0), min)
     if free_to_read(x):
         kept = is_above(x, min)
         if (count := kept.count_nonzero().item()) == kept.numel():

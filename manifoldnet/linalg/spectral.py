@@ -30,7 +30,7 @@ _Function = tuple[Scalar, int]
 
 
 @dataclass(frozen=True)
-class Power:
+class RealPower:
     """t to this exponent, as a `Scalar`."""
 
     exponent: float
@@ -116,7 +116,7 @@ def _divided_differences(function: _Function, values: Tensor, order: int) -> Ten
     """f[λ_i0, ..., λ_ik] for all index tuples, as `order + 1` trailing axes."""
     f, base = function
     points = widen(values)
-    scale_free = isinstance(f, Power | Floored) or f in _SCALE_FREE
+    scale_free = isinstance(f, RealPower | Floored) or f in _SCALE_FREE
     derivatives = [f(points, base + k) for k in range(order + 1)]
     if order == 1 and values.shape[-1] > _NARROW:
         return _quotients(values, derivatives[0], derivatives[1], scale_free)

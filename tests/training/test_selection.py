@@ -101,7 +101,7 @@ def test_five_samples_are_enough_and_a_config_repeats_its_run(tmp_path):
 def test_no_fold_learns_from_a_group_that_it_holds_out(tmp_path, monkeypatch):
     groups, seen, make = np.arange(48) // 8, [], selection.Training
     monkeypatch.setattr(
-        selection, "Training", lambda c, data, f: (seen.append(data.splits), make(c, data, f))[1]
+        selection, "Training", lambda c, data, *f: (seen.append(data.splits), make(c, data, *f))[1]
     )
     y = RANDOM.normal(size=(6, 2))[groups]  # which only the group foretells
     options = "--candidates [gaussian_process]"

@@ -182,13 +182,13 @@ class Timm(PublishedNetwork):
         self.size = (size, size) if size else tuple(published.input_size[1:])
         self.mode = "bicubic" if published.interpolation == "bicubic" else "bilinear"
         self.levels = (published.mean, published.std) if pretrained else None
-        self.options = {"img_size": size} if size and published.fixed_input_size else {}
+        self.options: Any = {"img_size": size} if size and published.fixed_input_size else {}
         self._adopt(timm.create_model(self.name, num_classes=0, **self.options))
 
     def _published(self) -> dict[str, Tensor]:
         import timm
 
-        source = {"pretrained_cfg_overlay": {"file": self.file}} if self.file else {}
+        source: Any = {"pretrained_cfg_overlay": {"file": self.file}} if self.file else {}
         try:
             network = timm.create_model(self.name, True, num_classes=0, **self.options, **source)
         except Exception as error:  # the hub, torch and safetensors each have their own types

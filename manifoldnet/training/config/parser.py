@@ -56,7 +56,8 @@ def run_parser() -> ArgumentParser:
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_argument("--init", type=str | None, default=None)
     parser.add_argument("--candidates", type=list[str], default=[OWN])
-    parser.add_argument("--candidate_settings", type=dict[str, dict[str, Any]], default={})
+    # Plain dicts, or the parser would fill in every argument of the classes that they name.
+    parser.add_argument("--candidate_settings", type=dict[str, dict], default={})
     parser.add_argument("--refit", type=bool | Literal["always"], default=False)
     parser.add_argument("--cross_validate", type=int | None, default=None)
     parser.add_argument("--learn_doubt", type=bool, default=True)

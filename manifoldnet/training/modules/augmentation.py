@@ -68,7 +68,7 @@ def build_augmentation(specs: Sequence[Spec] | None, data: ManifoldData) -> Augm
     if not specs:
         return None
     inputs = data.held.inputs[:2]
-    layout = data.scaling.layout if data.scaling else likely_layout(inputs.shape[1:])
+    layout = getattr(data.scaling, "layout", likely_layout(inputs.shape[1:]))
     if layout not in _PICTURES or inputs.is_complex():
         raise ValueError(
             f"model.augmentation is for real images, but the inputs are {inputs.dtype} of shape "

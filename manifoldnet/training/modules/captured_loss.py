@@ -1,6 +1,7 @@
 """A training step's forward and backward passes as two CUDA graphs."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ class CapturedLoss:
         buffers = [each.clone() for each in step.buffers()]
         try:
             batch = inputs.clone(), targets.clone()  # they become the graph's own memory
-            graphed = torch.cuda.make_graphed_callables(step, batch, allow_unused_input=True)
+            graphed: Any = torch.cuda.make_graphed_callables(step, batch, allow_unused_input=True)
         except RuntimeError as error:
             raise ValueError(
                 f"this model's step cannot be captured in a CUDA graph ({error}): give "

@@ -13,7 +13,7 @@ from manifoldnet.training.candidates import OWN, SIMPLE, candidate_config
 from manifoldnet.training.config.settings import Config
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import Errors, standard_error
-from manifoldnet.training.inference.calibration import Calibration
+from manifoldnet.training.inference.calibration import Calibration, Calibrations
 from manifoldnet.training.inference.checkpoint import HEADER, Checkpoint
 from manifoldnet.training.inference.model import weight_of
 from manifoldnet.training.selection.evaluation import Evaluation, evaluate
@@ -102,7 +102,7 @@ class Selection:
         name: str,
         samples: Samples,
         evaluation: Evaluation | None,
-        calibration: Calibration | None,
+        calibration: Calibration | Calibrations | None,
     ) -> Checkpoint:
         """The candidate fitted to all `samples`. Test samples that the user gave score it anew."""
         test = self.data.splits.test if self.data.test_is_given else None

@@ -10,7 +10,7 @@ from manifoldnet.data.stream import spread_over
 from manifoldnet.nn.heads.base import as_head
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import EVALUATION_BATCH, Errors, measure
-from manifoldnet.training.inference.calibration import Calibration
+from manifoldnet.training.inference.calibration import Calibration, Calibrations
 from manifoldnet.training.inference.checkpoint import HEADER, Checkpoint
 from manifoldnet.training.inference.doubt import LearntDoubt
 from manifoldnet.training.inference.model import ManifoldModel
@@ -61,7 +61,7 @@ class Fitted:
         splits = self.data.splits
         self.model.calibration = self.calibration(splits.calibration or splits.val)
 
-    def adopt(self, calibration: Calibration) -> None:
+    def adopt(self, calibration: Calibration | Calibrations) -> None:
         """Take the radii of models that were made in the same way, from fewer samples."""
         self.model.calibration = calibration
         if calibration.uses_learnt_doubt:

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from manifoldnet.training.config.settings import Config, build_data, plan_run
 from manifoldnet.training.datamodules.base import ManifoldData
@@ -49,7 +50,7 @@ def _put(numbers: Settings, config: Config) -> bool:
     """Whether each found its place, in the type that the parser gave the number before it."""
     for key, value in numbers.items():
         *sections, name = key.split(".")
-        part = config
+        part: Any = config
         for section in sections:
             part = part.get(section) or {}
             part = part.get("init_args", part)
