@@ -1,7 +1,7 @@
 """The private names of torch that the package needs: look here first when an upgrade breaks it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -60,6 +60,12 @@ def in_tracing_mode() -> bool:
     """Whether one of the dispatch modes that build graphs is active, as under `make_fx`."""
     keys = torch._C._TorchDispatchModeKey.__members__.values()
     return any(torch._C._get_dispatch_mode(key) for key in keys)
+
+
+def gradients(out: Tensor, inputs: Sequence[Tensor], grad: Tensor) -> Any:
+    """`torch.autograd.grad` with `allow_unused`, and without its slow import of sympy."""
+    run = torch.autograd.graph._engine_run_backward
+    return run((out,), (grad,), False, False, tuple(inputs), True, accumulate_grad=False)
 
 
 def in_forward_mode() -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from manifoldnet._core.torch_private import EagerDispatchMode
+from manifoldnet._core.torch_private import EagerDispatchMode, gradients
 from manifoldnet._ops.cpu import entrywise
 from manifoldnet._ops.cpu.entrywise import ASSIGNMENTS, CHECK, Assignment
 from manifoldnet._ops.cpu.launch import Block
@@ -117,20 +117,18 @@ def record(
 
     backward, kept, places = None, [], Places()
     if any(needed):
-        grad, wanted = (
-            recorder.take(out.new_ones(out.shape)),
-            [t for t in inputs if t.requires_grad],
-        )
-        found = _heard_by(recorder, lambda: _gradients(out, wanted, grad))
+        grad = recorder.take(out.new_ones(out.shape))
+        wanted = [t for t in inputs if t.requires_grad]
+        found = _heard_by(recorder, lambda: gradients(out, wanted, grad))
         if any(each is None for each in found):
             return None
         taken: set[int] = set()
-        gradients = [recorder.own_copy(each, taken) for each in found]
+        results = [recorder.own_copy(each, taken) for each in found]
         written = {storage(t) for step in forward_steps for t in step.writes}
         saved = [t for step in recorder.steps for t in step.reads if storage(t) in written]
         if length := lay_out(saved, FIRST_TENSOR + len(inputs), places):
             kept = [out.new_empty(length, dtype=torch.uint8)]
-        backward = Program(recorder.steps, [*inputs, *kept, grad], gradients, places)
+        backward = Program(recorder.steps, [*inputs, *kept, grad], results, places)
 
     recorder.steps = forward_steps
     out = recorder.own_copy(out.detach(), set(places))
@@ -139,10 +137,6 @@ def record(
     if recorder.refusal or recorder.spare_entries < 0 or room > _MOST_BYTES:
         return None
     return Recording(forward, backward)
-
-
-def _gradients(out: Tensor, inputs: Sequence[Tensor], grad: Tensor) -> Any:
-    return torch.autograd.grad(out, inputs, grad, allow_unused=True)
 
 
 def _heard_by(recorder: _Recorder, work: Callable[[], Any]) -> Any:
