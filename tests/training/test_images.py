@@ -147,7 +147,7 @@ def published(tmp_path):
 
 def test_published_weights_learn_more_slowly_than_the_head(plan, published):
     network, options = published
-    training = Training(*plan(f"{options} --trainer.max_steps=2"))
+    training = Training(*plan(f"{options} --trainer.max_steps=2 --data.batch_size=8"))
     training.run()
     head, backbone = training.trainer.optimizers[0].param_groups
     assert (head["initial_lr"], backbone["initial_lr"]) == pytest.approx((3e-3, 3e-4))
