@@ -16,7 +16,7 @@ from experiments.scoreboard_problems import (
     Known,
     Problem,
     Random,
-    Scores,
+    degrees_off,
     held_out_groups,
 )
 
@@ -45,12 +45,6 @@ def coil(random: Random, train: int, side: int, shift: int) -> Drawn:
         move = random.permutation([0, random.choice([-shift, shift])])
         image[:] = ndimage.shift(image, move, order=0)
     return Drawn(x, np.stack([np.cos(turns), np.sin(turns)], 1), train)
-
-
-def degrees_off(x: Array, truth: Array, found: dict[str, Array]) -> Scores:
-    """Between directions in a plane or in space."""
-    cosines = (found["y"] * truth).sum(1) / np.linalg.norm(found["y"], axis=1)
-    return {"error": float(np.degrees(np.arccos(cosines.clip(-1, 1))).mean())}
 
 
 def hog_kernel_ridge(known: Known) -> dict[str, Array]:

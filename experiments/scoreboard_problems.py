@@ -177,7 +177,9 @@ def geodesic_error(x: Array, truth: Array, found: dict[str, Array]) -> Scores:
 
 
 def degrees_off(x: Array, truth: Array, found: dict[str, Array]) -> Scores:
-    return {"error": float(np.degrees(angles(found["y"], truth)).mean())}
+    """Between directions in a plane or in space."""
+    cosines = (found["y"] * truth).sum(1) / np.linalg.norm(found["y"], axis=1)
+    return {"error": float(np.degrees(np.arccos(cosines.clip(-1, 1))).mean())}
 
 
 def galerkin_error(x: Array, truth: Array, found: dict[str, Array]) -> Scores:

@@ -22,6 +22,7 @@ from manifoldnet.linalg import (
     widen,
 )
 from manifoldnet.linalg.factor import eigh, identity, right_singular, svdvals
+from manifoldnet.linalg.hermitian_coords import hermitian_coords
 from manifoldnet.linalg.spectral import matrix_differential
 from manifoldnet.manifolds.arguments import member, size, spread_over
 from manifoldnet.manifolds.base import Manifold
@@ -105,11 +106,7 @@ class _Cone(Manifold):
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
         """The upper triangle of the whitened v; if complex, its imaginary part fills the lower."""
-        flat = self._whitening(x)(v) * self._off_diagonal(x, math.sqrt(2))
-        if self.is_complex:
-            return (flat.real.triu() + flat.imag.tril(-1)).flatten(-2)
-        rows, columns = torch.triu_indices(self.n, self.n, device=x.device)
-        return flat[..., rows, columns]
+        return hermitian_coords(self._whitening(x)(v))
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
         if self.is_complex:
