@@ -41,7 +41,7 @@ nav:
       - examples/direction-finding.md
       - examples/rotation.md
       - examples/diffusion-tensors.md
-      - examples/orthonormal-adapters.md
+      - studies/orthonormal-adapters.md
   - Layers:
       - layers.md
       - heads.md

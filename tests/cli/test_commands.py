@@ -41,7 +41,7 @@ def test_from_a_folder_of_images_to_a_model_that_beats_the_constant(tmp_path, ca
         == 0
     )
     files = sorted(file.name for file in run.iterdir())
-    assert files == ["config.yaml", "metrics.json", "model.ckpt", "report.html"]
+    assert files == ["config.yaml", "errors.npz", "metrics.json", "model.ckpt", "report.html"]
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["test"]["geodesic"] < 0.85 * metrics["baselines"]["constant"]["geodesic"]
     printed = capsys.readouterr()

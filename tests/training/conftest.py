@@ -34,7 +34,7 @@ def tiny_run(tiny_config, tmp_path_factory):
 @pytest.fixture
 def one_baseline(monkeypatch):
     """The others take most of the time of a tiny run."""
-    for name in set(BASELINES) - {"constant"}:
+    for name in list(BASELINES)[:0:-1]:  # from the last, so that they come back in their order
         monkeypatch.delitem(BASELINES, name)
 
 

@@ -168,7 +168,7 @@ class Timm(PublishedNetwork):
         try:
             import timm
         except ImportError as error:
-            raise ValueError("Timm needs timm: pip install 'manifoldnet[timm]'") from error
+            raise ValueError("Timm needs timm: run pip install '.[timm]' in a clone") from error
 
         super().__init__(pretrained, frozen, lr_factor)
         self.name, self.file = name.removeprefix("timm/"), file

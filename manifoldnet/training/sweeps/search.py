@@ -31,7 +31,9 @@ class Search:
         try:
             import optuna
         except ImportError as error:
-            raise ValueError("a search needs Optuna: pip install 'manifoldnet[sweep]'") from error
+            raise ValueError(
+                "a search needs Optuna: run pip install '.[sweep]' in a clone"
+            ) from error
         self.space, self.asked = space, list[Any]()
         self.distributions = {key: _distribution(key, each) for key, each in space.items()}
         sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=_RANDOM_AT_FIRST)

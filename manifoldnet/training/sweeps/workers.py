@@ -146,7 +146,9 @@ def _cluster_executor(cluster: Settings, threads: int, out: Path) -> Any:
     try:
         import submitit
     except ImportError as error:
-        raise ValueError("a cluster needs submitit: pip install 'manifoldnet[sweep]'") from error
+        raise ValueError(
+            "a cluster needs submitit: run pip install '.[sweep]' in a clone"
+        ) from error
     parameters: Settings = {"cpus_per_task": threads, "timeout_min": 60} | cluster
     try:
         executor = submitit.AutoExecutor(out / "jobs", cluster=parameters.pop("engine", "slurm"))
