@@ -90,6 +90,19 @@ def _tangents(gram: Any, n: int, step: int, squares: Any, reciprocals: Any) -> i
     return faults
 
 
+@helper
+def _orthonormalize(v: Any, n: int, step: int, spare: Any, defect: Any) -> None:
+    """One Newton step, as the rounding of all the QL sweeps has added up in the eigenvectors."""
+    copy(v, (1, step), n, spare, step)
+    multiply(spare, v, n, step, True, defect)
+    mirror(defect, n, step)
+    for j in range(n):
+        defect[j * step + j] -= 1
+    multiply(v, defect, n, step, False, spare)
+    for i in range(n * step):
+        v[i] -= spare[i] / 2
+
+
 def _polish(block: Any, start: int, stop: int, like: Any) -> None:
     n, sides = size(block, 0), size(block, 1)
     v, step, entries, owner = work_space(n, 4, like)
@@ -99,6 +112,7 @@ def _polish(block: Any, start: int, stop: int, like: Any) -> None:
         largest = item(operand(block, 2, like), index)[0]
         copy(item(operand(block, 0, like), index), strides(block, 0), n, spare, step)
         copy(item(operand(block, 1, like), index), strides(block, 1), n, v, step)
+        _orthonormalize(v, n, step, w, turns)
         multiply(spare, v, n, step, False, w)
         for i in range(n * step):
             w[i] /= largest
