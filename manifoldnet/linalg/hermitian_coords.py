@@ -9,7 +9,8 @@ from torch import Tensor
 def hermitian_coords(a: Tensor) -> Tensor:
     """The upper triangle, times √2 off the diagonal; if complex, imaginary parts fill the lower."""
     n = a.shape[-1]
-    weights = a.real.new_full((n, n), math.sqrt(2)).fill_diagonal_(1)
+    eye = torch.eye(n, dtype=a.real.dtype, device=a.device)
+    weights = eye + math.sqrt(2) * (1 - eye)
     if a.is_complex():
         return ((a.real.triu() + a.imag.tril(-1)) * weights).flatten(-2)
     rows, columns = torch.triu_indices(n, n, device=a.device)

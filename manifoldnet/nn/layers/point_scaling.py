@@ -59,6 +59,7 @@ class PointScaling(Scaling):
         self.input_shape, self.manifold, self.output = tuple(input_shape), manifold, output
         self.size, self.options = size, options
         self.space: Manifold = self._form().manifold
+        self.complex = self.space.is_complex
         pole = widen(default_point(self.space))
         self.register_buffer("pole", pole[None])  # or the landmarks
         self.register_buffer("axes", torch.zeros(1, size, dtype=torch.float64))

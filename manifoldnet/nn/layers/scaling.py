@@ -54,6 +54,7 @@ class Scaling(FixedPrecision):
 
     input_shape: tuple[int, ...]
     output_shape: tuple[int, ...]
+    complex: bool = False  # whether its inputs may be
 
     def fit(self, inputs: Tensor, /) -> None:
         """Learn what it needs from inputs (N, *input_shape)."""

@@ -20,8 +20,6 @@ class PartScaling(Scaling):
         scalings: One for each part, in their order. Their `input_shape`s divide the vector.
     """
 
-    complex = False
-
     def __init__(self, scalings: Sequence[Scaling]) -> None:
         super().__init__()
         self.parts = nn.ModuleList(scalings)
