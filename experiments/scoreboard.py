@@ -169,10 +169,11 @@ def _coverages(results: Results) -> Iterator[dict[str, str]]:
 
 
 def _draw(results: Results, path: Path) -> None:
+    results = {name: each for name, each in results.items() if min(map(_mean, each.values())) > 0}
     figure, (axes,) = panels(1)
     figure.set_size_inches(8, 1.2 + 0.28 * len(results))
     for place, methods in enumerate(results.values()):
-        least = min(map(_mean, methods.values())) or 1
+        least = min(map(_mean, methods.values()))
         for method, rows in reversed(methods.items()):
             ours = method in (FIT, WIDER)
             style = {"color": COLORS[not ours], "label": "fit" if ours else "rivals"}

@@ -16,7 +16,8 @@ FakeTensor = torch._subclasses.FakeTensor
 assert_metadata_op = torch.ops.aten._assert_tensor_metadata.default
 copy_each_ = torch._foreach_copy_
 dispatch_modes = torch._C._len_torch_dispatch_stack
-empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # (shape, strides, dtype), undispatched
+# It takes a shape, strides and a dtype, and is not dispatched.
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 forward_mode_enabled = forward_ad._set_fwd_grad_enabled
 in_func_transform = torch._C._are_functorch_transforms_active
 is_autocasting = torch._C._is_any_autocast_enabled

@@ -1,7 +1,6 @@
 """What a manifold is before any geometry: the shape of its points, and its own identity."""
 
 import inspect
-from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,7 +28,7 @@ class Layout:
         return -len(self.shape) - 1
 
     @property
-    def replay_key(self) -> Hashable:
+    def replay_key(self) -> tuple[Any, ...] | None:
         """All that its maps depend on, if heads and losses may replay them; otherwise None."""
         if "replays" not in vars(type(self)) or not self.replays:
             return None

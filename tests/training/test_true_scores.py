@@ -88,7 +88,9 @@ def test_fit_says_what_it_read_and_how_it_split(tmp_path, capsys):
 
 def test_a_run_keeps_its_split_if_a_later_version_deals_otherwise(train, tmp_path, monkeypatch):
     metrics = train("euclidean", "--trainer.max_epochs=5", x=X[:50], y=X[:50]).metrics()
-    monkeypatch.setattr("manifoldnet.training.datamodules.dealing.split_units", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(
+        "manifoldnet.training.datamodules.dealing.split_units", lambda *_, **__: 1 / 0
+    )
     assert evaluate_run(tmp_path / "run").metrics() == metrics
 
 
