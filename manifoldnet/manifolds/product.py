@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -96,7 +96,7 @@ class _Composite(Manifold):
         return self._numbers("log_volume", x, v).sum(-1)
 
     @property
-    def replay_key(self) -> Hashable:
+    def replay_key(self) -> tuple[Any, ...] | None:
         keys = [part.replay_key for part in self._parts()]
         return (type(self), self.shape, *keys) if super().replay_key and all(keys) else None
 
