@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import first_item
+from manifoldnet._ops.precision import free_to_read
 from manifoldnet.linalg import sym
 from manifoldnet.manifolds import SPD
-from manifoldnet.nn.layers.point_scaling import PointScaling, can_check
+from manifoldnet.nn.layers.point_scaling import PointScaling
 from manifoldnet.nn.layers.pooling import CovariancePooling
 from manifoldnet.nn.layers.scaling import Scaling
 
@@ -82,7 +83,7 @@ class CovarianceScaling(Scaling):
         values = self._standardized(inputs)
         if self.layout != "cc":
             values = self.pooling(values)
-        elif can_check(inputs) and (bad := ~are_covariances(values)).any():
+        elif free_to_read(inputs) and (bad := ~are_covariances(values)).any():
             raise ValueError(f"x{first_item(bad)} is no covariance matrix: repair it")
         variances = values.diagonal(0, 1, 2).real.clamp_min(_FLOOR)  # a channel may be silent
         rounded = 2 * len(self.units) if self.layout == "cc" else 1

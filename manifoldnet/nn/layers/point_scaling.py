@@ -10,6 +10,7 @@ from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
 from manifoldnet._core.convergence import ConvergenceWarning, first_item
+from manifoldnet._ops.precision import free_to_read
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.names import point_form
@@ -78,7 +79,7 @@ class PointScaling(Scaling):
         form = self._form()
         raw = inputs.to(self.pole.dtype).reshape(-1, *form.shape)
         points, faults = form.convert(raw, torch.finfo(torch.float32).eps)
-        for fault, items in faults.items() if can_check(inputs) else ():
+        for fault, items in faults.items() if free_to_read(inputs) else ():
             if fault != NARROW_GAP and items.any():
                 raise ValueError(f"x{first_item(items)} {fault}")
         return points
@@ -128,8 +129,3 @@ class PointScaling(Scaling):
 
     def extra_repr(self) -> str:
         return f"{self.space}, output={self.output!r}"
-
-
-def can_check(inputs: Tensor) -> bool:
-    """A GPU would have to wait, and a compiled or exported model has no values to look at."""
-    return inputs.is_cpu and not torch.compiler.is_compiling()
