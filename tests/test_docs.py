@@ -27,11 +27,11 @@ def numbers(text):
 
 
 def test_the_gallery_has_every_study_and_quotes_the_figures_of_its_page():
-    gallery = (ROOT / "docs" / "gallery.md").read_text()
+    gallery = (ROOT / "docs" / "gallery" / "index.md").read_text()
     for config in (ROOT / "configs" / "experiments").glob("*.yaml"):
         assert f"configs/experiments/{config.name}" in gallery
     for entry in gallery.split("\n## ")[1:]:
-        page = ROOT / "docs" / re.search(r"\]\(([\w/-]+\.md)", entry)[1]
+        page = ROOT / "docs" / "gallery" / re.search(r"\]\(([\w./-]+\.md)", entry)[1]
         results = " ".join(re.findall(r"^- \*\*.*", entry, re.MULTILINE))
-        assert "**Here:**" in results and "](images/" in entry
+        assert "**Here:**" in results and "](../images/" in entry
         assert numbers(results) <= numbers(page.read_text()), entry

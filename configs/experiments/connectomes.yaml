@@ -1,4 +1,4 @@
-# Needs the MLSP 2014 connectomes under $MANIFOLDNET_DATA. See docs/statistics-studies.md.
+# Needs the MLSP 2014 connectomes under $MANIFOLDNET_DATA. See docs/gallery/statistics.md.
 study: connectomes
 correlations: $MANIFOLDNET_DATA/connectomes/train_FNC.csv
 labels: $MANIFOLDNET_DATA/connectomes/train_labels.csv

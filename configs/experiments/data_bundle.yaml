@@ -1,4 +1,4 @@
-# Rendered data only. See docs/statistics-studies.md.
+# Rendered data only. See docs/gallery/statistics.md.
 study: data_bundle
 objects: [stone, truck, chair, plane]
 views: 72

@@ -1,4 +1,4 @@
-# Simulated data only. See docs/statistics-studies.md.
+# Simulated data only. See docs/gallery/statistics.md.
 study: false_positives
 trials: 2000
 sizes: [12, 18]

@@ -1,4 +1,4 @@
-# The tables on real data in docs/flow-studies.md.
+# The tables on real data in docs/gallery/flow.md.
 study: flow_coil
 coil: $MANIFOLDNET_DATA/coil20
 middlebury: $MANIFOLDNET_DATA/middlebury_flow

@@ -1,4 +1,4 @@
-# The tables on known motions in docs/flow-studies.md.
+# The tables on known motions in docs/gallery/flow.md.
 study: flow_ensembles
 size: 64
 count: 60

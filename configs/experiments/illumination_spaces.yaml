@@ -1,4 +1,4 @@
-# Needs CMU PIE and Extended Yale B under $MANIFOLDNET_DATA. See docs/statistics-studies.md.
+# Needs CMU PIE and Extended Yale B under $MANIFOLDNET_DATA. See docs/gallery/statistics.md.
 study: illumination_spaces
 images: 10
 draws: 10

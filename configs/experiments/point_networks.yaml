@@ -1,4 +1,4 @@
-# Needs the EEG sets and ETH-80 under $MANIFOLDNET_DATA, and the extra `bench`. See docs/studies/point-networks.md.
+# Needs the EEG sets and ETH-80 under $MANIFOLDNET_DATA, and the extra `bench`. See docs/gallery/point-networks.md.
 study: point_networks
 ssvep: $MANIFOLDNET_DATA/ssvep/covariances.npz
 motor_imagery: $MANIFOLDNET_DATA/motor_imagery/MotorImagery.mat

@@ -1,4 +1,4 @@
-# The tables of docs/scoreboard.md. The problems on real data read it from $MANIFOLDNET_DATA.
+# The tables of docs/gallery/scoreboard.md. The problems on real data read it from $MANIFOLDNET_DATA.
 study: scoreboard
 problems: [anemometer, membrane, wells, elliptic, thermal_block, long_string, lobpcg, uneven_noise,
   antennas, gravity, series, eeg, digits, many_classes, head_pose, coil, coil_shifted]

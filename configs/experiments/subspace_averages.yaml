@@ -1,4 +1,4 @@
-# Needs CMU PIE and Extended Yale B under $MANIFOLDNET_DATA. See docs/statistics-studies.md.
+# Needs CMU PIE and Extended Yale B under $MANIFOLDNET_DATA. See docs/gallery/statistics.md.
 study: subspace_averages
 datasets:
   - {title: PIE, path: $MANIFOLDNET_DATA/pie/PIE_pose27.mat, keep: [0, 21]}

@@ -1,4 +1,4 @@
-# The table of docs/grassmannnet.md. Needs Extended Yale B in $MANIFOLDNET_DATA/yaleb.
+# The table of docs/gallery/grassmannnet.md. Needs Extended Yale B in $MANIFOLDNET_DATA/yaleb.
 compare: [method]
 grid:
   faces:

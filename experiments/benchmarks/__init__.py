@@ -1,4 +1,4 @@
-"""Times manifoldnet beside its peers, and writes the tables of docs/performance.md."""
+"""Times manifoldnet beside its peers, and writes the tables of docs/reference/performance.md."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Time manifoldnet beside its peers, and rewrite the tables in docs/performance.md."""
+"""Time manifoldnet beside its peers, and rewrite the tables in docs/reference/performance.md."""
 
 import argparse
 import re
@@ -13,7 +13,7 @@ from experiments.benchmarks.row import Entry, describe
 from experiments.benchmarks.timing import Clock
 from manifoldnet._core.files import write_atomically
 
-PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "performance.md"
 
 
 def run(rows: Sequence[tuple[str, Entry]], clock: Clock, path: Path | None, limit: float) -> int:
@@ -45,7 +45,7 @@ def render() -> None:
 
     runs = [results.read(path) for path in sorted(results.FOLDER.glob("*.json"))]
     write_atomically(PAGE, tables.rewrite(PAGE.read_text(encoding="utf-8"), runs))
-    chart.draw(runs, PAGE.parent / "images" / "performance.png")
+    chart.draw(runs, PAGE.parents[1] / "images" / "performance.png")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from manifoldnet.cli import main
 
-PAGES = sorted((Path(__file__).parents[2] / "docs" / "examples").glob("*.md"))
+PAGES = sorted((Path(__file__).parents[2] / "docs" / "gallery" / "examples").glob("*.md"))
 SHORT = "--trainer.max_epochs=1 --trainer.accelerator=cpu"
 
 

@@ -44,7 +44,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+[eE]-
 
 @dataclass(frozen=True)
 class Design:
-    """The keys of a sweep file, which docs/sweeps.md describes."""
+    """The keys of a sweep file, which docs/guides/sweeps.md describes."""
 
     config: list[str] = field(default_factory=list)
     settings: Settings = field(default_factory=dict)
