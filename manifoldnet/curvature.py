@@ -18,6 +18,14 @@ from manifoldnet.linalg import matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
 
+__all__ = [
+    "conjugate_distance",
+    "exp_differential",
+    "exp_second_differential",
+    "jacobi_field",
+    "sectional_curvature",
+]
+
 MAX_CONJUGATE_DIM = 1024
 _SCAN_BLOCK, _MAX_SCAN = 32, 1 << 12
 

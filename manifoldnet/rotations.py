@@ -15,6 +15,18 @@ from manifoldnet.manifolds.rotations import euler, quaternions
 from manifoldnet.manifolds.rotations.six_numbers import triad
 from manifoldnet.manifolds.rotations.so import SO
 
+__all__ = [
+    "from_6d",
+    "from_euler",
+    "from_quaternion",
+    "from_rotvec",
+    "symmetry_group",
+    "to_6d",
+    "to_euler",
+    "to_quaternion",
+    "to_rotvec",
+]
+
 Order = Literal["wxyz", "xyzw"]
 
 _SO3 = SO(3)

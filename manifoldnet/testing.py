@@ -12,6 +12,8 @@ from torch import Tensor
 from manifoldnet.manifolds import Manifold, numerical
 from manifoldnet.manifolds.base import inherits
 
+__all__ = ["CHECKS", "check_manifold"]
+
 _UNITS = (1e-25, 1e25)
 
 
