@@ -1,4 +1,4 @@
-"""Time manifoldnet beside its peers, and rewrite the tables in docs/reference/performance.md."""
+"""Time manifoldnet beside its peers, and rewrite its tables in docs/reference."""
 
 import argparse
 import re
@@ -14,6 +14,7 @@ from experiments.benchmarks.timing import Clock
 from manifoldnet._core.files import write_atomically
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "performance.md"
+TABLES = "benchmark-tables.md"
 
 
 def run(rows: Sequence[tuple[str, Entry]], clock: Clock, path: Path | None, limit: float) -> int:
@@ -44,7 +45,8 @@ def render() -> None:
     from experiments.benchmarks import chart  # matplotlib is slow to import
 
     runs = [results.read(path) for path in sorted(results.FOLDER.glob("*.json"))]
-    write_atomically(PAGE, tables.rewrite(PAGE.read_text(encoding="utf-8"), runs))
+    write_atomically(PAGE, tables.short_page(PAGE.read_text(encoding="utf-8"), runs))
+    write_atomically(PAGE.with_name(TABLES), tables.full_page(runs))
     chart.draw(runs, PAGE.parents[1] / "images" / "performance.png")
 
 
@@ -54,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("groups", nargs="*", help=f"any of {', '.join(groups.names())}; all by default")
     add("--only", metavar="PATTERN", default="", help="the rows whose names match this expression")
     add("--device", choices=["cpu", "cuda"], default="cpu")
-    add("--results", type=Path, metavar="PATH", help="save here, and leave the page as it is")
+    add("--results", type=Path, metavar="PATH", help="save here, and leave the pages as they are")
     add("--minutes", type=float, default=float("inf"), help="start no row after this long")
     add("--quick", action="store_true", help="only check that rows run and agree, on a few items")
     add("--render", type=Path, nargs="*", metavar="PATH", help="time nothing; merge these files in")

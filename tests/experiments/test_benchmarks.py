@@ -19,7 +19,8 @@ def doubling(*rivals, name="double", ours=lambda x: 2 * x, count=4):
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     """A copy of the page with no results, where the headline group is three trivial rows."""
-    page = tmp_path / "performance.md"
+    page = tmp_path / "reference" / "performance.md"
+    page.parent.mkdir()
     page.write_bytes(command.PAGE.read_bytes())
     monkeypatch.setattr(command, "PAGE", page)
     monkeypatch.setattr(results, "FOLDER", tmp_path / "results")
@@ -85,7 +86,7 @@ def test_a_run_survives_a_failure_and_later_runs_merge_in(repository, capsys):
     first = saved_rows(repository / "results/cpu.json")
     assert command.main(["headline", "--only", "two"]) == 0
     assert saved_rows(repository / "results/cpu.json").items() > first.items()
-    page = command.PAGE.read_text()
+    page = command.PAGE.with_name(command.TABLES).read_text()
     assert re.search(r"\| one \|.*\n\| broken \|.*ZeroDivisionError.*\n\| two \|.*adding", page)
     assert (repository / "images/performance.png").exists()
 
@@ -103,10 +104,24 @@ def test_a_run_from_elsewhere_is_rendered_but_never_mixed_with_another_machine(r
     assert results.read(repository / "results/cpu.json")["machine"] != "an abacus"
 
 
-def test_the_page_shows_the_saved_results():
+def test_the_pages_show_the_saved_results():
     page = command.PAGE.read_text(encoding="utf-8")
     runs = [results.read(path) for path in sorted(results.FOLDER.glob("*.json"))]
-    assert tables.rewrite(page, runs) == page, "run: python -m experiments.benchmarks --render"
+    remedy = "run: python -m experiments.benchmarks --render"
+    assert tables.short_page(page, runs) == page, remedy
+    full = command.PAGE.with_name(command.TABLES).read_text(encoding="utf-8")
+    assert tables.full_page(runs) == full, remedy
+
+
+def test_the_short_page_counts_the_rows_and_names_the_worst_loss(repository):
+    def timed(ours):
+        return {"ours": ours, "count": 4, "peers": {"adding": {"seconds": 1.0, "items": 4}}}
+
+    records = {"one": timed(2.0), "two": timed(4.0), "broken": timed(0.5)}
+    run = results.blank("cpu") | {"groups": {"headline": records}}
+    page = tables.short_page(command.PAGE.read_text(), [run])
+    assert "| CPU | 1 | 0 | 2 |" in page
+    assert re.findall(r"\| (\w+) \| [\d.]+ s \| (.*) \|", page) == [("two", "0.25x adding")]
 
 
 @pytest.mark.parametrize("group", groups.names())

@@ -1,4 +1,4 @@
-"""One module per table. Each has a list `ROWS`, and a docstring whose first line is its title."""
+"""One module per table. Each has a list `ROWS`, and a docstring with its title and text."""
 
 import importlib
 import pkgutil

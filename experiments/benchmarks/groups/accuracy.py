@@ -1,4 +1,10 @@
-"""Accuracy"""
+"""Accuracy
+
+Each cell is the largest absolute error of the distance over eight random pairs at that angle. The
+reference is mpmath at 60 digits on the same rounded inputs. The cut locus is at π on the sphere
+and on SO(3). Between subspaces the angle is the largest principal angle, and the cut locus is at
+π/2. SPD matrices have no cut locus, so there "cut" stands for a distance of 6.
+"""
 
 import math
 from collections.abc import Sequence

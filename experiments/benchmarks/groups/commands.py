@@ -1,4 +1,8 @@
-"""The command line"""
+"""The command line
+
+The targets are planes in R²⁰. Each command is timed once as a new process, and then within a
+running process, which leaves out the imports.
+"""
 
 import contextlib
 import io

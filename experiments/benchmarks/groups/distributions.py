@@ -1,4 +1,4 @@
-"""Laws"""
+"""Distributions"""
 
 from typing import Any
 

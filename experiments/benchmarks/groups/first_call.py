@@ -1,4 +1,12 @@
-"""First calls"""
+"""First calls
+
+Kernels are compiled on first use and cached on disk. These times leave out `import torch`, and
+include the import of Numba or Triton.
+
+The README's example misses its target of 2 s. It compiles nine kernels, and about two thirds of
+that time is Numba's own Python code. Plain torch could answer while they compile, but it rounds
+differently, so results would depend on timing.
+"""
 
 import functools
 import json

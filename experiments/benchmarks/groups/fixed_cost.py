@@ -1,4 +1,14 @@
-"""The fixed cost of a step"""
+"""The fixed cost of a step
+
+A head of 8 features and its loss run forward and backward on 4 items, beside `Linear` with
+`mse_loss`. The three figures in a cell are for `GeodesicLoss` on the head's output, for the same
+loss unsquared, and for `head.loss`. Ops are those that a `TorchDispatchMode` sees, without views
+and allocations.
+
+On the CPU a head and a loss are each one op in each direction, because they are
+[replayed](kernels.md#replays). CUDA launches at least the ops of the last column, unless the step
+is captured in a CUDA graph.
+"""
 
 import functools
 from collections.abc import Callable

@@ -1,6 +1,8 @@
 """Gradients of the maps
 
-Forward and backward in the last argument, beside the peers that autograd can follow.
+Each map runs forward, and backward in its last argument, beside the peers that autograd can
+follow. Answers agree to 1e-2. The sphere's `log` and `transport` have no backward kernel, so
+autograd goes through their formulas.
 """
 
 import dataclasses

@@ -1,4 +1,12 @@
-"""Growth"""
+"""Growth
+
+Ten times the data may take 12 times as long, or 120 times for all pairs, and may need under 1 GB
+beyond its inputs and outputs. Memory is the rise in the peak resident size on the CPU (Linux
+only), and in torch's peak allocation on CUDA.
+
+*Growth of a copy* is that of `clone()` on the largest input. It shows what any code pays when its
+data no longer fit in the cache.
+"""
 
 import ctypes
 import re

@@ -1,4 +1,16 @@
-"""Headline work"""
+"""Headline work
+
+A tangent head has one pole for the whole batch, while an optimiser has a base point for each item.
+
+Grassmann exp on the CPU spends four fifths of its time in two passes over the frames, and its
+backward pass in three more. Each pass takes one to two and a half times as long as `torch.add` on
+frames of that size. The loss makes three passes where the Gram formula makes two, because the
+third keeps small angles accurate.
+
+On CUDA, the textbook's `gesvda` is an approximate SVD driver that works from the Gram matrix. It
+is limited by kernel launches, as our eager calls are. Means wait for the device once a step, to
+test for convergence.
+"""
 
 import functools
 from typing import Any

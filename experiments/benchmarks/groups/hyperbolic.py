@@ -1,4 +1,9 @@
-"""Hyperbolic space"""
+"""Hyperbolic space
+
+The distance misses its target. To stay accurate far from the origin, its kernel takes three sums,
+three roots and two quotients for each row in double precision, where geoopt takes one sum in
+single precision.
+"""
 
 import functools
 

@@ -1,4 +1,13 @@
-"""Kernels and the machine's limits"""
+"""Kernels and the machine's limits
+
+*Plain torch* is the same call under `linalg.use_kernels(False)`. The limit is the longer of two
+times. *Memory* is the time to read or copy as many bytes as the inputs and outputs hold. *GEMM* is
+the standard algorithm's operation count at the rate of a large matrix product.
+
+Iterative factorisations of small matrices come near neither, since they spend their time on square
+roots, divisions and repeated sweeps. On CUDA these times come from graph replays, which leave out
+the cost of launching.
+"""
 
 from dataclasses import dataclass
 from typing import Any

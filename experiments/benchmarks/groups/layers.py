@@ -1,4 +1,8 @@
-"""Heads and losses as layers"""
+"""Heads and losses as layers
+
+Each row runs forward and backward. A head maps 64 features, and all contenders share its linear
+map.
+"""
 
 import functools
 import math

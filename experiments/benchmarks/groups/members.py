@@ -1,4 +1,9 @@
-"""Spheres, frames and SPD matrices"""
+"""Spheres, frames and SPD matrices
+
+A row falls short for one of two reasons. For `dist`, `inner`, `project` and `retract`, the peer
+already runs near the speed of memory. For `principal_angles`, `transport` and `cdist`, the peer's
+formula is cheaper because it is inaccurate at small angles or at the antipode.
+"""
 
 import functools
 from collections.abc import Sequence

@@ -1,7 +1,11 @@
 """Minimisation
 
-Both sides stop at a gradient of length 1e-6, from the same start. pymanopt runs each of its solvers
-on the same torch cost or, where the row says so, on NumPy derivatives written by hand.
+Both sides start from the same point, and stop at a gradient of length 1e-6. pymanopt runs each of
+its solvers on the same torch cost or, where the row says so, on NumPy derivatives written by hand.
+
+A single problem misses its target. On Gr(100, 5), the cost and its gradient by autograd take a
+third of pymanopt's whole time, and our L-BFGS update and line search take half. On Gr(1000, 5),
+both sides spend most of their time in the cost.
 """
 
 import functools

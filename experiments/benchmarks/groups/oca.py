@@ -1,4 +1,8 @@
-"""Optimal Component Analysis and optimiser steps"""
+"""Optimal Component Analysis and optimiser steps
+
+On CUDA an eager OCA step is limited by kernel launches, and our search for neighbours needs more
+of them than the peer's one table of distances.
+"""
 
 import functools
 from collections.abc import Callable

@@ -1,8 +1,8 @@
 """Shapes
 
-Curves are given to both sides as raw outlines of 100 points. fdasrsf has no angle-function
-geodesic, so those rows time its elastic distance and compare no answers. Elastic distances agree
-to 25%; [Shapes](shapes.md#against-fdasrsf) compares them on real pairs.
+Both sides get curves as raw outlines of 100 points. fdasrsf has no geodesic between angle
+functions, so those rows time its elastic distance and compare no answers. Elastic distances agree
+to 25%, and the [study of shapes](../gallery/shapes.md) compares them on real pairs.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""Single calls"""
+"""Single calls
+
+Each call gets one item with no batch axis. The target is to take at most 1.5 times as long as the
+fastest peer. The time goes to dispatch: 2 to 5 µs for a torch op, and 10 µs or more for a kernel.
+"""
 
 import dataclasses
 

@@ -1,4 +1,9 @@
-"""Other sizes"""
+"""Other sizes
+
+These shapes, batches and precisions differ from the headline ones. At 64 columns, Jacobi rotations
+gain little on LAPACK. To keep small angles accurate, a distance needs the singular vectors where
+the textbook takes only the values, and the loss takes one more pass over long frames.
+"""
 
 import functools
 

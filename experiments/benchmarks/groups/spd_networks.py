@@ -1,4 +1,11 @@
-"""Matrix logarithms and SPD networks"""
+"""Matrix logarithms and SPD networks
+
+The peer is spd_learn, with the same weights. A step is the forward pass, the backward pass and
+Adam. Our last rectification is `LogEig(threshold)`, which shares one eigendecomposition with the
+logarithm. At a condition number of 1e3 no eigenvalue is rectified, and at 1e8 some are in nearly
+every matrix. At 22 channels the kernels take about a quarter of a step, and small torch ops take
+the rest.
+"""
 
 import functools
 import itertools

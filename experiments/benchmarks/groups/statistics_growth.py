@@ -1,4 +1,4 @@
-"""Growth of statistics, laws and pose"""
+"""Growth of statistics, distributions and pose"""
 
 import dataclasses
 import functools

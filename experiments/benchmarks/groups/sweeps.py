@@ -1,4 +1,9 @@
-"""A sweep of twenty small trials"""
+"""A sweep of twenty small trials
+
+The target is 1.2 times the training time, beyond one start-up for each worker. Trials of under
+half a second miss it. Each worker also scores the baselines once, which takes about two seconds,
+and each trial is scored and saved.
+"""
 
 import json
 import os

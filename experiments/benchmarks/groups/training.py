@@ -1,4 +1,8 @@
-"""A training step"""
+"""A training step
+
+This is the shipped `grassmannnet` config on 100 people. Each part is timed alone, forward and
+backward. The whole step is the mean over an epoch, and includes Lightning's loop.
+"""
 
 import time
 import warnings
