@@ -12,12 +12,26 @@ from manifoldnet.data.stream import Stream, subset
 
 @dataclass(frozen=True, eq=False)
 class Samples(Dataset[tuple[Tensor, Tensor]]):
-    """Sample i is `(inputs[i], points[point_index[i]])`, so a shared target is stored once.
+    """A dataset of inputs with their target points, as a data module gives them to training.
 
-    `groups` names the subjects that the samples come from, where there are any, and
-    `group_index` gives each sample's place among them. Without groups, `clusters` may number the
-    samples that depend on each other, such as copies or neighbouring frames. `snapshots` holds
-    the matrices of which the targets are the leading subspaces, if they were given so.
+    Sample i is `(inputs[i], points[point_index[i]])`, so a shared target is stored only once.
+    Use `from_pairs` if every sample has its own target.
+
+    Args:
+        inputs: The inputs, `(N, ...)`.
+        points: The distinct targets, `(P, *manifold.shape)`.
+        point_index: The index in `points` of each sample's target, `(N,)`.
+        groups: The names of the groups, such as subjects, that the samples come from.
+        group_index: The index in `groups` of each sample's group, `(N,)`.
+        clusters: Without groups, a number `(N,)` that dependent samples share, such as copies or
+            neighbouring frames.
+        snapshots: The matrices `(N, n, m)` whose leading subspaces are the targets, if the targets
+            were given in that form.
+
+    Examples:
+        >>> samples = mn.data.Samples.from_pairs(torch.zeros(5, 2), torch.eye(5, 3))
+        >>> len(samples), samples[1]
+        (5, (tensor([0., 0.]), tensor([0., 1., 0.])))
     """
 
     inputs: Tensor | Stream
@@ -37,7 +51,7 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
 
     @classmethod
     def from_pairs(cls, inputs: Tensor, targets: Tensor) -> "Samples":
-        """Samples that each have a target of their own, from tensors or arrays (N, ...)."""
+        """Samples from `inputs` `(N, ...)` and one of `targets` for each, as tensors or arrays."""
         return cls(torch.as_tensor(inputs), torch.as_tensor(targets), torch.arange(len(targets)))
 
     def __len__(self) -> int:
@@ -47,23 +61,23 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
         return self.inputs[index], self.points[self.point_index[index]]
 
     def take(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """A batch in two gathers, with no work per sample."""
+        """The inputs and the targets of the samples at `indices`, as one batch."""
         index = torch.as_tensor(indices)
         targets = self.points.index_select(0, self.point_index[index])
         return self.inputs.index_select(0, index), targets
 
     @property
     def units(self) -> Tensor | None:
-        """A number that samples share if they depend on each other; None if none do."""
+        """A number `(N,)` that dependent samples share; None if all are independent."""
         return self.clusters if self.group_index is None else self.group_index
 
     def targets(self) -> Tensor:
-        """The target of each sample, which is no copy if each has its own."""
+        """The target of each sample, `(N, *manifold.shape)`. It may share memory with `points`."""
         own = torch.equal(self.point_index, torch.arange(len(self.points)))
         return self.points[:] if own else self.points[self.point_index]
 
     def subset(self, index: Tensor) -> "Samples":
-        """Those samples, with only the targets and the groups that they use."""
+        """The samples at the integers `index`, with only the targets and groups that they use."""
         if torch.equal(index, torch.arange(len(self))):
             return self
         used, point_index = self.point_index[index].unique(return_inverse=True)

@@ -15,10 +15,24 @@ TRAIN, TEST, VALIDATION, CALIBRATION = range(len(SIDES))
 def split_groups(
     names: Iterable[str], fold: int = 0, folds: int = 5, validation: float = 0.125, seed: int = 0
 ) -> tuple[list[str], list[str], list[str]]:
-    """Training, validation and test names, each sorted.
+    """Split groups, such as subjects, into training, validation and test sets.
 
-    Over `fold` = 0 .. `folds` - 1 every group is tested exactly once. `validation` is the share of
-    the other groups that is held out for validation.
+    Over `fold` = 0, ..., `folds` - 1, every group is tested exactly once.
+
+    Args:
+        names: The names of the groups. Their order and any repeats make no difference.
+        fold: Which fold is the test set.
+        folds: The number of folds.
+        validation: The fraction of the remaining groups that is held out for validation. At least
+            one group is.
+        seed: Seeds the split.
+
+    Returns:
+        The sorted names of the training, the validation and the test groups.
+
+    Examples:
+        >>> [len(part) for part in mn.data.split_groups("abcdefghij")]
+        [7, 1, 2]
     """
     order = sorted(set(names))
     _check_fold(fold, folds)

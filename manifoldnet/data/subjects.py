@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 Subjects = dict[str, Tensor]
-"""A subject's name -> its grey images (count, height, width)."""
+"""A dict from each subject's name to its grey images, `(count, height, width)`."""
 
 MAX_PIXELS = 2**30  # 4 GiB of float32: 1.3 million images at 28 x 28
 _MAX_GRAM = 1024
@@ -20,7 +20,25 @@ def require_room(images: int, height: int, width: int) -> None:
 
 
 def illumination_subspace(images: Tensor, rank: int, name: str = "the subject") -> Tensor:
-    """The top `rank` left singular vectors (pixels, rank) of images (count, ...), not centred."""
+    """The subspace that best fits a subject's images: their leading singular vectors.
+
+    The images are not centred. It is an error if they span fewer than `rank` dimensions. Over 1,024
+    images are decomposed by a seeded randomised SVD.
+
+    Args:
+        images: The images, `(count, ...)`. Each is flattened row by row.
+        rank: The dimension of the subspace.
+        name: What an error message calls the subject.
+
+    Returns:
+        An orthonormal basis `(pixels, rank)`, with the strongest direction first.
+
+    Examples:
+        >>> images = torch.tensor([[3.0, 4.0], [6.0, 8.0]])
+        >>> mn.data.illumination_subspace(images, rank=1).abs()
+        tensor([[0.6000],
+                [0.8000]])
+    """
     rows = torch.as_tensor(images).flatten(1)
     rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
     if not len(rows) or not rows.isfinite().all():

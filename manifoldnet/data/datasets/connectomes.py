@@ -27,11 +27,18 @@ class Connectomes(NamedTuple):
 def read_connectomes(
     correlations: str | os.PathLike[str], labels: str | os.PathLike[str]
 ) -> Connectomes:
-    """Join two tables by their columns headed Id.
+    """Read correlation matrices and their classes from two tables, joined by their columns `Id`.
 
-    The other columns of `correlations` fill the upper triangle of a matrix with a unit diagonal,
-    row by row; numbered ones, such as FNC1, FNC2, ..., in the order of their numbers. `labels` has
-    one other column, or one headed Class, Label or Group.
+    This is the format of the MLSP 2014 schizophrenia challenge.
+
+    Args:
+        correlations: A table whose other columns fill the upper triangle of a matrix with a unit
+            diagonal, row by row. Numbered columns, such as `FNC1`, `FNC2`, ..., are taken in the
+            order of their numbers.
+        labels: A table with one other column, or with one named `Class`, `Label` or `Group`.
+
+    Returns:
+        A named tuple of the N `ids`, the `matrices` `(N, n, n)` in float64, and the N `labels`.
     """
     with reading(correlations):
         table, ids, names = _keyed(Path(correlations))

@@ -13,9 +13,15 @@ from manifoldnet.data.subjects import Subjects
 
 
 def read_image_matrix(path: str | os.PathLike[str], height: int | None = None) -> Subjects:
-    """Each subject's images, from `fea` (N, pixels), stored column by column, and labels `gnd`.
+    """Read images from a MATLAB file with one in each row, as the small copies of CMU PIE have.
 
-    Images are square unless `height` is given. If any value is over 1, 255 is taken for white.
+    Args:
+        path: A .mat file with the images `fea` `(N, pixels)`, each stored column by column, and
+            their labels `gnd`. If any pixel is over 1, all are divided by 255.
+        height: The height of an image. By default the images are square.
+
+    Returns:
+        A dict from each label to its images, `(count, height, width)`.
     """
     with reading(path):
         Path(path).stat()  # SciPy does not say that a file is missing

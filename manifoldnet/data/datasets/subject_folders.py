@@ -21,10 +21,21 @@ def read_subject_folders(
     size: int | Sequence[int] = 28,
     exclude: Sequence[str] = UNLIT_VIEWS,
 ) -> Subjects:
-    """Each sub-folder's images, in grey in [0, 1] and averaged down to `size` (height, width).
+    """Read a folder that has one sub-folder of aligned images for each subject.
 
-    Files whose names match a pattern of `exclude`, in any letter case, are left out; so are hidden
-    files, files that are not images and sub-folders without images. Each page is an image.
+    Sub-folders are searched to any depth for PNG, JPEG, TIFF, PGM, PPM, BMP, GIF and WebP files,
+    grey or colour, with 8 or 16 bits. Each image is rotated as its EXIF tag says and made grey, but
+    not cropped. Each page of a file is an image. Hidden files, files of other types and sub-folders
+    without images are skipped. An unreadable image raises an error that names it.
+
+    Args:
+        path: The folder.
+        size: The side, or the `(height, width)`, that images are averaged down to. All images
+            together may have 2³⁰ pixels, which is 1.3 million images of 28 x 28.
+        exclude: Glob patterns of file names to leave out, in any letter case.
+
+    Returns:
+        A dict from each sub-folder's name to its images `(count, height, width)`, from 0 to 1.
     """
     root = Path(path)
     if not root.is_dir():

@@ -18,7 +18,13 @@ _UNKNOWN = 1e9
 
 
 class Views(NamedTuple):
-    """Images (N, C, H, W) from 0 to 1, their paths within the folder, and what was left out."""
+    """The images that `read_views` found in a folder.
+
+    Attributes:
+        images: The images `(N, C, H, W)`, from 0 to 1.
+        names: The path of each image within the folder.
+        skipped: A message for each file that was left out.
+    """
 
     images: Tensor
     names: list[str]
@@ -28,10 +34,19 @@ class Views(NamedTuple):
 def read_views(
     folder: str | os.PathLike[str], size: int = 128, *, pattern: str = "*", skip_bad: bool = False
 ) -> Views:
-    """The images under `folder` whose names match `pattern`, with 2 before 10, and by pages.
+    """Read a folder of images of one scene or object, such as the views from a turntable.
 
-    They are shrunk to at most `size` pixels a side. A file that is damaged, or of other proportions
-    than most, is named in an error or, with `skip_bad`, in a `DataWarning`.
+    Files are sorted by name, with 2 before 10. Each page of a file is an image.
+
+    Args:
+        folder: The folder, which is searched to any depth.
+        size: Larger images are shrunk until their longer side has this many pixels.
+        pattern: A glob pattern that the file names must match.
+        skip_bad: Leave out, with a `DataWarning`, files that are damaged or whose aspect ratio
+            differs from that of the rest. Otherwise they raise an error.
+
+    Returns:
+        The images, their names, and what was left out.
     """
     folder = Path(folder)
     if not folder.is_dir():
@@ -62,7 +77,14 @@ def read_views(
 
 
 def read_flo(path: str | os.PathLike[str]) -> Tensor:
-    """The flow (2, H, W) of a .flo file, with NaN where it is unknown."""
+    """Read an optical flow from a Middlebury .flo file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The flow `(2, H, W)` in pixels, horizontal component first, with NaN where it is unknown.
+    """
     with Path(path).open("rb") as file:
         head = file.read(12)
         width, height = (int.from_bytes(head[at : at + 4], "little") for at in (4, 8))

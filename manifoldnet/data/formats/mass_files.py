@@ -16,7 +16,7 @@ _USUAL_NAMES = ("m", "mass")
 
 
 def read_mass(path: str | os.PathLike[str], n: int | None = None) -> Tensor:
-    """The mass matrix in a file, for `Grassmann(n, p, mass=...)`.
+    """Read a mass matrix, for `Grassmann(n, p, mass=...)`.
 
     Args:
         path: A file of `scipy.sparse.save_npz`, a Matrix Market file (.mtx), or a .npy, .npz or
@@ -26,6 +26,11 @@ def read_mass(path: str | os.PathLike[str], n: int | None = None) -> Tensor:
     Returns:
         A vector if it is diagonal; else a dense or a sparse matrix, as it was saved. It is in
         double precision, and was checked to be symmetric and positive definite.
+
+    Examples:
+        >>> np.save("mass.npy", np.diag([1.0, 2.0, 4.0]))
+        >>> mn.data.read_mass("mass.npy").tolist()
+        [1.0, 2.0, 4.0]
     """
     path = Path(path)
     with reading(path):

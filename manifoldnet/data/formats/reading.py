@@ -22,7 +22,7 @@ _WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0+|,00?)|-?\d(\.\d+)?[eE]\+\d\d")
 
 
 class DataWarning(UserWarning):
-    """The data can be used, but something about it may mislead."""
+    """A warning that the data can be used, but that something about it may mislead."""
 
 
 def warn_of_data(message: str) -> None:

@@ -33,7 +33,21 @@ _PEOPLE_AT_ONCE = 125  # fixed, as it decides the order of the random draws
 
 
 def render_faces(people: int = 250, size: int = 28, seed: int = 0) -> Subjects:
-    """Render each of `people` random faces under all of `LIGHTS`, as (64, size, size) in [0, 1]."""
+    """Render random synthetic faces under the 64 light directions of the Yale B rig.
+
+    Args:
+        people: The number of faces.
+        size: The height and width of an image, in pixels.
+        seed: Decides which faces are drawn.
+
+    Returns:
+        A dict from each face's name to its images `(64, size, size)`, from 0 to 1 and in the order
+        of `LIGHTS`.
+
+    Examples:
+        >>> mn.data.render_faces(people=1, size=8)["face 0-0"].shape
+        torch.Size([64, 8, 8])
+    """
     if people < 1 or size < 4:
         raise ValueError(f"people={people}, size={size}: render at least 1 person at 4 pixels")
     require_room(people * len(LIGHTS), size, size)

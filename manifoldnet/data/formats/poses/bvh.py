@@ -23,20 +23,27 @@ _CHANNELS = [axis + kind for kind in ("position", "rotation") for axis in "xyz"]
 
 @dataclass(frozen=True)
 class Motion:
-    """T frames of J joints, in float64 and in the file's units. End sites count as joints."""
+    """A motion-capture clip of T frames and J joints. End sites count as joints.
+
+    Attributes:
+        names: The name of each joint.
+        parents: The index of each joint's parent; -1 for the first joint.
+        positions: The joints' world coordinates `(T, J, 3)`, in float64 and in the file's unit.
+        root_rotations: The rotations `(T, 3, 3)` from the axes of the joint `root` to the world's.
+        frame_time: The seconds between two frames.
+        root: The index of the joint that carries the body. Any joints before it only mark the
+            origin of the scene.
+    """
 
     names: tuple[str, ...]
     parents: tuple[int, ...]
     positions: Tensor
-    """(T, J, 3), in the world."""
     root_rotations: Tensor
-    """(T, 3, 3), from the axes of the joint `root` to those of the world."""
     frame_time: float
     root: int = 0
-    """The joint that carries the body. Those before it only mark the origin of the scene."""
 
     def manifold(self) -> BoneLengths:
-        """The poses that this skeleton can take."""
+        """The manifold of this skeleton's poses. It raises an error if a bone's length varies."""
         lengths, usual, stretched = _bones(self._from_root(), self.parents)
         if stretched.any():
             frame, bone = stretched.nonzero()[0].tolist()
@@ -48,7 +55,7 @@ class Motion:
         return BoneLengths(self.parents, [0, *(usual * (usual > 1e-6 * usual.max())).tolist()])
 
     def poses(self) -> Tensor:
-        """Points (T, J, 3) of `manifold()`: the joints as seen from the root, in its own axes."""
+        """Points `(T, J, 3)` of `manifold()`: the joints relative to `root`, in its own axes."""
         return self.manifold().project(self._from_root() @ self.root_rotations)
 
     def _from_root(self) -> Tensor:
@@ -73,11 +80,25 @@ class _Joint:
 
 
 def read_bvh(path: str | os.PathLike[str]) -> Motion:
-    """The joint positions of a BVH file with one skeleton.
+    r"""Read a motion-capture clip of one skeleton from a BVH file.
 
-    Rotations are in degrees, about moving axes, in the order of their channels. A position channel
-    takes the place of that coordinate of the joint's offset. If `Frames:` is off by one, the frames
-    that follow are read, with a `DataWarning`.
+    The file's rotations are in degrees, about moving axes, in the order of their channels. A
+    position channel replaces that coordinate of the joint's offset. If the count `Frames:` is off
+    by one, the frames that are there are read, with a `DataWarning`.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The skeleton, and the position of each joint in each frame.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> bone = "ROOT arm {\nOFFSET 0 0 0 CHANNELS 1 Zrotation End Site { OFFSET 2 0 0 } }"
+        >>> text = f"HIERARCHY\n{bone}\nMOTION\nFrames: 1\nFrame Time: 0.1\n90\n"
+        >>> _ = Path("arm.bvh").write_text(text)
+        >>> mn.data.read_bvh("arm.bvh").positions[0, 1].round().tolist()
+        [0.0, 2.0, 0.0]
     """
     with reading(path):
         lines = read_lines(Path(path))

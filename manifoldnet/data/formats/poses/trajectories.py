@@ -47,9 +47,11 @@ _REMEDY = f"name them as in '{TUM}'"
 
 
 class Trajectory(NamedTuple):
-    """Ascending `times` (N,) in seconds and `poses` (N, 4, 4) of `SE3`, both in float64.
+    """The poses that `read_trajectory` found, in the order of their times.
 
-    In a file without times, they count the poses from 0.
+    Attributes:
+        times: The times `(N,)` in seconds, in float64. They are 0, 1, 2, ... if the file has none.
+        poses: Points `(N, 4, 4)` of `SE3`, in float64 and in the file's unit of length.
     """
 
     times: Tensor
@@ -74,10 +76,26 @@ def read_trajectory(
     quaternion: Order | None = None,
     time_unit: TimeUnit | None = None,
 ) -> Trajectory:
-    """The poses of a TUM, EuRoC or KITTI file, or of a table whose header names them.
+    r"""Read poses from a TUM, EuRoC or KITTI file, or from a table whose header names them.
 
-    Without a header, a line is `timestamp tx ty tz qx qy qz qw`, or a pose's matrix by rows.
-    `quaternion` and `time_unit` tell what the file does not. A `DataWarning` names unused columns.
+    Without a header, a line is `timestamp tx ty tz qx qy qz qw`, or a pose's matrix row by row.
+    A `DataWarning` names the columns that are not used.
+
+    Args:
+        path: The file.
+        quaternion: The order `"wxyz"` or `"xyzw"`, if the header does not tell it.
+        time_unit: The unit of the times, if the header does not tell it. By default, times up to
+            10¹¹ are seconds, those from 10¹⁷ on are nanoseconds, and others raise an error.
+
+    Returns:
+        The times and the poses.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("camera.txt").write_text("0.0 0 0 0 0 0 0 1\n0.5 1 2 3 0 0 0 1\n")
+        >>> times, poses = mn.data.read_trajectory("camera.txt")
+        >>> times.tolist(), poses[1, :3, 3].tolist()
+        ([0.0, 0.5], [1.0, 2.0, 3.0])
     """
     path = Path(path).expanduser()
     if quaternion not in (None, "wxyz", "xyzw") or time_unit not in (None, *PER_SECOND):

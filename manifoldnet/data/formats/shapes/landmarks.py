@@ -25,7 +25,13 @@ _FORMATS = "TPS, NTS, Morphologika, Slicer or CSV files"
 
 
 class Landmarks(NamedTuple):
-    """Raw `points` (N, k, m) in double precision. `groups` is None unless there are several."""
+    """The specimens that `read_landmarks` found.
+
+    Attributes:
+        points: The raw coordinates `(N, k, m)` of k landmarks in m dimensions, in float64.
+        names: The name of each specimen.
+        groups: The group of each specimen, or None unless there are several groups.
+    """
 
     points: Tensor
     names: list[str]
@@ -40,11 +46,28 @@ def read_landmarks(
     name: str | None = None,
     group: str | None = None,
 ) -> Landmarks:
-    """The specimens of a TPS, NTS, Morphologika or Slicer file, a table, or a folder of these.
+    r"""Read landmarks from a TPS, NTS, Morphologika or 3D Slicer file, or from a table.
 
-    TPS coordinates are multiplied by their SCALE, and with `curves` the points of curves follow the
-    landmarks. `shape` is (k, m), for a file that does not tell it. `name` and `group` choose those
-    columns. Missing landmarks are NaN. A `DataWarning` names their specimens, and what is left out.
+    Missing landmarks become NaN. A `DataWarning` names their specimens, and any part of the file
+    that is not used. The manual's page on shape and pose files describes each format.
+
+    Args:
+        path: A file, or a folder of files whose sub-folders are groups.
+        curves: Append the points of a TPS file's curves to its landmarks.
+        shape: `(k, m)`, for k landmarks in 2 or 3 dimensions, if the file does not tell it.
+        name: The column of a table, or the label of a Morphologika file, that names the specimens.
+        group: The column or label that holds the groups. By default it is the first that exists of
+            `group`, `class`, `species`, `population`, `sex` and `label`.
+
+    Returns:
+        The coordinates, names and groups of the specimens.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("skull.tps").write_text("LM=3\n0 0\n4 0\n0 3\nID=first\n")
+        >>> points, names, groups = mn.data.read_landmarks("skull.tps")
+        >>> points.tolist(), names
+        ([[[0.0, 0.0], [4.0, 0.0], [0.0, 3.0]]], ['first'])
     """
     path = Path(path)
     if shape is not None and (len(shape) != 2 or shape[0] < 1 or shape[1] not in (2, 3)):

@@ -18,7 +18,15 @@ _WHOLE = 0.95  # smaller specks are not worth a warning
 
 
 class Outlines(NamedTuple):
-    """Raw polygons (n, 2) in double precision, for `from_outline`, and what could not be used."""
+    """The closed outlines that `read_outlines` found.
+
+    Attributes:
+        points: A raw polygon `(n, 2)` in float64 for each specimen; n may differ. The method
+            `from_outline` of a manifold of curves turns one into a point.
+        names: The name of each specimen.
+        groups: The group of each specimen, or None unless there are several groups.
+        skipped: A message for each specimen that was left out.
+    """
 
     points: list[Tensor]
     names: list[str]
@@ -34,12 +42,27 @@ def read_outlines(
     name: str | None = None,
     group: str | None = None,
 ) -> Outlines:
-    """The outlines in a mask, in a file that `read_landmarks` reads, or in a folder of these.
+    r"""Read closed outlines from mask images, or from any file that `read_landmarks` reads.
 
-    Sub-folders are groups, and a folder that holds images is read for those alone. A mask gives the
-    outer boundary of its largest part; its background is the shade in the corners, unless
-    `foreground` is "light" or "dark". `name` and `group` choose those columns of a table. Specimens
-    that cannot be used are named in an error or, with `skip_bad`, in a `DataWarning`.
+    The outline of a mask is the outer boundary of its largest connected part.
+
+    Args:
+        path: A file, or a folder of files whose sub-folders are groups. If a folder holds images,
+            only those are read.
+        foreground: Whether the shape in a mask is `"light"` or `"dark"`. With `"auto"`, the shade
+            in the corners is the background.
+        skip_bad: Leave out unusable specimens with a `DataWarning`. Otherwise they raise an error.
+        name: The column of a table that names the specimens.
+        group: The column of a table that holds the groups.
+
+    Returns:
+        The polygons, their names and groups, and what was left out.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("square.csv").write_text("x,y\n0,0\n1,0\n1,1\n0,1\n")
+        >>> mn.data.read_outlines("square.csv").points[0].shape
+        torch.Size([4, 2])
     """
     path = Path(path)
     if foreground not in get_args(Foreground):
