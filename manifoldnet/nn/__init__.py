@@ -1,4 +1,4 @@
-"""Heads that end a network on a manifold, and losses that measure its error there."""
+"""Heads that end a network on a manifold, their losses, layers on points, and backbones."""
 
 from manifoldnet.nn.backbones.signals import SignalNet
 from manifoldnet.nn.backbones.small import MLP, ConvNet

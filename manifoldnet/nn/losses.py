@@ -30,11 +30,15 @@ class ManifoldLoss(nn.Module):
         self.manifold, self.reduction = manifold, reduction
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """The loss (...) of each prediction (..., *manifold.shape), before the reduction."""
+        """The loss (...) of each `prediction` (..., *shape) against its `target`, not reduced."""
         raise NotImplementedError
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """The loss of points (..., *manifold.shape): one number, or (...) if not reduced."""
+        """The loss of `prediction` against `target`, both (..., *shape).
+
+        The result is a scalar, or (...) with `reduction="none"`. Batch shapes that would broadcast
+        into all pairs raise an error.
+        """
         values = self.per_item(prediction, target)
         return _reduced(self.manifold, values, self.reduction, prediction, target)
 
@@ -64,7 +68,20 @@ def distance_loss(
 
 
 class GeodesicLoss(ManifoldLoss):
-    """The geodesic distance, squared by default; unsquared, outliers weigh less."""
+    """The geodesic distance between prediction and target. Call it as `loss(prediction, target)`.
+
+    Between subspaces, the squared distance is Σθ² over the principal angles.
+
+    Args:
+        manifold: The manifold of the points (..., *shape).
+        squared: Whether to square the distance. Without the square, outliers weigh less.
+        reduction: `mean` or `sum` over the batch, or `none` for one value per item.
+
+    Examples:
+        >>> x, y, _ = torch.eye(3)
+        >>> mn.nn.GeodesicLoss(mn.Sphere(3), squared=False)(x, y)  # π / 2
+        tensor(1.5708)
+    """
 
     _members = ("dist", "dist2")
 
@@ -85,16 +102,37 @@ class GeodesicLoss(ManifoldLoss):
 
 
 class ChordalLoss(GeodesicLoss):
-    """The straight-line distance in the manifold's embedding: Σ sin²θ between subspaces."""
+    """The straight-line distance between prediction and target in the manifold's embedding.
+
+    Between subspaces, the squared distance is Σsin²θ over the principal angles.
+
+    Args:
+        manifold: The manifold of the points (..., *shape).
+        squared: Whether to square the distance.
+        reduction: `mean` or `sum` over the batch, or `none` for one value per item.
+
+    Examples:
+        >>> x, y, _ = torch.eye(3)
+        >>> mn.nn.ChordalLoss(mn.Sphere(3), squared=False)(x, y)  # √2
+        tensor(1.4142)
+    """
 
     _members = ("chordal_dist", "chordal_dist2")
 
 
 class CosineLoss(ManifoldLoss):
-    """One minus the cosine between the embedded points.
+    """One minus the cosine between the embedded prediction and target, whatever their lengths.
 
-    That is 1 - cos θ on the sphere and the mean of sin²θ between subspaces. It is computed from
-    the chord, so small angles keep their digits. A zero vector is at right angles to everything.
+    That is 1 - cos θ on the sphere, and the mean of sin²θ between subspaces. It is computed from
+    the chord, so it stays accurate at small angles. A zero vector has the loss 1.
+
+    Args:
+        manifold: The manifold of the points (..., *shape).
+        reduction: `mean` or `sum` over the batch, or `none` for one value per item.
+
+    Examples:
+        >>> mn.nn.CosineLoss(mn.Sphere(2))(torch.tensor([0.6, 0.8]), torch.tensor([1.0, 0.0]))
+        tensor(0.4000)
     """
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
@@ -142,7 +180,21 @@ def _versine_log(a: Tensor, b: Tensor, weight: Tensor | None) -> Tensor:
 
 
 class TangentLoss(WithPole, ManifoldLoss):
-    """|tangent - log(pole, target)|², for `TangentHead.tangent` and a head with the same pole."""
+    """The squared error in the tangent space at a pole: ‖prediction - log(pole, target)‖².
+
+    The prediction is a tangent, `head.tangent(features)` of a `TangentHead`, and not a point.
+    Training with this loss never evaluates `exp`.
+
+    Args:
+        manifold: The manifold of the targets (..., *shape).
+        pole: The pole of the head, (*shape).
+        reduction: `mean` or `sum` over the batch, or `none` for one value per item.
+
+    Examples:
+        >>> pole, target, _ = torch.eye(3)
+        >>> mn.nn.TangentLoss(mn.Sphere(3), pole)(torch.zeros(3), target)  # (π / 2)²
+        tensor(2.4674)
+    """
 
     reads = "tangent"
 
@@ -163,7 +215,7 @@ def tangent_error(manifold: Manifold, pole: Tensor, tangent: Tensor, target: Ten
 
 
 def require_paired(manifold: Manifold, features: Tensor, targets: Tensor) -> None:
-    """For a head's own loss: refuse targets that are not one point for each feature vector."""
+    """For a head's own loss: raise an error unless there is one target for each feature vector."""
     if targets.shape != (expected := (*features.shape[:-1], *manifold.shape)):
         raise ValueError(
             f"targets have shape {tuple(targets.shape)}, but one point of {manifold} for each "

@@ -15,17 +15,17 @@ _DARK = 0.1  # of an image's mean brightness: below it, the logarithm would show
 
 
 class UNet(nn.Module):
-    """`width` features for each pixel of an aligned image, flattened pixel by pixel.
+    """A U-Net backbone for `PixelHead`: `width` features for each pixel of an aligned image.
 
-    It reads brightness relative to the image's mean and its logarithm, so exposure does not
-    matter. A summary of the whole image scales and shifts the maps on the way back up.
+    Its inputs are the brightness relative to the image's mean and the logarithm of that, so
+    exposure does not matter. A summary of the whole image scales and shifts the decoder's maps.
 
     Args:
         input_shape: The shape of one image: (channels, height, width), with values from 0 up.
-        width: The number of maps at the finest of three levels; it doubles at each other.
+        width: The number of maps at the finest of three levels. It doubles at each further level.
         shrink: How many input pixels, in each direction, make one output pixel.
-        mirror: Also read the mirror image, whose lit side shows what a face's dark side hides.
-        dropout: The share of the summary's inputs that is dropped in training.
+        mirror: Also read the mirrored image, in which a face's lit side covers its dark side.
+        dropout: The dropout probability before the summary.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class UNet(nn.Module):
         self.up = nn.ModuleList([_Merge(4 * width, 2 * width), _Merge(2 * width, width)])
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images (N, *input_shape) to features (N, pixels * width)."""
+        """From `images` (N, *input_shape) to features (N, pixels * width), pixel by pixel."""
         images = images.clamp_min(0)
         images = images / images.mean((1, 2, 3), keepdim=True).clamp_min(1e-12)
         maps = torch.cat([images - 1, (images + _DARK).log()], 1)
@@ -74,10 +74,15 @@ class UNet(nn.Module):
 
 
 class PixelHead(TangentHead):
-    """A `TangentHead` for frames (pixels, p) that makes each row from that pixel's features alone.
+    """A `TangentHead` for frames (pixels, p) that computes each row from that pixel's features.
 
-    All pixels share one small linear map, so detail passes from the input to the basis images
-    without being learnt person by person. `UNet` gives such features.
+    All pixels share one small linear map, so detail passes directly from the input image to the
+    basis images. `UNet` gives such features.
+
+    Args:
+        in_features: The number of input features: equally many for each pixel, pixel by pixel.
+        manifold: A manifold of real frames (pixels, p), such as a `Grassmann`.
+        pole: As in `TangentHead`.
     """
 
     def __init__(self, in_features: int, manifold: Manifold, pole: Tensor | None = None) -> None:

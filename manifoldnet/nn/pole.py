@@ -36,7 +36,7 @@ class WithPole(nn.Module):
         return pole.to(torch.promote_types(real, torch.complex64) if pole.is_complex() else real)
 
     def set_pole(self, pole: Tensor) -> None:
-        """Replace the pole, before training: what is learnt holds for one pole only."""
+        """Replace the pole by `pole` (*shape), before training: weights suit one pole only."""
         with torch.no_grad():
             self.pole.copy_(self._checked(pole))
 

@@ -16,10 +16,10 @@ with warnings.catch_warnings(action="ignore"):  # its import uses the deprecated
 
 
 class GeooptManifold(geoopt.Manifold):
-    """`geometry` as a geoopt manifold, for geoopt's parameters, optimisers and samplers.
+    """Any `Manifold` as a `geoopt.Manifold`, for geoopt's parameters, optimisers and samplers.
 
     Args:
-        geometry: One of our manifolds, or a user's.
+        geometry: A built-in manifold, or your own.
         stored_shape: The shape in which a point is stored, if it is not `geometry.shape`.
         transposed: Whether the stored entries are those of the point's transpose.
     """
@@ -53,7 +53,7 @@ class GeooptManifold(geoopt.Manifold):
         return pickle.dumps(self.geometry) if _is_plain(self.geometry) else None
 
     def as_points(self, stored: Tensor) -> Tensor:
-        """Stored points or tangents with the shape that `geometry` takes; a view if possible."""
+        """`stored` points or tangents in the shape that `geometry` takes; a view if possible."""
         if self.stored_shape is None:
             return stored
         batch, shape = stored.shape[: -self.ndim], self.geometry.shape
@@ -62,14 +62,17 @@ class GeooptManifold(geoopt.Manifold):
         return stored.reshape(*batch, *shape)
 
     def as_stored(self, points: Tensor) -> Tensor:
-        """The inverse of `as_points`."""
+        """`points` in the stored shape: the inverse of `as_points`."""
         if self.stored_shape is None:
             return points
         batch = points.shape[: -len(self.geometry.shape)]
         return (points.mT if self.transposed else points).reshape(*batch, *self.stored_shape)
 
     def validate(self, stored: Tensor, name: str = "x", *, allow_nan: bool = False) -> None:
-        """Raise a ValueError naming the first item that is not a point."""
+        """Raise a ValueError for the first item of `stored` that is not a point.
+
+        The message calls the tensor `name`. With `allow_nan`, items that hold NaN pass.
+        """
         self.geometry.validate(self.as_points(stored), name, allow_nan=allow_nan)
 
     def projx(self, x: Tensor) -> Tensor:

@@ -17,23 +17,32 @@ Module = TypeVar("Module", bound=nn.Module)
 
 @torch.no_grad()
 def constrain(module: Module, name: str, manifold: Manifold) -> Module:
-    """Move a parameter of `module` to the nearest point of `manifold`, and keep it there.
+    """Project a parameter of `module` onto `manifold`, and keep it there during training.
 
-    The parameter stays the same object, with the same shape and key in `state_dict`, so tied
-    weights stay tied and the forward pass costs no more. Train it with `RiemannianAdam` or
-    `RiemannianSGD`.
+    The parameter stays the same object, with the same shape and key in `state_dict`. So tied
+    weights stay tied, and the forward pass costs no more. The module's `reset_parameters` projects
+    what it draws. An embedding's row at `padding_idx` is projected too, and so stops being zero.
+    Train the module with `RiemannianAdam` or `RiemannianSGD`.
+
+    The first of these readings that fits the manifold's shape is used:
+
+    1. The last axes are a point, and the others a batch: `Stiefel(out, in)`, `SO(n)`, or
+       `Sphere(d)` and `Hyperbolic(d)` for each row of an embedding (N, d).
+    2. The transpose is a point: `Stiefel(in, out)`, `Grassmann(in, out)`, or `Power(Sphere(out),
+       in)` for columns of length 1.
+    3. A kernel (out, in, *window) is a matrix with one row of m entries for each filter:
+       `Stiefel(m, out)`, `Stiefel(out, m)`, or `Sphere(m)` for each filter.
 
     Args:
         module: Any module, such as a linear, convolutional or embedding layer, or a whole model.
+            For a tied weight, pass the whole model, so that every module that holds it is guarded.
         name: The parameter, as `module.named_parameters()` names it.
-        manifold: Its points have the shape of the parameter or of its transpose. The kernel of a
-            convolution counts as a matrix with one row for each output channel. Leading axes are
-            a batch of points, so `Sphere(d)` constrains each row of an embedding (N, d).
+        manifold: The manifold to keep it on.
 
     Returns:
         `module`, changed in place.
 
-    Example:
+    Examples:
         >>> layer = mn.optim.constrain(torch.nn.Linear(8, 3), "weight", mn.Stiefel(8, 3))
         >>> torch.allclose(layer.weight @ layer.weight.T, torch.eye(3), atol=1e-5)
         True

@@ -30,7 +30,14 @@ _MOST_PRODUCTS = 2000
 
 
 class Minimum(NamedTuple):
-    """The points found and, for each, its cost, whether it converged, and its gradient's length."""
+    """The result of `minimize`, with one entry for each problem of the batch.
+
+    Attributes:
+        point: The point found, (..., *shape), in the dtype and on the device of the start.
+        value: Its cost, (...).
+        converged: Whether it reached the tolerance, (...).
+        residual: The norm of the Riemannian gradient at the point, (...).
+    """
 
     point: Tensor
     value: Tensor
@@ -47,24 +54,39 @@ def minimize(
     tol: float | None = None,
     max_iter: int = 2000,
 ) -> Minimum:
-    """A local minimum of `cost` from each start. Items that do not converge give a warning.
+    """Find a local minimum of `cost` from each start, for a batch of problems at once.
 
-    `point` and `value` have first derivatives in every tensor that `cost` closes over.
+    Each problem takes its own steps and stops on its own. If any does not converge, a
+    `ConvergenceWarning` names the first. A start with a gradient of exactly zero does not move,
+    even at a saddle point.
+
+    The resulting `point` and `value` have first derivatives with respect to every tensor that
+    `cost` closes over, by implicit differentiation. That of `point` needs second derivatives of the
+    cost. Minima may come in families, as when the cost of a frame depends only on its span. A loss
+    that is constant on the family then gets its exact gradient. Any other loss gets the gradient
+    for the least movement of the point, and a `ConvergenceWarning`.
 
     Args:
-        manifold: Where the points lie.
+        manifold: The manifold to search.
         cost: Maps points (..., *shape) to real values (...), each of which depends on its own point
-            alone. It is always given the whole batch, so it may hold data for each item.
-        x0: The starts (..., *shape), which set the dtype and the device.
-        method: "lbfgs", "cg" (conjugate gradients) or "trust_region", which differentiates twice.
-        tol: The length of the Riemannian gradient at which to stop. By default it is what moving
-            the point by a relative 1e-11 (1e-6 in float32) changes the gradient by.
-        max_iter: The most steps to try.
+            alone. It is always given the whole batch, so it may hold data for each problem.
+        x0: The starts (..., *shape), which set the dtype and the device. One start may serve a
+            batch of problems.
+        method: `lbfgs` stores 16 tangents for each problem, and `cg` (conjugate gradients) stores
+            2. `trust_region` differentiates the cost twice, so it cannot use tensors that were made
+            under `torch.inference_mode`.
+        tol: The norm of the Riemannian gradient at which to stop. By default it is the change in
+            the gradient when the point found moves by a relative 1e-11 (1e-6 in float32). If
+            rounding stops a problem within 16 times that default, it counts as converged.
+        max_iter: The largest number of steps to try.
 
-    Example:
-        >>> a = torch.diag(torch.tensor([3.0, 2.0, 1.0]))
-        >>> found = minimize(mn.Sphere(3), lambda x: (x @ a * x).sum(-1), mn.Sphere(3).random(5))
-        >>> found.value.round()
+    Returns:
+        A `Minimum` with the points (..., *shape), their costs and their convergence.
+
+    Examples:
+        >>> a, M = torch.tensor([3.0, 2.0, 1.0]).diag(), mn.Sphere(3)
+        >>> found = mn.optim.minimize(M, lambda x: (x @ a * x).sum(-1), M.random(5))
+        >>> found.value.round(decimals=3)  # the smallest eigenvalue
         tensor([1., 1., 1., 1., 1.])
     """
     if torch.compiler.is_compiling():

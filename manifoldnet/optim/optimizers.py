@@ -156,11 +156,34 @@ def _kind(point: Any, state: State) -> tuple[Any, ...]:
 
 
 class RiemannianAdam(_Mixed, Adam):
-    """`torch.optim.Adam`, with manifold parameters moved along their manifolds.
+    """`torch.optim.Adam` for models with manifold parameters, plain parameters, or both.
 
-    Such a parameter has one second moment for each point, so a step moves each point a distance of
-    about `lr` (Bécigneul and Ganea, 2019). `weight_decay` acts on plain parameters only; with
-    `decoupled_weight_decay` it is that of AdamW. It cannot be `capturable` or `differentiable`.
+    It takes Adam's arguments, except `capturable` and `differentiable`. Plain parameters take
+    torch's own step, which may be `fused`. `weight_decay` acts on them only, and
+    `decoupled_weight_decay=True` gives AdamW.
+
+    A manifold parameter has one second moment for each point, or for each factor of a `Power`. So a
+    step moves each point a distance of about `lr` (Bécigneul and Ganea, 2019). Momentum is moved by
+    the manifold's `carry_momentum`. That is parallel transport on SPD matrices and on your own
+    manifold if it defines `inner`, and elsewhere the cheaper projection onto the new tangent space.
+    Each factor of a product follows its own rule.
+
+    Parameters of one group, manifold and shape are stepped together. Two manifolds of your own
+    count as the same only if they are the same object. With a sparse gradient, only the rows that
+    have a gradient move or update their moments, as in `SparseAdam`.
+
+    On `Stiefel` and `SO`, a point of 2,048 entries or more steps by matrix products alone. The step
+    Y = X + V is mapped to its polar factor Y (I + E)^(-1/2), with E = YᵀY - I, by as many terms of
+    the binomial series as E needs. A short step takes three or four products, and a step longer
+    than 100 is cut to that length. Momentum is projected only before a step longer than 0.7, as the
+    polar factor ignores its normal part to first order.
+
+    Examples:
+        >>> w = mn.optim.parameter(mn.Sphere(2), torch.tensor([1.0, 0.0]))
+        >>> w[1].backward()
+        >>> mn.optim.RiemannianAdam([w], lr=0.01).step()
+        >>> w.detach().round(decimals=3)  # a step of length lr along the circle
+        tensor([ 1.0000, -0.0100])
     """
 
     _plain = Adam
@@ -187,10 +210,10 @@ class RiemannianAdam(_Mixed, Adam):
 
 
 class RiemannianSGD(_Mixed, SGD):
-    """`torch.optim.SGD`, with manifold parameters moved along their manifolds.
+    """`torch.optim.SGD` for models with manifold parameters, plain parameters, or both.
 
-    Momentum is carried from point to point. `weight_decay` acts on plain parameters only. It cannot
-    be `differentiable`.
+    It takes SGD's arguments, except `differentiable`. `weight_decay` acts on plain parameters only.
+    Momentum, sparse gradients and large orthogonal weights are handled as in `RiemannianAdam`.
     """
 
     _plain = SGD
@@ -218,7 +241,20 @@ _COUNTERPARTS: dict[type, Callable[..., Optimizer]] = {
 
 
 def riemannian(optimizer: Optimizer) -> Optimizer:
-    """`optimizer` if it suits its parameters; else its Riemannian form, with the same settings."""
+    """Convert an optimiser to its Riemannian form, if it holds a trainable manifold parameter.
+
+    Args:
+        optimizer: An Adam, AdamW or SGD that has taken no step.
+
+    Returns:
+        A `RiemannianAdam` or `RiemannianSGD` with the same groups and settings, or `optimizer`
+        itself if it already suits its parameters.
+
+    Examples:
+        >>> adamw = torch.optim.AdamW(mn.nn.ManifoldLinear(8, 3).parameters())
+        >>> type(mn.optim.riemannian(adamw)).__name__
+        'RiemannianAdam'
+    """
     groups = optimizer.param_groups
     curved = [p for group in groups for p in group["params"] if is_curved(p) and p.requires_grad]
     if not curved or is_riemannian(optimizer):

@@ -29,7 +29,14 @@ _UNSHARDABLE = (
 
 
 class ManifoldParameter(geoopt.ManifoldParameter):
-    """What `parameter` and `constrain` make. `geometry` is its manifold; `manifold` is geoopt's."""
+    """The type of the parameters that `parameter` and `constrain` create.
+
+    It is a `geoopt.ManifoldParameter`. Creating the first one registers three global torch hooks,
+    which guard manifold parameters and leave other models alone.
+
+    Attributes:
+        manifold: The `GeooptManifold` that wraps `geometry`, for geoopt.
+    """
 
     def __new__(cls, data: Tensor, manifold: GeooptManifold, requires_grad: bool = True) -> Any:
         _register_hooks()
@@ -47,7 +54,20 @@ class ManifoldParameter(geoopt.ManifoldParameter):
 
 
 def parameter(manifold: Manifold, value: Tensor, requires_grad: bool = True) -> nn.Parameter:
-    """A parameter that stays on `manifold`, starting as a copy of `value` (..., *shape)."""
+    """Create a parameter that stays on `manifold` during training.
+
+    Args:
+        manifold: Any manifold.
+        value: The starting points (..., *shape), which are copied. They must be on the manifold.
+        requires_grad: Whether to train it.
+
+    Returns:
+        A `ManifoldParameter` of the shape of `value`.
+
+    Examples:
+        >>> mn.optim.parameter(mn.Stiefel(4, 2), torch.eye(4, 2)).geometry
+        Stiefel(4, 2)
+    """
     adapter = GeooptManifold(manifold)
     if isinstance(value, Tensor) and not (value.is_floating_point() or value.is_complex()):
         value = value.to(torch.get_default_dtype())
@@ -61,7 +81,11 @@ def parameter(manifold: Manifold, value: Tensor, requires_grad: bool = True) -> 
 
 @torch.no_grad()
 def project_parameters(model: nn.Module) -> None:
-    """Move each manifold parameter of `model` to the nearest point, as after averaging weights."""
+    """Project each manifold parameter of a model onto its manifold, in place.
+
+    Args:
+        model: A module whose weights you have averaged or initialised yourself.
+    """
     for each in model.parameters():
         if isinstance(each, ManifoldParameter):
             each.copy_(each.manifold.projx(each))

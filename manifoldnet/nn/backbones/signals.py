@@ -12,21 +12,21 @@ _STRIDE, _PLACES = 4, 8
 
 
 class SignalNet(nn.Module):
-    """Strided convolutions beside a `RotatingMemory`, then two dense layers.
+    """A backbone for recordings: strided convolutions and a `RotatingMemory`, then dense layers.
 
-    The convolutions find short patterns; the dense layers see how strong each is on average, and
-    in each eighth of the recording. The memory follows a state that the signal itself turns, as a
-    gyroscope does. Its output is also among the features, so that a head can read it directly.
+    The convolutions find short patterns. The dense layers see the strength of each pattern on
+    average, and in up to eight parts of the recording. The memory tracks a state that the signal
+    rotates, as a gyroscope's does. That state is also among the output features.
 
     Args:
         input_shape: The shape of one recording: (channels, time), (time, channels) or (time,).
         channels: The number of maps after each convolution.
         features: The width of the dense layers.
         blocks: The number of rotations in the memory.
-        time_axis: 0 or 1, the axis of a recording along which time runs; by default the longer.
+        time_axis: The axis of a recording along which time runs, 0 or 1. By default, the longer.
 
-    Example:
-        >>> SignalNet((200, 6))(torch.randn(4, 200, 6)).shape
+    Examples:
+        >>> mn.nn.SignalNet((200, 6))(torch.randn(4, 200, 6)).shape
         torch.Size([4, 112])
     """
 
@@ -61,7 +61,7 @@ class SignalNet(nn.Module):
         )
 
     def forward(self, signals: Tensor) -> Tensor:
-        """Recordings (N, *input_shape) to features (N, features + 6 * blocks)."""
+        """From `signals` (N, *input_shape) to features (N, features + 6 * blocks)."""
         signals = signals.reshape(-1, *self.shape)
         maps = signals.mT if self.time_first else signals
         state, means = self.memory(maps), []

@@ -10,11 +10,15 @@ from torch import Tensor, nn
 
 
 class MLP(nn.Sequential):
-    """Fully connected layers on flattened inputs.
+    """Fully connected layers with SiLU activations, from (N, *input_shape) to (N, widths[-1]).
 
     Args:
-        input_shape: The shape of one input.
-        widths: The width of each layer; the last is the number of features.
+        input_shape: The shape of one input, which is flattened.
+        widths: The width of each layer. The last is the number of output features.
+
+    Examples:
+        >>> mn.nn.MLP((3, 3), widths=[64, 16])(torch.randn(5, 3, 3)).shape
+        torch.Size([5, 16])
     """
 
     def __init__(self, input_shape: Sequence[int], widths: Sequence[int] = (256, 256)) -> None:
@@ -24,18 +28,23 @@ class MLP(nn.Sequential):
 
 
 class ConvNet(nn.Module):
-    """3 x 3 convolutions that halve the image from the second on, then one dense layer.
+    """A small convolutional backbone: 3 x 3 convolutions, then one dense layer.
 
-    The dense layer sees every position, which suits aligned images such as cropped faces.
+    Each convolution after the first halves the height and the width. The dense layer sees every
+    position, which suits aligned images such as cropped faces.
 
     Args:
         input_shape: The shape of one image: (channels, height, width).
         channels: The number of maps after each convolution.
         features: The width of the dense layer.
-        dropout: The share of the dense layer's inputs that is dropped in training.
+        dropout: The dropout probability before the dense layer.
         standardize: Give each image mean 0 and variance 1, so that exposure does not matter.
-        stride: That of the first convolution, which is widened to match. 2 saves three quarters
-            of the work.
+        stride: The stride of the first convolution, whose kernel is widened to match. A stride of 2
+            saves three quarters of the work.
+
+    Examples:
+        >>> mn.nn.ConvNet((1, 28, 28), features=32)(torch.rand(5, 1, 28, 28)).shape
+        torch.Size([5, 32])
     """
 
     def __init__(
@@ -68,7 +77,7 @@ class ConvNet(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images (N, *input_shape) to features (N, features)."""
+        """From `images` (N, *input_shape) to features (N, features)."""
         if self.standardize:
             images = standardize(images)
         # Convolutions are fastest with the channels stored last, and flattening is then free.

@@ -55,7 +55,7 @@ class PublishedNetwork(nn.Module):
         raise NotImplementedError
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images (N, 1 or 3, H, W) to features (N, F)."""
+        """From `images` (N, 1 or 3, H, W) to features (N, F)."""
         if self.training:
             return self._features(images)
         # Many small images, once enlarged, would fill the memory.
@@ -76,18 +76,18 @@ class PublishedNetwork(nn.Module):
 
 
 class Torchvision(PublishedNetwork):
-    """The network `name` without its last layer. A grey image is given to it in three channels.
+    """A torchvision classifier without its last layer: images (N, 1 or 3, H, W) to (N, F).
 
     Args:
         name: One of `torchvision.models.list_models(torchvision.models)`.
-        weights: The name of published weights to start from, such as DEFAULT. They are fetched
-            by `load_pretrained`, which `manifoldnet fit` calls; a saved run needs no download.
-            The network then takes pixels from 0 to 1, and normalises them as those weights expect.
-        size: Resize images to this side first. A network that takes one size only, such as a
-            vision transformer, gets that size by default.
-        antialias: Average when shrinking an image, as the published weights' own resizing does.
-        frozen: Keep the network as it is, and train only the head.
-        lr_factor: The share of the head's learning rate at which `fit` tunes published weights.
+        weights: The name of pretrained weights, such as DEFAULT. The method `load_pretrained`
+            downloads them. `manifoldnet fit` calls it, and a saved run needs no download. The
+            network then takes pixels from 0 to 1, and normalises them as the weights expect.
+        size: Resize images to this height and width first. A network that takes only one size, such
+            as a vision transformer, gets that size by default.
+        antialias: Average when shrinking an image, as the weights' own preprocessing does.
+        frozen: Keep the network fixed, and train only the head.
+        lr_factor: The learning rate of pretrained weights in `fit`, as a multiple of the head's.
     """
 
     def __init__(
@@ -137,23 +137,18 @@ class Torchvision(PublishedNetwork):
 
 
 class Timm(PublishedNetwork):
-    """A network of timm without its classifier. A grey image is given to it in three channels.
+    """A timm network without its classifier: images (N, 1 or 3, H, W) to features (N, F).
 
     Args:
-        name: A name from `timm.list_pretrained()` or `timm.list_models()`, with or without the
-            `timm/` that Hugging Face puts before it.
-        pretrained: Start from the published weights. They are fetched by `load_pretrained`, which
-            `manifoldnet fit` calls; a saved run needs no download. The network then takes pixels
-            from 0 to 1, and normalises them as those weights expect.
-        size: Resize whole images to this side first; by default to the size of the published ones.
-        frozen: Keep the network as it is, and train only the head.
-        lr_factor: The share of the head's learning rate at which `fit` tunes published weights.
-        file: Read the published weights from this file, and download nothing.
-
-    Example:
-        >>> backbone = Timm("resnet18.a1_in1k", pretrained=False, size=32)
-        >>> backbone(torch.rand(2, 3, 64, 64)).shape
-        torch.Size([2, 512])
+        name: A name from `timm.list_pretrained()` or `timm.list_models()`, with or without Hugging
+            Face's prefix `timm/`.
+        pretrained: Start from the pretrained weights. The method `load_pretrained` downloads them.
+            `manifoldnet fit` calls it, and a saved run needs no download. The network then takes
+            pixels from 0 to 1, and normalises them as the weights expect.
+        size: Resize images to this height and width first; by default to the size of pretraining.
+        frozen: Keep the network fixed, and train only the head.
+        lr_factor: The learning rate of pretrained weights in `fit`, as a multiple of the head's.
+        file: Read the pretrained weights from this file, and download nothing.
     """
 
     def __init__(

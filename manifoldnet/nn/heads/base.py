@@ -11,19 +11,32 @@ from manifoldnet.nn.losses import GeodesicLoss, ManifoldLoss, distance_loss, req
 
 
 class Head(nn.Module):
-    """A last layer from features (..., in_features) to points (..., *manifold.shape).
+    """The base class of heads: last layers from features to points of a manifold.
 
-    A subclass takes `in_features` and `manifold`, keeps the latter, and defines `forward`. Every
-    other member has a default.
+    A subclass takes `in_features` and `manifold`, keeps the latter as an attribute, and defines
+    `forward` from `features` (..., in_features) to points (..., *manifold.shape). Every other
+    member has a default. In all methods, `targets` are points, one for each feature vector.
+
+    Attributes:
+        manifold: The manifold of the targets.
+
+    Examples:
+        >>> class Unit(mn.nn.Head):
+        ...     manifold = mn.Sphere(2)
+        ...
+        ...     def forward(self, features):
+        ...         return self.manifold.project(features)
+        >>> Unit().loss(torch.tensor([[3.0, 0.0]]), torch.tensor([[0.0, 1.0]]))  # (π / 2)²
+        tensor(2.4674)
     """
 
     manifold: Manifold
     own_loss: ClassVar[bool] = False
-    """Whether only `loss` trains all of it. A subclass that defines `loss` is taken to say so."""
+    """Whether it must be trained with `loss`. It is true for a subclass that defines `loss`."""
     classifies: ClassVar[bool] = False
     """Whether its points are the square roots of class probabilities."""
     largest_offset: ClassVar[float] = 1e3
-    """How many deviations from zero it can learn targets at; `fit` centres those further out."""
+    """`fit` centres targets that lie more than this many standard deviations from zero."""
 
     def __init_subclass__(cls) -> None:
         if "loss" in vars(cls) and "own_loss" not in vars(cls):
@@ -31,14 +44,17 @@ class Head(nn.Module):
 
     @property
     def needs_start(self) -> bool:
-        """Whether it is known to be new, so that `initialize` would undo no training."""
+        """Whether the head is known to be untrained, so that `initialize` is safe to call."""
         return False
 
     @torch.no_grad()
     def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
-        """Start from the training targets (N, *manifold.shape). Call it before training.
+        """Start the head from the training targets. Call it once, before training.
 
-        A head that starts at one point takes `center`, or else the targets' mean.
+        Args:
+            targets: The training targets, (N, *shape).
+            center: The point (*shape) at which to start, for a head that starts at one point. By
+                default it is the Karcher mean of the targets.
         """
         if targets.shape[1:] != self.manifold.shape or not len(targets):
             raise ValueError(
@@ -53,36 +69,45 @@ class Head(nn.Module):
         """What `initialize` does with targets that it has checked."""
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        """The mean loss that trains it: by default the squared geodesic distance."""
+        """The mean loss of `features` (..., in_features) against `targets` (..., *shape).
+
+        By default it is the squared geodesic distance.
+        """
         require_paired(self.manifold, features, targets)
         return replayed(distance_loss, self.manifold, "dist2", "mean", self(features), targets)
 
     def default_loss(self) -> ManifoldLoss | None:
-        """`loss` as a module that another could replace; None if the head has its `own_loss`."""
+        """The default `loss` as a module that a run may replace; None if `own_loss` is true."""
         return None if self.own_loss else GeodesicLoss(self.manifold)
 
     @property
     def metric(self) -> Any:
-        """What measures its errors, by `dist(prediction, target)`."""
+        """The object whose `dist(prediction, target)` measures errors; by default the manifold."""
         return self.manifold
 
     def constants(self, targets: Tensor) -> dict[str, Tensor]:
-        """Constant answers to beat, where the targets' mean would be too easy a rival."""
+        """Further constant baselines by name, from the training `targets`; by default none."""
         return {}
 
     def calibrate(self, features: Tensor, targets: Tensor) -> None:
-        """After training, tune on held-out samples whatever does not move its ranking."""
+        """Tune the trained head's uncertainty on held-out `features` and `targets`.
+
+        By default it does nothing.
+        """
 
     def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
-        """Figures on held-out samples beside the distance, such as a log-likelihood."""
+        """Further metrics by name, on held-out `features` and `targets`; by default none."""
         return {}
 
     def details(self, features: Tensor) -> dict[str, Tensor]:
-        """What else it knows of each prediction, which `predict` writes."""
+        """Further outputs by name for `features`, which `predict` writes; by default none."""
         return {}
 
     def doubt(self, features: Tensor) -> Tensor | None:
-        """A positive number (...) that grows with each prediction's likely error, if it has one."""
+        """The uncertainty (...) of the prediction for `features`, or None if the head has none.
+
+        It is positive, and grows with the likely error. A run scales its radii by it.
+        """
         return None
 
     def solve(
@@ -94,21 +119,21 @@ class Head(nn.Module):
         groups: Tensor | None = None,
         effort: float = 1.0,
     ) -> None:
-        """Fit the whole head at once, if it can be, to features (N, F) and points (N, *shape).
+        """Fit the whole head in one call, without an optimiser. Only some heads can.
 
         Args:
-            features: Standardised inputs.
-            targets: Their points.
-            weights: For targets that were snapshots, their leading singular values (N, p).
-            snapshots: And the snapshots themselves, (N, n, m).
-            groups: Numbers (N,) that samples share if they must be held out together.
-            effort: Under 1, the share of the usual work to spend, for a quick trial.
+            features: Standardised inputs, (N, in_features).
+            targets: Their points, (N, *shape).
+            weights: For subspaces taken from snapshots, the leading singular values (N, p).
+            snapshots: The snapshots themselves, (N, n, m).
+            groups: Integers (N,). Samples with the same number are held out together.
+            effort: A factor on the usual amount of work. Use less than 1 for a quick trial.
         """
         raise NotImplementedError(f"{type(self).__name__} is trained by gradient steps")
 
     @classmethod
     def solves(cls) -> bool:
-        """Whether it has a `solve`."""
+        """Whether the class defines `solve`."""
         return cls.solve is not Head.solve
 
 

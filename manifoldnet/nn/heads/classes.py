@@ -28,16 +28,41 @@ _COLDEST, _HOTTEST = 0.05, 20.0
 
 
 class ClassHead(Head):
-    """A linear map to √p on `Sphere(classes)`, and the loss that trains it.
+    """A classifier whose output is √p, the square root of the class probabilities.
+
+    √p is a point of `Sphere(classes)`, so classification becomes regression on a sphere (Lohit and
+    Turaga, 2017). Targets are integer labels (...), or the square roots of soft labels (...,
+    classes). Below, a is the output of the linear map, y the target, θ the angle between them, and
+    u the square root of the uniform distribution.
+
+    | `loss` | Value | √p is |
+    |---|---|---|
+    | `cosine` | 1 - cos θ | a / ‖a‖ |
+    | `angle` | θ | a / ‖a‖ |
+    | `squared_angle` | θ² | a / ‖a‖ |
+    | `tangent` | ‖a - log(u, y)‖² | exp at u of the tangent part of a |
+    | `tangent_orthogonal` | The same, plus `penalty` ⟨a, u⟩² | The same |
+    | `tangent_projected` | The same, for the tangent part of a alone | The same |
+    | `cross_entropy` | The usual one, with a as logits | √softmax(a) |
+
+    Only cross-entropy has the true probabilities at its optimum. Under `cosine`, for example, the
+    best a is proportional to p and not to √p. `calibrate` corrects this by raising the
+    probabilities to the power 1 / `temperature`.
 
     Args:
-        in_features: The width of the features.
+        in_features: The number of input features.
         manifold: `Sphere(classes)`.
-        loss: `cosine` (1 - cos θ), `angle` and `squared_angle` normalise the output. The
-            `tangent` losses read it as a tangent at the uniform distribution: as it is, with a
-            penalty on its normal part, or without that part. `cross_entropy` reads it as logits.
-            By default it is `tangent` for up to 16 classes, and `cross_entropy` for more.
-        penalty: The weight of that penalty, in `tangent_orthogonal`.
+        loss: A name from the table. The default is `tangent` for up to 16 classes, and
+            `cross_entropy` for more.
+        penalty: The weight of the penalty in `tangent_orthogonal`.
+
+    Attributes:
+        temperature: A scalar buffer that `calibrate` sets. It is saved with the weights.
+
+    Examples:
+        >>> head = mn.nn.ClassHead(8, mn.Sphere(4))
+        >>> head(torch.randn(1, 8)).square().detach()  # it starts at the uniform distribution
+        tensor([[0.2500, 0.2500, 0.2500, 0.2500]])
     """
 
     classifies = True
@@ -66,11 +91,11 @@ class ClassHead(Head):
         nn.init.constant_(self.linear.bias, manifold.n**-0.5 if direct else 0)
 
     def forward(self, features: Tensor) -> Tensor:
-        """√p at the head's temperature: square it for the probabilities of the classes."""
+        """√p (..., classes) for `features`. Square it to get the class probabilities."""
         return (0.5 * self._log_probabilities(features)).exp()
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
-        """The mean loss, for labels (...) or for roots of distributions (..., classes)."""
+        """The mean loss, for labels (...) or square roots of distributions (..., classes)."""
         sphere, output = self.manifold, self._output(features)
         if self.kind == "cross_entropy":
             targets = self._checked(targets, output)
@@ -95,7 +120,7 @@ class ClassHead(Head):
         return {"probabilities": self._log_probabilities(features).exp()}
 
     def roots(self, targets: Tensor, like: Tensor) -> Tensor:
-        """Labels as axes of the sphere, in the shape and type of `like`. Roots stay as they are."""
+        """`targets` as unit vectors with the shape and dtype of `like`; labels become one-hot."""
         targets = self._checked(targets, like)
         if targets.is_floating_point():
             return targets
@@ -103,16 +128,17 @@ class ClassHead(Head):
 
     @torch.no_grad()
     def calibrate(self, features: Tensor, targets: Tensor) -> None:
-        """Set the temperature at which held-out `targets` are likeliest. No class changes rank.
+        """Set the temperature that maximises the likelihood of held-out `targets`.
 
-        If none of them is mistaken, the likelihood has no maximum and the temperature is 1.
+        The order of the classes does not change. If no sample is misclassified, the likelihood has
+        no maximum, and the temperature is set to 1.
         """
         logits = self._logits(features)
         self.temperature.copy_(best_temperature(logits, self.roots(targets, logits).square()))
 
     @torch.no_grad()
     def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
-        """Accuracy, negative log-likelihood and the expected calibration error in 15 bins."""
+        """`accuracy`, `nll`, and the expected `calibration_error` in 15 bins."""
         logs = self._log_probabilities(features)
         truth = self.roots(targets, logs).square().reshape(-1, self.manifold.n)
         logs = logs.reshape(truth.shape)

@@ -68,7 +68,20 @@ class Containment:
 
 
 class ContainmentLoss(ManifoldLoss):
-    """k - |Q_targetᴴ Q_prediction|², which is Σ sin²θ, for predictions with r ≥ k columns."""
+    """The part of a target subspace that lies outside a larger predicted subspace.
+
+    The loss is k - ‖Q_targetᴴ Q_prediction‖², the sum of the squared sines of the k principal
+    angles. Predictions are orthonormal frames (..., n, r) with r ≥ k, and targets are (..., n, k).
+
+    Args:
+        manifold: `Grassmann(n, k)`, real or complex.
+        reduction: `mean` or `sum` over the batch, or `none` for one value per item.
+
+    Examples:
+        >>> axes = torch.eye(4)
+        >>> mn.nn.ContainmentLoss(mn.Grassmann(4, 2))(axes[:, :3], axes[:, 2:])  # it misses one
+        tensor(1.)
+    """
 
     def __init__(self, manifold: Manifold, reduction: Reduction = "mean") -> None:
         super().__init__(manifold, reduction)
@@ -79,15 +92,25 @@ class ContainmentLoss(ManifoldLoss):
 
 
 class ContainingHead(StartsFromTargets):
-    """Frames (..., n, rank) for targets on `manifold`, Grassmann(n, k). `gauge` measures errors.
+    """Predicts a larger subspace (..., n, rank) that contains the target (..., n, k).
 
-    The spare dimensions let it hold both sides of an eigenvalue crossing, where the target jumps.
-    `initialize(targets)` starts it at the best constant subspace.
+    The target jumps where two eigenvalues cross, but a larger subspace can hold both sides of the
+    crossing (Fanaskov et al., 2026). `initialize(targets)` starts the head at the best constant
+    subspace, and `loss` is the `ContainmentLoss`.
 
     Args:
-        in_features: The width of the features.
-        manifold: Where the targets lie.
+        in_features: The number of input features.
+        manifold: `Grassmann(n, k)`, real or complex.
         rank: The dimension of the predicted subspaces; by default 2k, or n - 1 if that is less.
+
+    Attributes:
+        gauge: Measures errors. `gauge.dist(frames, targets)` is the 2-norm of the k principal
+            angles, and `gauge.principal_angles(frames, targets)` gives the angles.
+
+    Examples:
+        >>> head = mn.nn.ContainingHead(8, mn.Grassmann(30, 2), rank=5)
+        >>> head(torch.randn(4, 8)).shape
+        torch.Size([4, 30, 5])
     """
 
     def __init__(self, in_features: int, manifold: Manifold, rank: int | None = None) -> None:
@@ -110,7 +133,10 @@ class ContainingHead(StartsFromTargets):
         return self.criterion(self(features), targets)
 
     def best_constant(self, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The frame (n, rank) with the least loss: the top eigenvectors of the mean projector."""
+        """The frame (n, rank) with the least loss on `targets` (N, n, k), under `weights` (N,).
+
+        It holds the leading eigenvectors of the mean projector.
+        """
         if len(targets) * targets.shape[-1] < self.rank:
             raise ValueError(
                 f"{len(targets)} targets span fewer than {self.rank} dimensions: lower the rank"
@@ -118,7 +144,10 @@ class ContainingHead(StartsFromTargets):
         return flag_mean(self.larger, targets, weights).point
 
     def constants(self, targets: Tensor) -> dict[str, Tensor]:
-        """Its spare dimensions alone would beat any frame of the targets' rank."""
+        """`best_constant` as the baseline `constant_of_same_rank`.
+
+        The extra dimensions alone lower the error, so a constant of rank k is no fair baseline.
+        """
         return {"constant_of_same_rank": self.best_constant(targets)}
 
     @property

@@ -12,18 +12,18 @@ _MOST_LOGITS = 1 << 18  # of a held-out quarter
 
 
 class DiscriminantHead(ClassHead):
-    """A `ClassHead` that `solve` sets to the linear discriminant of the training samples.
+    """Linear discriminant analysis as a `ClassHead`. Fit it with `solve`.
 
-    The covariance within the classes is shrunk towards a multiple of the identity. The shrinkage
-    and the temperature are those that make held-out samples, or groups, likeliest.
+    The within-class covariance is shrunk towards a multiple of the identity. The shrinkage and the
+    temperature are chosen to maximise the likelihood of held-out samples, or of held-out groups.
 
     Args:
-        in_features: The number of features.
+        in_features: The number of input features.
         manifold: `Sphere(classes)`.
 
-    Example:
+    Examples:
         >>> x = torch.linspace(-1, 1, 20).unsqueeze(1)
-        >>> head = DiscriminantHead(1, mn.Sphere(2))
+        >>> head = mn.nn.DiscriminantHead(1, mn.Sphere(2))
         >>> head.solve(x, (x[:, 0] > 0).long())
         >>> head(torch.tensor([[-0.7], [0.7]])).argmax(1)
         tensor([0, 1])

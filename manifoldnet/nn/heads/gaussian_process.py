@@ -15,23 +15,58 @@ from manifoldnet.stats.regression.gaussian_process.spaces import SPACES, SpaceNa
 
 
 class GaussianProcessHead(Head):
-    """Gaussian-process regression from features to points. It has no parameters: call `solve`.
+    """Gaussian-process regression from features to points, as a layer. Fit it with `solve`.
 
-    Until then it predicts one fixed point. Its kernel is computed in double precision, whatever
-    the dtype of the module, and its state loads into a new head for any number of samples.
+    It has no parameters to train, and predicts one fixed point until it is fitted. The fit is
+    deterministic. Its state holds the training inputs that serve as centres of the kernel, and
+    loads into a new head whatever their number. The kernel is always computed in double precision.
+
+    **The kernel** is the sum of a squared exponential, two Matérn kernels (5/2 and 1/2), a linear
+    trend and noise. Their amplitudes and one common length scale are always fitted. Each of these
+    further stages is kept only if it gains over one unit of log-likelihood per hyperparameter:
+
+    1. A length scale for each input, for up to 100 inputs and fewer inputs than samples.
+    2. A warp for each input: the logarithm of the input minus a fitted offset, or its mirror image.
+       Inputs need not be positive. Outside the range of the samples, a warp continues linearly.
+    3. A linear mixing of up to 24 warped inputs, which finds products and ratios of inputs.
+
+    The objective blends the leave-one-out error, the marginal likelihood and a prior, because the
+    first alone overfits small samples. Samples of one group are left out together, and may share
+    part of their noise. Exact duplicates count once, and constant columns are ignored.
+
+    **The uncertainty** is scaled to match the leave-one-out errors. From 50 samples on, a second
+    regression looks for noise that varies with the input. If it finds any, the uncertainty follows
+    it, and noisier samples get less weight.
+
+    **Large problems** use subsets, drawn with a fixed seed. At `effort=1` the limits are:
+
+    | What | Limit |
+    |---|---|
+    | Samples that choose the space and the hyperparameters | 400 |
+    | Centres of the kernel | 2,000; down to 256 for very large inputs or points |
+    | Samples that fit the coefficients | About 10,000 with 2,000 centres |
+    | Directions of the span in which subspaces are regressed | 256, or 4p if that is more |
+    | Directions kept of projectors and covariances | 64 to 128, or 2p if that is more |
+
+    `effort=8` doubles the centres. For subspaces of Rⁿ, only finding the span and mapping to and
+    from it take a time that depends on n. These steps use the manifold's `mass`, if it has one.
 
     Args:
-        in_features: The number of features.
-        manifold: Where the targets lie.
+        in_features: The number of input features.
+        manifold: The manifold of the targets.
         space: What is regressed: `tangent` vectors at the mean, the `ambient` embedding, or, for
-            subspaces, their `snapshots` or the `covariance` of these. `auto` takes the one with
-            the least leave-one-out error, which `chosen_space` then names.
+            subspaces, their `snapshots` or the `covariance` of these. `auto` takes the one with the
+            least leave-one-out error.
 
-    Example:
+    Attributes:
+        chosen_space: The space that `solve` chose, or None before it is called.
+
+    Examples:
         >>> x = torch.linspace(-1, 1, 12).unsqueeze(1)
-        >>> head = GaussianProcessHead(1, mn.Sphere(2))
-        >>> head.solve(x, torch.cat([x.cos(), x.sin()], 1))
-        >>> points, doubts = head(x + 0.1), head.doubt(x + 0.1)
+        >>> head = mn.nn.GaussianProcessHead(1, mn.Sphere(2))
+        >>> head.solve(x, torch.cat([x.cos(), x.sin()], 1), effort=0.1)
+        >>> head(torch.tensor([0.5])).round(decimals=2)  # cos 0.5 and sin 0.5
+        tensor([0.8800, 0.4800])
     """
 
     space_number: Tensor

@@ -1,4 +1,4 @@
-"""Heads that predict a law, and so say how unsure each answer is."""
+"""Heads that predict a distribution, and so report their own uncertainty."""
 
 import torch
 from torch import Tensor, nn
@@ -17,14 +17,14 @@ _LEAST_SCALE = 1e-5  # exact targets would otherwise drive the likelihood to inf
 class LikelihoodHead(StartsFromTargets):
     """`head(h)` is the mode of `head.law(h)`, and `head.loss` the negative log-likelihood.
 
-    Each law's width comes from a predicted logarithm, so it can span orders of magnitude.
-    `initialize(targets)` starts the head at the targets' centre and spread.
+    The head predicts the logarithm of the distribution's scale, so the scale can span orders of
+    magnitude. `initialize(targets)` starts the head at the targets' centre and spread.
     """
 
     log_scale: nn.Linear
 
     def law(self, features: Tensor) -> Law:
-        """One law for each feature vector (..., in_features)."""
+        """One distribution for each vector of `features` (..., in_features)."""
         raise NotImplementedError
 
     def loss(self, features: Tensor, targets: Tensor) -> Tensor:
@@ -34,17 +34,17 @@ class LikelihoodHead(StartsFromTargets):
 
     @torch.no_grad()
     def scores(self, features: Tensor, targets: Tensor) -> dict[str, float]:
-        """That loss, as `nll`."""
+        """The mean negative log-likelihood, as `nll`."""
         return {"nll": self.loss(features, targets).item()}
 
     def doubt(self, features: Tensor) -> Tensor:
-        """The law's width."""
+        """The scale of the predicted distribution."""
         return self._scale(
             features, features.to(torch.promote_types(features.dtype, torch.float32))
         )
 
     def details(self, features: Tensor) -> dict[str, Tensor]:
-        """The law's `concentration`: one over the variance along each direction."""
+        """`concentration`: one over the variance along each direction."""
         return {"concentration": self.doubt(features) ** -2}
 
     def _scale(self, features: Tensor, like: Tensor) -> Tensor:
@@ -73,7 +73,20 @@ class _Projected(ProjectionHead, LikelihoodHead):
 
 
 class VonMisesFisherHead(_Projected):
-    """A direction on `Sphere(n)` and its concentration."""
+    """Predicts a von Mises-Fisher distribution: a direction and its concentration.
+
+    `head(features)` is the mode, `law(features)` the distribution, and `loss` the negative
+    log-likelihood. Call `initialize(targets)` before training. The scale never falls below 1e-5.
+
+    Args:
+        in_features: The number of input features.
+        manifold: `Sphere(n)`.
+
+    Examples:
+        >>> law = mn.nn.VonMisesFisherHead(8, mn.Sphere(3)).law(torch.randn(4, 8))
+        >>> law.loc.shape, law.concentration.shape
+        (torch.Size([4, 3]), torch.Size([4]))
+    """
 
     def __init__(self, in_features: int, manifold: Manifold) -> None:
         super().__init__(in_features, manifold, Sphere)
@@ -85,7 +98,14 @@ class VonMisesFisherHead(_Projected):
 
 
 class MatrixFisherHead(_Projected):
-    """The matrix of a matrix Fisher law on `SO(n)`: a rotation, and how sure each axis is."""
+    """Predicts a matrix Fisher distribution: a rotation, and its uncertainty about each axis.
+
+    It is used like `VonMisesFisherHead`. For n > 3 the normalising constant is approximate.
+
+    Args:
+        in_features: The number of input features.
+        manifold: `SO(n)`.
+    """
 
     def __init__(self, in_features: int, manifold: Manifold) -> None:
         super().__init__(in_features, manifold, SO)
@@ -96,22 +116,25 @@ class MatrixFisherHead(_Projected):
         return MatrixFisher(ambient / (2 * self._scale(features, ambient)[..., None, None] ** 2))
 
     def doubt(self, features: Tensor) -> Tensor:
-        """The law's width, to which the size of the matrix adds as much as the scale does."""
+        """The spread of the distribution, from both the scale and the norm of `ambient`."""
         size = self.ambient(features).square().mean((-2, -1)) * self.manifold.shape[0]
         return super().doubt(features) / size.clamp_min(1e-12) ** 0.25
 
 
 class TangentNormalHead(TangentHead, LikelihoodHead):
-    """A `TangentHead`'s point on any manifold, and a normal law of tangents around it.
+    """Predicts a point on any manifold, and a normal distribution of tangents around it.
+
+    The point comes from a `TangentHead`. The head is used like `VonMisesFisherHead`.
 
     Args:
-        in_features: The width of the features.
-        manifold: Where the targets lie.
-        pole: As in `TangentHead`; `initialize` fits it if none was given.
-        factors: The number of directions with extra variance: 0 is isotropic, and `dim` - 1
-            gives any covariance.
-        measure: As in `TangentNormal`. A density against the volume grows without bound toward
-            the cut locus, which training can exploit while the law is wide.
+        in_features: The number of input features.
+        manifold: The manifold of the targets.
+        pole: As in `TangentHead`; `initialize` fits it if none is given.
+        factors: The number of directions with extra variance. 0 is isotropic, and `manifold.dim -
+            1` allows any covariance.
+        measure: `tangent` gives a density of tangents. `volume` gives a density on the manifold,
+            which is comparable with those of other heads. It grows without bound towards the cut
+            locus, which training can exploit while the distribution is wide.
     """
 
     own_loss = True

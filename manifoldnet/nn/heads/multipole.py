@@ -17,17 +17,34 @@ _WORTH_SORTING = 1 << 18  # outputs of all poles, from which a product for each 
 
 
 class MultiPoleHead(WithPole, StartsFromTargets):
-    """A gate chooses one of several poles, and the tangent predicted for that pole leads on.
+    """A tangent head with several poles, and a gate that chooses one of them for each input.
 
-    `initialize(targets)` puts the poles, `pole` (poles, *shape), at the centres of k-means
-    clusters. Train it with `head.loss`: a loss on its points would never reach the gate.
+    Call `initialize(targets)` first: it puts the poles at the k-means centres of up to 4,096
+    targets. Train with `head.loss`, because a loss on the predicted points would not train the
+    gate.
+
+    A target y is shared among the poles in proportion to exp(-d²(pole, y) / s), where s is
+    `overlap` times the squared size of a cluster. The loss is each pole's tangent loss, weighted by
+    its share and divided by s, plus the KL divergence between the shares and the gate. Near a
+    border both poles therefore learn the target, and the gate may choose either.
+
+    The size of the layer and the cost of the loss grow in proportion to `poles`. On a CPU, the
+    prediction for a large batch computes only the chosen poles.
 
     Args:
-        in_features: The width of the features.
-        manifold: Where the targets lie.
+        in_features: The number of input features.
+        manifold: The manifold of the targets.
         poles: The number of tangent spaces.
-        overlap: How far each pole is also trained on its neighbours' targets, which makes the
-            gate's choice harmless at a border.
+        overlap: How far each pole is also trained on its neighbours' targets.
+
+    Attributes:
+        pole: The poles, (poles, *shape).
+
+    Examples:
+        >>> head = mn.nn.MultiPoleHead(8, mn.Sphere(3), poles=4)
+        >>> points, probabilities = head.candidates(torch.randn(5, 8))
+        >>> points.shape, probabilities.shape
+        (torch.Size([5, 4, 3]), torch.Size([5, 4]))
     """
 
     softness: Tensor
@@ -46,14 +63,18 @@ class MultiPoleHead(WithPole, StartsFromTargets):
         self.linear = zero_linear(in_features, poles * ambient_width(manifold), self.pole)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Features (..., in_features) to the likeliest pole's point (..., *manifold.shape)."""
+        """The point (..., *shape) that the most probable pole predicts for `features`."""
         chosen = self.gate(features).argmax(-1)
         ambient = as_ambient(self.manifold, self._chosen_outputs(features, chosen))
         pole = self.pole_for(ambient)[chosen.unsqueeze(-1)].squeeze(chosen.ndim)
         return self.manifold.bounded_exp(pole, self.manifold.isotropic_tangent(pole, ambient))
 
     def candidates(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Every pole's answer (..., poles, *shape), and the gate's probabilities (..., poles)."""
+        """Every pole's prediction for `features` (..., in_features).
+
+        Returns:
+            The points (..., poles, *shape), and the gate's probabilities (..., poles).
+        """
         poles, tangents = self._tangents(features)
         points = self.manifold.bounded_exp(poles, tangents)
         return points, self._log_chances(features, tangents).exp()

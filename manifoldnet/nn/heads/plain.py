@@ -18,11 +18,30 @@ Finish = Callable[..., Tensor]  # of a manifold, a pole, a tangent there, and pe
 
 
 class TangentHead(WithPole, Head):
-    """A linear map to the tangent space at a fixed pole, followed by exp (GrassmannNet-TS).
+    """A linear map to the tangent space at a fixed pole, followed by the exponential map.
 
-    It starts at zero, so an untrained head predicts the pole. The best pole is central to the
-    training targets, such as their Karcher mean. `gain` multiplies the linear map, by one number
-    or by one for each column: set it to the size of the targets' tangents if that is far from 1.
+    This is the GrassmannNet-TS head (Lohit and Turaga, 2017), on any manifold. The weights start at
+    zero, so an untrained head predicts the pole. The pole is a buffer: it is saved with the
+    weights, and stays in float32 when the model is cast to half precision. `set_pole(point)`
+    replaces it before training.
+
+    On SPD matrices, also within products, `exp` soon overflows, so the head uses `bounded_exp`. The
+    two agree until, in float32, the output is 1e15 times larger or smaller than the pole, or 1e6
+    times worse conditioned. A longer tangent is shortened to about that limit, so the output is a
+    valid point with a finite gradient.
+
+    Args:
+        in_features: The number of input features.
+        manifold: The manifold of the targets.
+        pole: One point (*shape), best at the centre of the training targets. If none is given,
+            `initialize` sets it to their Karcher mean.
+        gain: A factor on the linear map: one number, or one for each column. Set it to the size of
+            the entries of the targets' tangents if that is far from 1.
+
+    Examples:
+        >>> head = mn.nn.TangentHead(8, mn.Sphere(3), pole=torch.tensor([0.0, 0.0, 1.0]))
+        >>> head(torch.randn(1, 8)).tolist()  # untrained, it predicts the pole
+        [[0.0, 0.0, 1.0]]
     """
 
     own_loss = False
@@ -42,7 +61,7 @@ class TangentHead(WithPole, Head):
         return self._lacks_pole() and not self.linear.weight.any()
 
     def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
-        """Put the pole at `center`, or at the mean of `targets`, unless it was given one."""
+        """Move the pole to `center`, or to the mean of `targets`, unless a pole was given."""
         if self._lacks_pole():
             self.set_pole(_center(self.manifold, targets, center))
         super().initialize(targets)
@@ -59,11 +78,10 @@ class TangentHead(WithPole, Head):
         return None if self.own_loss else TangentLoss(self.manifold, self.pole)
 
     def tangent(self, features: Tensor) -> Tensor:
-        """The tangent vector at the pole, (..., *manifold.shape)."""
+        """The tangents (..., *shape) at the pole for `features`, before `exp` and not shortened."""
         return self._from_linear(None, features)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Features (..., in_features) to points (..., *manifold.shape)."""
         return self._from_tangent(_end, features)
 
     def _from_tangent(self, finish: Finish, features: Tensor, *others: Tensor) -> Tensor:
@@ -99,7 +117,20 @@ def _mean_error(manifold: Manifold, pole: Tensor, tangent: Tensor, targets: Tens
 
 
 class ProjectionHead(Head):
-    """A linear map to the ambient space, times `gain`, followed by the manifold's `project`."""
+    """A linear map to the ambient space, followed by projection onto the manifold.
+
+    It has no pole, so it suits targets that spread over the whole manifold.
+
+    Args:
+        in_features: The number of input features.
+        manifold: The manifold of the targets.
+        gain: A factor on the linear map: one number, or one for each column.
+
+    Examples:
+        >>> frames = mn.nn.ProjectionHead(8, mn.Stiefel(5, 2))(torch.randn(4, 8))
+        >>> frames.shape, torch.allclose(frames.mT @ frames, torch.eye(2), atol=1e-5)
+        (torch.Size([4, 5, 2]), True)
+    """
 
     largest_offset = 8  # further out, weight decay pulls its bias in faster than steps restore it
     gain: Tensor | None
@@ -114,7 +145,7 @@ class ProjectionHead(Head):
             self.linear.bias.add_(self._bias_for(default_point(manifold)))
 
     def initialize(self, targets: Tensor, center: Tensor | None = None) -> None:
-        """`start_at` the point `center`, or the mean of `targets`."""
+        """Call `start_at` with `center`, or with the mean of `targets`."""
         self.start_at(_center(self.manifold, targets, center))
         super().initialize(targets)
 
@@ -130,11 +161,10 @@ class ProjectionHead(Head):
         return _as_flat(ambient if self.gain is None else ambient / self.gain.to(ambient.device))
 
     def ambient(self, features: Tensor) -> Tensor:
-        """The output before projection, (..., *manifold.embedding_shape)."""
+        """The output (..., *manifold.embedding_shape) for `features`, before the projection."""
         return _embedded(self.manifold, self.linear(features), self.gain)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Features (..., in_features) to points (..., *manifold.shape)."""
         if type(self).ambient is not ProjectionHead.ambient:
             return replayed(_nearest, self.manifold, self.ambient(features))
         flat = _at_least_single(self.linear(features))

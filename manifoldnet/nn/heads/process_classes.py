@@ -10,20 +10,14 @@ _SHARPNESS = 8.0  # about the best factor from a regressed probability to a logi
 
 
 class GaussianProcessClassHead(ClassHead):
-    """A `ClassHead` whose logits are the class probabilities as a Gaussian process regresses them.
+    """A `ClassHead` whose logits come from Gaussian-process regression on one-hot labels.
 
-    It has no parameters: call `solve`, which also sets the temperature on a held-out quarter.
+    It has no parameters to train. Call `solve`, which also sets the temperature on a held-out
+    quarter of the samples.
 
     Args:
-        in_features: The number of features.
+        in_features: The number of input features.
         manifold: `Sphere(classes)`.
-
-    Example:
-        >>> x = torch.linspace(-1, 1, 20).unsqueeze(1)
-        >>> head = GaussianProcessClassHead(1, mn.Sphere(2))
-        >>> head.solve(x, (x[:, 0] > 0).long())
-        >>> head(torch.tensor([[-0.7], [0.7]])).argmax(1)
-        tensor([0, 1])
     """
 
     def __init__(self, in_features: int, manifold: Manifold) -> None:

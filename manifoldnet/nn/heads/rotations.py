@@ -19,10 +19,19 @@ _MOST_COMPARISONS = 1 << 22  # closure is checked on every product, or on as man
 
 
 class RotationHead(ProjectionHead):
-    """A linear map to 9 or 6 numbers, made into a rotation of R³.
+    """A linear map to 9 or 6 numbers, which are converted to a 3 x 3 rotation matrix.
 
-    Nine numbers are taken to the nearest rotation (Levinson et al., 2020), which treats all axes
-    alike. Six are two columns for Gram-Schmidt (Zhou et al., 2019), which trusts the first more.
+    Args:
+        in_features: The number of input features.
+        manifold: `SO(3)`.
+        numbers: 9 numbers are projected to the nearest rotation (Levinson et al., 2020), which
+            treats all axes alike. 6 numbers are two columns for Gram-Schmidt (Zhou et al., 2019),
+            which gives the first column priority.
+
+    Examples:
+        >>> rotations = mn.nn.RotationHead(8)(torch.randn(2, 8))
+        >>> rotations.detach().det().round(decimals=3)
+        tensor([1., 1.])
     """
 
     def __init__(
@@ -49,14 +58,14 @@ class RotationHead(ProjectionHead):
             self.linear.bias.copy_(rotations.to_6d(point))
 
     def ambient(self, features: Tensor) -> Tensor:
-        """The matrix before it is made a rotation; of six numbers, its last column is zero."""
+        """The matrices for `features` before conversion. With 6 numbers, the last column is 0."""
         if self.numbers == 9:
             return super().ambient(features)
         columns = nn.functional.pad(self.linear(features), (0, 3)).unflatten(-1, (3, 3))
         return prepare(_SO3, ["the output"], [columns.mT])[0]
 
     def forward(self, features: Tensor) -> Tensor:
-        """Features (..., in_features) to rotations (..., 3, 3)."""
+        """From `features` (..., in_features) to rotations (..., 3, 3)."""
         if self.numbers == 9:
             return super().forward(features)
         return rotations.from_6d(self.linear(features))
@@ -66,11 +75,21 @@ class RotationHead(ProjectionHead):
 
 
 class SymmetricLoss(GeodesicLoss):
-    """The geodesic loss to the nearest of the targets `target @ g`, for g in a finite group.
+    """The geodesic loss to the nearest of the targets `target @ g`, for g in a symmetry group.
 
-    `group` is a name that `rotations.symmetry_group` knows, or matrices (order, k, k) that act in
-    the object's own axes. It serves SO(n), Stiefel and SE3, where 3 x 3 matrices turn the object
-    about its origin and 4 x 4 ones about any point.
+    Args:
+        manifold: `SO(n)`, `SE3()` or `Stiefel(n, k)`.
+        group: A name that `rotations.symmetry_group` knows, or all the group's matrices (order, k,
+            k), which act in the object's own axes. On SE3, 3 x 3 matrices rotate the object about
+            its origin, and 4 x 4 matrices about any point.
+        squared: Whether to square the distance.
+        reduction: `mean` or `sum` over the batch, or `none` for one value per item.
+
+    Examples:
+        >>> half_turn = torch.tensor([-1.0, -1.0, 1.0]).diag()
+        >>> loss = mn.nn.SymmetricLoss(mn.SO(3), torch.stack([torch.eye(3), half_turn]))
+        >>> loss(half_turn, torch.eye(3))
+        tensor(0.)
     """
 
     def __init__(
@@ -92,7 +111,7 @@ class SymmetricLoss(GeodesicLoss):
         self.group = self._placed(group.device)
 
     def nearest_target(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """The form of each target that is nearest to its prediction, for any other loss."""
+        """The symmetric copy of each `target` nearest to its `prediction`, for use in any loss."""
         prediction, target = prepare(self.manifold, ["prediction", "target"], [prediction, target])
         group, x, y = self.group.to(target), prediction.detach(), target.detach()
         if self._by_trace:

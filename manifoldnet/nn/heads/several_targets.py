@@ -12,13 +12,13 @@ from manifoldnet.nn.heads.gaussian_process import GaussianProcessHead
 
 
 class GaussianProcessesHead(Head):
-    """A `GaussianProcessHead` for each factor of a `NamedProduct`. Call `solve`.
+    """One `GaussianProcessHead` for each of several targets. Fit it with `solve`.
 
     Each target gets its own length scales and noise, so a noisy one does not blur a precise one.
 
     Args:
-        in_features: The number of features.
-        manifold: A `NamedProduct`.
+        in_features: The number of input features.
+        manifold: A `NamedProduct` with one factor for each target.
     """
 
     manifold: Any
@@ -53,5 +53,5 @@ class GaussianProcessesHead(Head):
         return {f"{key}_deviation": head.details(features)["deviation"] for key, head in pairs}
 
     def doubt(self, features: Tensor) -> Tensor:
-        """That of each target, (..., K)."""
+        """The uncertainty of each of the K targets, (..., K)."""
         return torch.stack([head.doubt(features) for head in self.heads], -1)

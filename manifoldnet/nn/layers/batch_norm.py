@@ -19,30 +19,35 @@ Output = Literal["points", "features"]
 
 
 class ManifoldBatchNorm(WithPole):
-    """Move each domain's points (N, ..., *shape) to a common mean and a common spread.
+    """Batch normalisation of points (N, ..., *shape), with separate statistics for each domain.
 
-    The logarithms at a domain's running mean are carried in parallel to the pole, and scaled to a
-    root-mean-square length of `spread`. On SPD matrices that is (M^-½ X M^-½)^s. In training they
-    are first centred and scaled by the batch, so the output's Karcher mean is exactly the pole,
-    with no search for the input's. In evaluation the running statistics serve: see `adapt`.
+    The layer takes logarithms at a domain's running mean, transports them to the pole, and scales
+    them to a root-mean-square length of `spread`. On SPD matrices that is (M^-½ X M^-½)^s.
+
+    In training, the logarithms are first centred and scaled by the batch's own statistics, and the
+    running mean moves along their average. So a step costs one logarithm for each point and no
+    search for a mean, and the output depends a little on how far the running mean lags. A domain
+    with only one point in the batch is normalised by its running statistics, as all are in
+    evaluation. On the CPU, evaluating a domain without statistics raises an error: see `adapt`.
 
     Args:
         manifold: The manifold of the inputs.
-        domains: How many sets of statistics to keep, counting those to be adapted later.
-        pole: Where the mean goes. By default the identity, or the manifold's first axes. On a
-            compact manifold give a point near the data, since transport from afar is unsteady.
-        spread: The root-mean-square distance of the outputs from the pole. `None` only centres.
+        domains: The number of domains, such as people or sessions, including those to adapt later.
+        pole: The mean of the outputs; by default the identity, or the manifold's first axes. On a
+            compact manifold give a point near the data, since transport from far away is unstable.
+        spread: The root-mean-square distance of the outputs from the pole. `None` only centres. On
+            a compact manifold, keep it well under the manifold's diameter.
         affine: Whether to learn a factor on the spread and, for points, an offset from the pole.
-        momentum: The share of the way to each batch's statistics that the running ones go.
+        momentum: The fraction of the way that the running statistics move to each batch's.
         eps: Added to the mean squared distance.
         output: `points`, or their `features` (N, ..., dim) as `TangentFeatures` gives them at the
-            pole, which saves an exponential and a logarithm.
+            pole. Features save an exponential and a logarithm for each point.
 
-    Example:
+    Examples:
         >>> M = mn.SPD(4)
-        >>> layer = mn.nn.ManifoldBatchNorm(M, domains=2)
-        >>> layer(M.random(32), domains=torch.arange(32) % 2).shape
-        torch.Size([32, 4, 4])
+        >>> points = mn.nn.ManifoldBatchNorm(M, affine=False)(100 * M.random(32))
+        >>> M.dist2(torch.eye(4), points).mean().round(decimals=3)
+        tensor(1.)
     """
 
     variances: Tensor
@@ -73,7 +78,11 @@ class ManifoldBatchNorm(WithPole):
         self.offset = nn.Parameter(torch.zeros(manifold.dim)) if shifts else None
 
     def forward(self, points: Tensor, domains: Tensor | int | None = None) -> Tensor:
-        """`domains` are numbers from 0 that broadcast with the batch axes, such as (N,)."""
+        """Normalise `points` (N, ..., *shape).
+
+        `domains` are integers from 0 that broadcast with the batch axes, such as (N,). For points
+        (N, channels, *shape), `torch.arange(channels)` normalises each channel separately.
+        """
         manifold, pole = self.manifold, self.pole_for(points)
         domains = self._domains(points, domains)
         if not self.training:
@@ -176,15 +185,23 @@ class ManifoldBatchNorm(WithPole):
 
 @torch.no_grad()
 def adapt_batch_norm(model: nn.Module, *inputs: Any, **keywords: Any) -> None:
-    """Adapt every `ManifoldBatchNorm` of a model to unlabelled inputs. No weight changes.
+    """Adapt every `ManifoldBatchNorm` of a model to unlabelled inputs from a new domain.
 
-    The model runs once in evaluation mode, and each layer takes the exact mean and spread of what
-    reaches it, for the domains that it is told. The model keeps its mode.
+    The model runs once in evaluation mode. Each layer takes the exact mean and spread of its
+    inputs, for the domains that it is given. Weights, other domains and the model's mode do not
+    change. In a model with a single domain, that domain's statistics are replaced.
 
     Args:
         model: Any module that holds such layers.
         *inputs: The arguments of `model`, with all the new domain's inputs as one batch.
         **keywords: Its keyword arguments.
+
+    Examples:
+        >>> layer = mn.nn.ManifoldBatchNorm(mn.SPD(4), output="features").eval()
+        >>> points = 100 * mn.SPD(4).random(20)
+        >>> mn.nn.adapt_batch_norm(layer, points)
+        >>> bool(layer(points).mean(0).norm() < 1e-3)
+        True
     """
     layers = [each for each in model.modules() if isinstance(each, ManifoldBatchNorm)]
     if not layers:

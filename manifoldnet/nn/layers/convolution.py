@@ -14,24 +14,25 @@ Sizes = int | Sequence[int]
 
 
 class KarcherConv(nn.Module):
-    """Learnt weighted means over a sliding window, along a sequence or a grid of points.
+    """Convolution of points, with learnt weighted Karcher means in place of weighted sums.
 
-    It maps (..., in_channels, *grid, *shape) to (..., out_channels, *new_grid, *shape), with the
-    grid sizes of torch's convolutions. It commutes with every isometry of the manifold.
+    It maps `points` (..., in_channels, *grid, *shape) to (..., out_channels, *new_grid, *shape),
+    with the grid sizes of torch's convolutions. It commutes with every isometry of the manifold
+    (ManifoldNet; Chakraborty et al., 2020).
 
     Args:
         manifold: The manifold of the points.
-        in_channels: The points at each place of the input.
-        out_channels: The points at each place of the output.
+        in_channels: The number of points at each position of the input.
+        out_channels: The number of points at each position of the output.
         kernel_size: One number for a sequence, or one for each axis of a grid, such as (3, 3).
         stride: The step between windows, for all axes or for each.
-        padding: How far windows reach past each end. The places out there have no weight.
+        padding: How far windows reach past each end. Positions out there have no weight.
         method: As for `KarcherPooling`: `pairwise` is a fast approximation of the `exact` mean.
 
-    Example:
-        >>> M = mn.SPD(3)
-        >>> mn.nn.KarcherConv(M, 1, 4, (3, 3), padding=1)(M.random(2, 1, 5, 5)).shape
-        torch.Size([2, 4, 5, 5, 3, 3])
+    Examples:
+        >>> layer = mn.nn.KarcherConv(mn.Sphere(3), 1, 4, 3, method="pairwise")
+        >>> layer(mn.Sphere(3).random(2, 1, 10)).shape
+        torch.Size([2, 4, 8, 3])
     """
 
     def __init__(

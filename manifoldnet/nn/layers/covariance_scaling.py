@@ -22,16 +22,17 @@ _DRIFT = 4.0  # times the variance that the mean of independent steps would have
 
 
 class CovarianceScaling(Scaling):
-    """Recordings or their covariances, as logarithms at the mean covariance of the training set.
+    """A first layer that turns recordings or covariances into tangent features. Call `fit` first.
 
-    Channels may be in any units. Covariances may be singular, as after an average reference.
+    The features are the affine-invariant logarithm of each covariance at the training set's mean.
+    Channels may be in any units. Covariances may be singular, as after an average reference in EEG.
 
     Args:
         input_shape: The shape of one input.
-        layout: `ct` or `tc` for channels and time; `cc` for inputs that are covariances already.
+        layout: `ct` for (channels, time), `tc` for (time, channels), or `cc` for covariances.
         complex: Whether the inputs are complex, as the snapshots of an antenna array are.
-        center: Take the covariance about each recording's own mean, and add that mean to the
-            output. By default it is about the mean of all training recordings.
+        center: Take the covariance about each recording's own mean, and append that mean to the
+            output. By default it is taken about the mean of all training recordings.
     """
 
     offset: Tensor

@@ -22,22 +22,25 @@ _TINY = 1e-12
 
 
 class GradientFeatures(Scaling):
-    """Images to a vector for a Gaussian process or any other head. Call `fit` first.
+    """Image features that need no gradient training, for any head. Call `fit` first.
 
-    It reads the directions of edges and where they roughly are, so it ignores exposure and colour
-    and changes little with small shifts. Images are averaged down to 64 pixels a side at most.
+    The features are histograms of oriented gradients (Dalal and Triggs, 2005), and their responses
+    to whitened patches of the training images' histograms (Coates and Ng, 2011). They ignore
+    exposure and colour, and change little under small shifts. Images are first averaged down to at
+    most 64 pixels a side.
 
     Args:
         input_shape: The shape of one image.
         layout: The order of its axes: `hw`, `chw` or `hwc`.
-        patterns: How many patches of the training images it looks for. Each gives 25 features,
-            beside the 960 of the histograms.
+        patterns: The number of patches that serve as filters. Each gives 25 features, in addition
+            to the 960 of the histograms.
 
-    Example:
-        >>> images, layer = torch.rand(20, 3, 32, 32), GradientFeatures((3, 32, 32), patterns=8)
+    Examples:
+        >>> images = torch.rand(4, 16, 16)
+        >>> layer = mn.nn.GradientFeatures((16, 16), "hw", patterns=8)
         >>> layer.fit(images)
         >>> layer(images).shape
-        torch.Size([20, 1160])
+        torch.Size([4, 1160])
     """
 
     filters: Tensor
@@ -65,7 +68,7 @@ class GradientFeatures(Scaling):
         self.register_buffer("weights", torch.ones(width))
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images (N, *input_shape), in any dtype and units, to features (N, *output_shape)."""
+        """From `images` (N, *input_shape), in any dtype and units, to (N, *output_shape)."""
 
         def features(block: Tensor) -> Tensor:
             return (torch.cat(self._parts(block), 1) - self.mean) * self.weights
@@ -74,7 +77,7 @@ class GradientFeatures(Scaling):
 
     @torch.no_grad()
     def fit(self, images: Tensor, /) -> None:
-        """Take the patterns and the scales from images (N, *input_shape). It is repeatable."""
+        """Take the patterns and the scales from `images` (N, *input_shape), deterministically."""
         generator = torch.Generator().manual_seed(0)
         order = torch.randperm(len(images), generator=generator)[:_FITTED]
         images = images[order].to(self.like.device)

@@ -6,19 +6,19 @@ from torch import Tensor, nn
 
 
 class RandomJitter(nn.Module):
-    """Shift, zoom and relight each image of a batch by its own amounts, in training mode only.
+    """Augmentation: a random shift, zoom and change of lighting for each image, in training only.
 
-    It never turns, mirrors or stretches an image, so it keeps the direction of whatever is shown.
-    Borders are repeated. It takes pixels from 0 to 1, and draws from torch's global generator.
+    It never rotates, mirrors or stretches an image, so targets such as directions stay valid.
+    Border pixels are repeated. It takes pixels from 0 to 1, and uses torch's global generator.
 
     Args:
-        shift: The largest move each way, as a share of that side.
+        shift: The largest shift in each direction, as a fraction of the image's side.
         zoom: The largest logarithm of the magnification; 0.1 is about 10% either way.
-        lighting: The largest logarithm of the factors on brightness and on contrast. Each
-            channel's own factor has half of that range.
+        lighting: The largest logarithm of the factors on brightness and on contrast. Each channel
+            also gets its own factor, with half of that range.
 
-    Example:
-        >>> RandomJitter(shift=0.2)(torch.rand(8, 3, 32, 32)).shape
+    Examples:
+        >>> mn.nn.RandomJitter(shift=0.2)(torch.rand(8, 3, 32, 32)).shape
         torch.Size([8, 3, 32, 32])
     """
 
@@ -32,7 +32,7 @@ class RandomJitter(nn.Module):
         self.shift, self.zoom, self.lighting = shift, zoom, lighting
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images (N, C, H, W) to images of that shape."""
+        """From `images` (N, C, H, W) to images of the same shape."""
         if images.ndim != 4 or not images.is_floating_point():
             raise ValueError(
                 f"RandomJitter takes floating-point images (N, C, H, W), not {images.dtype} of "

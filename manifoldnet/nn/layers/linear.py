@@ -8,16 +8,27 @@ from manifoldnet.manifolds.bases import Space, as_basis, as_point, basis_manifol
 
 
 class ManifoldLinear(nn.Module):
-    """`nn.Linear` with a constrained `weight`. Train it with an optimiser of `mn.optim`.
-
-    The parameter is `point`, on `manifold`; `weight` (out_features, in_features) is a view of it.
+    """`nn.Linear` with a constrained weight. Train it with an optimiser of `mn.optim`.
 
     Args:
         in_features: The size of each input.
         out_features: The size of each output.
-        space: `stiefel` for orthonormal rows, or orthonormal columns if the layer widens;
-            `grassmann` for the same with only their span learnt; `directions` for rows of length 1.
+        space: `stiefel` gives orthonormal rows, or orthonormal columns if the layer widens.
+            `grassmann` does too, but learns only their span: use it if the next layer ignores the
+            basis or can absorb it. `directions` gives rows of length 1, and `euclidean` no
+            constraint.
         bias: Whether to add a learnt vector.
+        device: The device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Attributes:
+        point: The manifold parameter. `weight` is a view of it.
+        manifold: The manifold of `point`.
+
+    Examples:
+        >>> weight = mn.nn.ManifoldLinear(20, 5).weight
+        >>> torch.allclose(weight @ weight.T, torch.eye(5), atol=1e-5)
+        True
     """
 
     def __init__(
@@ -56,7 +67,7 @@ class ManifoldLinear(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Draw a new point at random, and zero the bias."""
+        """Draw a new random weight on the manifold, and set the bias to zero."""
         self.point.copy_(self._random_point(self.point.device, self.point.dtype))
         if self.bias is not None:
             self.bias.zero_()

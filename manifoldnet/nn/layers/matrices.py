@@ -69,17 +69,19 @@ class _MatrixMap(nn.Module):
 
 
 class BiMap(_MatrixMap):
-    """The bilinear map WᴴXW, from SPD matrices to smaller ones. W has orthonormal columns.
+    """SPDNet's bilinear map WᴴXW, from SPD `points` X to smaller SPD matrices.
 
-    `weight` is the parameter after Gram-Schmidt, so any optimiser trains it.
+    W has orthonormal columns (Huang and Van Gool, 2017). It is computed from a plain parameter by
+    Gram-Schmidt, so any optimiser trains it.
 
     Args:
-        in_features: The side of the inputs (..., in_features, in_features).
-        out_features: The side of the outputs, which is no larger.
-        channels: How many maps to learn. Inputs are then (..., channels or 1, n, n).
-        complex: Whether the matrices are Hermitian.
+        in_features: The size n of the inputs (..., n, n).
+        out_features: The size of the outputs, at most n.
+        channels: The number of maps to learn side by side. Inputs are then (..., channels, n, n) or
+            (..., 1, n, n).
+        complex: Whether the matrices are complex Hermitian.
 
-    Example:
+    Examples:
         >>> network = torch.nn.Sequential(mn.nn.BiMap(8, 4), mn.nn.ReEig(), mn.nn.LogEig())
         >>> network(mn.SPD(8).random(32)).shape
         torch.Size([32, 10])
@@ -107,15 +109,16 @@ class BiMap(_MatrixMap):
 
 
 class FRMap(_MatrixMap):
-    """The full-rank map between Grassmannians: the span of WᴴX, as an orthonormal frame.
+    """GrNet's full-rank map, from subspaces `points` X to an orthonormal frame of the span of WᴴX.
 
-    It includes the re-orthonormalisation. Turning the input's frame turns the output's alike, so
-    the subspace that comes out depends only on the subspace that goes in.
+    The layer includes the re-orthonormalisation (Huang et al., 2018). The output subspace depends
+    only on the input subspace, and not on its basis.
 
     Args:
-        in_features: The rows of the inputs (..., in_features, p).
-        out_features: The rows of the outputs (..., out_features, p), at least p.
-        channels: How many maps to learn. Inputs are then (..., channels or 1, in_features, p).
+        in_features: The number of rows of the inputs (..., in_features, p).
+        out_features: The number of rows of the outputs (..., out_features, p), at least p.
+        channels: The number of maps to learn side by side. Inputs are then (..., channels,
+            in_features, p) or (..., 1, in_features, p).
         complex: Whether the frames are complex.
     """
 
@@ -145,12 +148,16 @@ class _Rectifier(nn.Module):
 
 
 class ReEig(_Rectifier):
-    """Raise the eigenvalues of SPD or Hermitian matrices (..., n, n) to a floor: their ReLU.
+    """The ReLU of SPD or Hermitian `points` (..., n, n): it raises small eigenvalues to a floor.
 
     Args:
         threshold: The floor.
-        relative: Whether it is a share of each matrix's mean eigenvalue, so that volts and
-            microvolts fare alike. If not, it is in the units of the matrices.
+        relative: Whether the floor is a fraction of each matrix's mean eigenvalue, so that the unit
+            of the signal does not matter. Otherwise it is absolute, as in the SPDNet paper.
+
+    Examples:
+        >>> mn.nn.ReEig(0.5, relative=False)(torch.tensor([2.0, 0.1]).diag()).diagonal()
+        tensor([2.0000, 0.5000])
     """
 
     def __init__(self, threshold: float = 1e-4, relative: bool = True) -> None:
@@ -164,15 +171,18 @@ class ReEig(_Rectifier):
 
 
 class LogEig(_Rectifier):
-    """The matrix logarithm of SPD matrices (..., n, n) as a vector of the same length.
+    """The matrix logarithm of SPD `points` (..., n, n), as vectors of the same Frobenius norm.
 
-    The output is (..., n (n + 1) / 2), or (..., n²) if they are Hermitian. It is that of
-    `TangentFeatures` with the pole at the identity, by fewer steps.
+    The output is (..., n (n + 1) / 2), or (..., n²) for Hermitian matrices. It equals that of
+    `TangentFeatures` with the pole at the identity, and takes fewer steps.
 
     Args:
-        threshold: The floor of a `ReEig` before the logarithm, which shares its eigenvectors and
-            so costs nothing. With 0 there is none.
+        threshold: If positive, apply `ReEig(threshold)` first, with no second eigendecomposition.
         relative: As for `ReEig`.
+
+    Examples:
+        >>> mn.nn.LogEig()(torch.tensor([3.0, 4.0]).exp().diag()).norm().round(decimals=3)
+        tensor(5.)
     """
 
     def __init__(self, threshold: float = 0.0, relative: bool = True) -> None:

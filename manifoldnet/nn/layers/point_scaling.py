@@ -26,18 +26,26 @@ _FEWEST_POINTS, _LANDMARKS, _EXAMPLES = 200, 512, 4
 
 
 class PointScaling(Scaling):
-    """Inputs that are points, as centred vectors with entries of about unit size.
+    """A first layer that reads its `inputs` as points of a manifold. Call `fit` first.
 
-    All entries share one scale, which keeps the geometry. It computes in double precision.
+    It returns centred vectors with entries of about unit size. All entries share one scale, which
+    keeps the geometry. It computes in double precision.
 
     Args:
-        input_shape: The shape of one input, in any form that the manifold reads targets in.
-        manifold: Where the inputs lie: a name such as `grassmann`, or a manifold with its sizes.
-        output: `tangent` is the logarithm at the mean, in orthonormal coordinates. `chords` are
-            coordinates that keep the chordal distances (classical scaling, from 512 landmarks):
-            they do not jump at the mean's cut locus. `point` hands on the points themselves.
+        input_shape: The shape of one input, in any form that is accepted for targets.
+        manifold: The manifold of the inputs: a name such as `grassmann`, or a `Manifold`.
+        output: `tangent` gives the logarithm at the mean, in orthonormal coordinates. `chords`
+            gives coordinates that keep chordal distances, and so do not jump at the cut locus. They
+            come from classical scaling of up to 512 training points, which the layer stores.
+            `point` passes on the points themselves.
         size: The number of coordinates for `chords`.
         options: How points are read: any of `is_complex`, `quaternion`, `angles` and `rank`.
+
+    Examples:
+        >>> points, layer = mn.SPD(4).random(32), mn.nn.PointScaling((4, 4), "spd")
+        >>> layer.fit(points)
+        >>> layer(points).shape
+        torch.Size([32, 10])
     """
 
     pole: Tensor
@@ -75,7 +83,7 @@ class PointScaling(Scaling):
         return point_form(self.manifold, Targets(self.input_shape, **self.options or {}))
 
     def points(self, inputs: Tensor) -> Tensor:
-        """Inputs (N, *input_shape) as points (N, *space.shape)."""
+        """`inputs` (N, *input_shape) as points of the manifold, (N, *shape)."""
         form = self._form()
         raw = inputs.to(self.pole.dtype).reshape(-1, *form.shape)
         points, faults = form.convert(raw, torch.finfo(torch.float32).eps)

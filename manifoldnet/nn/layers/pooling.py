@@ -17,21 +17,25 @@ MeanMethod = Literal["exact", "pairwise"]
 
 
 class KarcherPooling(nn.Module):
-    """The Karcher mean of points (..., N, *shape), with implicit gradients.
+    """Pools a set of points (..., N, *shape) to its Karcher mean, with implicit gradients.
 
-    By default the output is (..., *shape). With `in_points` and `out_points` the layer learns that
-    many convex combinations of its N = `in_points` inputs and returns (..., out_points, *shape):
-    the counterpart of a linear layer, which commutes with every isometry of the manifold.
+    By default the output is (..., *shape). With `in_points` and `out_points`, the layer learns
+    several weighted means and returns (..., out_points, *shape). It is then the counterpart of a
+    linear layer, and commutes with every isometry of the manifold.
 
     Args:
         manifold: The manifold of the points.
         in_points: N, if weights are to be learnt.
-        out_points: How many means to learn.
-        tol: As for `stats.karcher_mean`.
-        max_iter: The same.
-        method: `exact` searches for the mean. `pairwise` merges pairs along geodesics until
-            one point is left, which is faster. It is exact for two points or in flat space, and
-            otherwise off by the curvature times the cube of the spread.
+        out_points: The number of weighted means to learn.
+        tol: The tolerance of the search, as for `stats.karcher_mean`.
+        max_iter: The largest number of steps of the search.
+        method: `exact` searches for the mean. `pairwise` is faster: it merges pairs along geodesics
+            until one point is left. That is exact for two points and in flat space. Otherwise its
+            error is about the curvature times the cube of the spread.
+
+    Examples:
+        >>> mn.nn.KarcherPooling(mn.Sphere(2))(torch.eye(2))
+        tensor([0.7071, 0.7071])
     """
 
     def __init__(
@@ -56,7 +60,7 @@ class KarcherPooling(nn.Module):
             self.logits = nn.Parameter(torch.randn(shape))
 
     def forward(self, points: Tensor, weights: Tensor | None = None) -> Tensor:
-        """`weights` (..., N) may be attention, or a mask: padding of weight 0 is never read."""
+        """Pool `points`. `weights` (..., N) may be attention, or a mask with 0 for padding."""
         manifold, axis = self.manifold, self.manifold.sample_axis
         samples = shaped_sample(manifold, points)
         count = samples.shape[axis]
@@ -94,21 +98,22 @@ def _pairwise_mean(manifold: Manifold, points: Tensor, weights: Tensor) -> Tenso
 
 
 class CovariancePooling(nn.Module):
-    """Signals (..., channels, steps) to covariances (..., channels, channels), real or complex.
+    """Pools real or complex signals (..., channels, steps) to SPD covariance matrices.
 
-    With S = XXᴴ / steps, the output is (1 - s) S + s (tr S / channels) I. It is positive definite
-    whatever the signal, even with fewer steps than channels: the diagonal is raised by rounding.
+    With S = XXᴴ / steps, the output is (1 - s) S + s (tr S / channels) I. A margin of the size of
+    rounding is added to the diagonal. So the output is positive definite even with a dead channel,
+    or with fewer steps than channels.
 
     Args:
-        shrinkage: The share s, from 0 to 1, or how it is estimated for each signal: `oas` (Chen et
-            al. 2010) assumes normal noise, and `ledoit_wolf` (2004) does not. Both take the steps
-            to be independent and the channels to be in one unit.
-        center: Whether to subtract the mean of each channel first.
+        shrinkage: s, from 0 to 1, or the method that estimates it for each signal: `oas` (Chen et
+            al., 2010), which assumes Gaussian noise, or `ledoit_wolf` (2004). On real signals both
+            agree with scikit-learn. They assume independent steps, and channels in one unit.
+        center: Whether to subtract each channel's mean. Use False for an antenna array's snapshots.
 
-    Example:
+    Examples:
         >>> covariances = mn.nn.CovariancePooling()(torch.randn(32, 8, 5))
-        >>> bool(mn.SPD(8).contains(covariances).all())
-        True
+        >>> covariances.shape, bool(mn.SPD(8).contains(covariances).all())
+        (torch.Size([32, 8, 8]), True)
     """
 
     def __init__(self, shrinkage: float | Estimator = "oas", center: bool = True) -> None:
@@ -122,7 +127,10 @@ class CovariancePooling(nn.Module):
         self.shrinkage, self.center = shrinkage, center
 
     def forward(self, signals: Tensor) -> Tensor:
-        """Flatten the pixels of a feature map into the last axis first."""
+        """From `signals` (..., channels, steps) to matrices (..., channels, channels).
+
+        For a feature map, flatten the pixels into the last axis first.
+        """
         signals = _columns(signals, self.center)
         channels, steps = signals.shape[-2:]
         covariance, info = gram(signals.mH) / steps, torch.finfo(signals.dtype)
@@ -158,14 +166,18 @@ class CovariancePooling(nn.Module):
 
 
 class SubspacePooling(nn.Module):
-    """A set of vectors (..., features, count) to its leading subspace (..., features, rank).
+    """Pools a set of vectors (..., features, count) to its leading subspace (..., features, rank).
 
-    The output is a point of `Grassmann(features, rank)`: the span of the first left singular
-    vectors. Its gradient needs a gap only after the last of them; other ties do no harm.
+    The output holds the first left singular vectors, a point of `Grassmann(features, rank)`. Its
+    gradient grows as the last of their singular values nears the next one. Other ties do no harm.
 
     Args:
         rank: The dimension of the subspace.
         center: Whether to subtract the mean vector first.
+
+    Examples:
+        >>> mn.nn.SubspacePooling(3)(torch.randn(4, 10, 6)).shape
+        torch.Size([4, 10, 3])
     """
 
     def __init__(self, rank: int, center: bool = False) -> None:
@@ -173,7 +185,7 @@ class SubspacePooling(nn.Module):
         self.rank, self.center = size("rank", rank), center
 
     def forward(self, vectors: Tensor) -> Tensor:
-        """Columns of zeros are padding, unless the layer centres."""
+        """Pool `vectors`. Columns of zeros may serve as padding, unless `center` is true."""
         vectors = _columns(vectors, self.center)
         features, count = vectors.shape[-2:]
         if self.rank > min(features, count - self.center):

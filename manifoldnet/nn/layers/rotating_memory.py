@@ -10,21 +10,21 @@ _TURN = 10.0  # radians in a whole signal, for a unit weight and input
 
 
 class RotatingMemory(nn.Module):
-    """Signals (N, channels, time) to the last state of dh/dt = (Ax) × h - λh + Bx.
+    """A recurrent layer that returns the final state of dh/dt = (Ax) × h - λh + Bx.
 
-    The state h is a number of 3-vectors, which the input x both turns and adds to. Rotations keep
-    lengths, so no gradient explodes, however long the signal. It can learn to integrate a
-    gyroscope, or to resonate at a frequency. Time runs from 0 to 1 for any length of signal, and
-    the steps are composed pairwise, not one after the other.
+    The state h is a set of 3-vectors, which the input x both rotates and adds to. A, B and λ are
+    learnt. Rotations keep lengths, so gradients do not explode on long signals. The layer can learn
+    to integrate a gyroscope, or to resonate at a frequency. Time runs from 0 to 1 for any length of
+    signal, and the steps are composed pairwise in parallel.
 
     Args:
-        channels: The number of channels, each of about unit size.
+        channels: The number of input channels, each of about unit size.
         blocks: The number of rotations.
-        vectors: How many vectors each of them turns, each fading at its own rate λ.
+        vectors: The number of vectors that each rotation acts on. Each has its own decay rate λ.
         steps: The signal is averaged down to this many steps, a power of two.
 
-    Example:
-        >>> RotatingMemory(6)(torch.randn(4, 6, 200)).shape
+    Examples:
+        >>> mn.nn.RotatingMemory(6)(torch.randn(4, 6, 200)).shape
         torch.Size([4, 48])
     """
 
@@ -45,7 +45,7 @@ class RotatingMemory(nn.Module):
         self.register_buffer("cross", torch.linalg.cross(axes[:, None], axes[None]), False)
 
     def forward(self, signals: Tensor) -> Tensor:
-        """The state at the end, (N, 3 * vectors * blocks)."""
+        """From `signals` (N, channels, time) to the final state (N, 3 * vectors * blocks)."""
         x = signals @ _averaging(signals.shape[-1], self.steps, signals)
         x, (vectors, blocks) = x.permute(2, 0, 1), self.log_rates.shape
         # Entries of the 3 x 3 matrices lie along the first axes, so every op is over long rows.

@@ -47,9 +47,15 @@ class FixedPrecision(nn.Module):
 
 
 class Scaling(FixedPrecision):
-    """A model's first layer: it has no parameters, and is fitted to the training inputs.
+    """The base class of first layers that are fitted to the training inputs, and not trained.
 
-    It takes inputs (N, *input_shape) in any dtype, and gives (N, *output_shape) in its own.
+    A subclass defines `fit`, `examples` and `forward`. It takes inputs in any dtype, and returns
+    features in the dtype of the module. A config names one as `model.scaling`.
+
+    Attributes:
+        input_shape: The shape of one input.
+        output_shape: The shape of one output.
+        complex: Whether inputs may be complex.
     """
 
     input_shape: tuple[int, ...]
@@ -57,28 +63,36 @@ class Scaling(FixedPrecision):
     complex: bool = False  # whether its inputs may be
 
     def fit(self, inputs: Tensor, /) -> None:
-        """Learn what it needs from inputs (N, *input_shape)."""
+        """Fit the layer to the training `inputs` (N, *input_shape)."""
         raise NotImplementedError
 
     def examples(self, count: int) -> Tensor:
-        """Made-up inputs like those that it was fitted to; always the same ones."""
+        """`count` synthetic inputs that resemble the training inputs, the same in every call.
+
+        They are used to find the number of features, and to trace and check exports.
+        """
         raise NotImplementedError
 
 
 class InputScaling(Scaling):
-    """Centre and scale inputs as the training set says, and put any channels first.
+    """Centres and scales inputs by the training set's statistics, and puts any channels first.
 
     Each entry of a real vector, and each channel of an image or a signal, has its own mean and
-    scale. Other arrays have one scale for all entries, which keeps their proportions. In arrays
-    and images, a row or column that is in other units than the rest gets its own. Inputs of any
-    dtype are the numbers that they hold, and are centred before they are rounded to the precision
-    of the model.
+    scale. Other arrays have one scale for all entries, which keeps their proportions. In arrays and
+    images, a row or column that is in other units than the rest gets its own scale. Inputs are
+    centred before they are rounded to the precision of the model.
 
     Args:
         input_shape: The shape of one input.
-        layout: `array`; the order of an image's height, width and channels; or that of a
+        layout: `array`; the order of an image's height, width and channels; or the order of a
             signal's channels and time.
-        complex: Take complex inputs, and give their two parts as a last axis, or as channels.
+        complex: Take complex inputs. Their real and imaginary parts become a last axis or channels.
+
+    Examples:
+        >>> layer = mn.nn.InputScaling((1,))
+        >>> layer.fit(torch.tensor([[10.0], [30.0]]))
+        >>> layer(torch.tensor([[40.0]]))
+        tensor([[2.]])
     """
 
     mean: Tensor
@@ -107,7 +121,10 @@ class InputScaling(Scaling):
 
     @torch.no_grad()
     def fit(self, batches: Tensor | Iterable[Tensor]) -> None:
-        """Take the mean and the deviation from inputs (N, *input_shape), or batches of them."""
+        """Take the mean and standard deviation from `batches`.
+
+        They are one tensor (N, *input_shape), or an iterable of such tensors.
+        """
         if isinstance(batches, Tensor):
             batches = batches.split(block_length(batches, *self.input_shape))
         entries, wide = _moments(map(self.arranged, filter(len, batches)))
@@ -132,7 +149,7 @@ class InputScaling(Scaling):
         )
 
     def examples(self, count: int) -> Tensor:
-        """In single precision, unless that would lose them."""
+        """Synthetic inputs, in single precision unless they need double."""
         generator, mean, scale = torch.Generator().manual_seed(0), self.mean, self.scale
         noise = torch.rand(count, *self.input_shape, generator=generator).to(mean.device)
         if self.complex:
@@ -143,7 +160,7 @@ class InputScaling(Scaling):
         return values.reshape(noise.shape).to(torch.float64 if wide else torch.float32)
 
     def arranged(self, inputs: Tensor) -> Tensor:
-        """Inputs in the real axes of `output_shape`, with their values as they are."""
+        """`inputs` rearranged to (N, *output_shape), but not centred or scaled."""
         item = inputs.shape[inputs.ndim - len(self.input_shape) :]
         if self.layout == "array" and item != self.input_shape:  # it would broadcast
             raise ValueError(

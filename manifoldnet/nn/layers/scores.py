@@ -37,16 +37,17 @@ class _ClassPoints(WithPole):
 
 
 class PrototypeScores(_ClassPoints):
-    """Points (..., *shape) to scores (..., classes): -scale d² to a learnt prototype per class.
+    """Class scores from distances: -scale d²(prototype, x), with a learnt prototype per class.
 
-    After `initialize` it is the nearest-mean classifier, and training refines its `points`.
+    It maps `points` (..., *shape) to logits (..., classes). After `initialize` it is the
+    nearest-mean classifier, and training refines the prototypes, which are its attribute `points`.
 
     Args:
         manifold: The manifold of the inputs.
-        classes: How many scores to give.
+        classes: The number of classes.
         pole: Where the prototypes start without `initialize`.
 
-    Example:
+    Examples:
         >>> M = mn.Grassmann(6, 2)
         >>> points, layer = M.random(3), mn.nn.PrototypeScores(M, 3)
         >>> layer.initialize(points, torch.tensor([2, 0, 1]))
@@ -60,7 +61,7 @@ class PrototypeScores(_ClassPoints):
 
     @torch.no_grad()
     def initialize(self, points: Tensor, labels: Tensor) -> None:
-        """Put each prototype at the mean of those points (N, *shape) that have its label (N,)."""
+        """Put each prototype at the mean of its class, from `points` (N, *shape) and `labels`."""
         manifold = self.manifold
         points = checked_sample(manifold, points)
         labels = as_tensor(labels).to(points.device)
@@ -83,16 +84,16 @@ class PrototypeScores(_ClassPoints):
 
 
 class HyperplaneScores(_ClassPoints):
-    """Points (..., *shape) to scores (..., classes): ⟨a, log(p, x)⟩ for each class's p and a.
+    """Class scores from hyperplanes: ⟨a, log(p, x)⟩, with a learnt point p and tangent a per class.
 
-    A class's score is 0 on the geodesics that leave its point p at right angles to its tangent a.
-    In flat space this is `nn.Linear`. It takes a logarithm for each class, where `TangentFeatures`
-    followed by `nn.Linear` takes one for all.
+    It maps `points` (..., *shape) to logits (..., classes), and in flat space equals `nn.Linear`.
+    It takes one logarithm for each class, where `TangentFeatures` followed by `nn.Linear` takes one
+    in all.
 
     Args:
         manifold: The manifold of the inputs.
-        classes: How many scores to give.
-        pole: Where the points start: best at the mean of the inputs.
+        classes: The number of classes.
+        pole: Where the classes' points start; best at the mean of the inputs.
     """
 
     def __init__(self, manifold: Manifold, classes: int, pole: Tensor | None = None) -> None:

@@ -11,13 +11,13 @@ from manifoldnet.nn.layers.scaling import Scaling
 
 
 class PartScaling(Scaling):
-    """Scale each part of a vector in its own way, and give the parts the same total variance.
+    """A first layer for several inputs that are flattened and concatenated into one vector.
 
-    Each scaled part is divided by the square root of its length, so that a distance between two
-    inputs heeds one number as much as an image of thousands.
+    Each part has its own scaling, and is then divided by the square root of its length. So a single
+    number counts as much as a whole image in the distance between two inputs.
 
     Args:
-        scalings: One for each part, in their order. Their `input_shape`s divide the vector.
+        scalings: One for each part, in order. Their `input_shape`s divide up the vector.
     """
 
     def __init__(self, scalings: Sequence[Scaling]) -> None:
@@ -48,17 +48,18 @@ class PartScaling(Scaling):
 
 
 class Branches(nn.Module):
-    """A backbone for each part of what `PartScaling` gives, then dense layers on all features.
+    """A backbone for several inputs: one branch for each, then dense layers on all features.
+
+    It reads the output of `PartScaling`.
 
     Args:
         shapes: The shape of each scaled part.
-        backbones: For each, a module from (N, *shape) to features (N, F).
-        widths: Those of the dense layers; the last is the number of features.
+        backbones: For each part, a module from (N, *shape) to features (N, F).
+        widths: The widths of the dense layers. The last is the number of output features.
 
-    Example:
-        >>> from manifoldnet.nn import MLP, ConvNet
-        >>> backbone = Branches([(1, 8, 8), (3,)], [ConvNet((1, 8, 8)), MLP((3,))])
-        >>> backbone(torch.randn(5, 67)).shape
+    Examples:
+        >>> parts = [mn.nn.ConvNet((1, 8, 8)), mn.nn.MLP((3,))]
+        >>> mn.nn.Branches([(1, 8, 8), (3,)], parts)(torch.randn(5, 67)).shape
         torch.Size([5, 128])
     """
 
@@ -78,7 +79,7 @@ class Branches(nn.Module):
         self.train()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Vectors (N, numbers) to features (N, widths[-1])."""
+        """From concatenated `inputs` (N, total length) to features (N, widths[-1])."""
         return self.dense(self._features(inputs))
 
     def _features(self, inputs: Tensor) -> Tensor:

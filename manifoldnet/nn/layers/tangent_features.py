@@ -14,10 +14,10 @@ Mode = Literal["fixed", "learnt", "running"]
 
 
 class TangentFeatures(WithPole):
-    """The logarithm at a pole in orthonormal coordinates: points (..., *shape) to (..., dim).
+    """The logarithm at a pole, in orthonormal coordinates: points (..., *shape) to (..., dim).
 
     The length of the output is the distance from the pole. On SPD matrices, with the pole at the
-    identity, this is the LogEig layer. A pole that moves carries its axes along in parallel, so
+    identity, this equals `LogEig`. A pole that moves takes its axes along by parallel transport, so
     each feature keeps its meaning during training.
 
     Args:
@@ -25,14 +25,13 @@ class TangentFeatures(WithPole):
         pole: One point. By default the identity, or the manifold's first axes; see `initialize`.
         mode: `fixed` has no parameters. `learnt` trains an `offset` (dim,) from the pole, with any
             optimiser. `running` follows the mean of the training batches.
-        momentum: The share of the way to each batch's mean that a `running` pole goes.
+        momentum: The fraction of the way that a `running` pole moves to each batch's mean.
 
-    Example:
-        >>> M = mn.SPD(4)
-        >>> points, layer = M.random(32), mn.nn.TangentFeatures(M)
-        >>> layer.initialize(points)
-        >>> layer(points).shape
-        torch.Size([32, 10])
+    Examples:
+        >>> pole, point, _ = torch.eye(3)
+        >>> features = mn.nn.TangentFeatures(mn.Sphere(3), pole)(point)
+        >>> features.shape, features.norm()  # π / 2
+        (torch.Size([2]), tensor(1.5708))
     """
 
     def __init__(

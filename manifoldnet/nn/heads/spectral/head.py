@@ -22,23 +22,25 @@ _SPAN_COLUMNS = 50_000  # more would cost memory, and hardly move the span
 
 
 class SpectralHead(StartsFromTargets):
-    """The leading eigenspace of a predicted symmetric or Hermitian matrix.
+    """Predicts a symmetric or Hermitian matrix, and returns its leading eigenspace.
 
-    A subspace can jump where two eigenvalues cross, while the matrix behind it stays smooth. The
-    matrix acts in the span of the training targets, so its size does not depend on n.
+    Either call `initialize(targets)` and train the head on `loss` behind a network, or fit it
+    directly to the inputs with `solve`. These two methods and `load_state_dict` resize the
+    parameters in place. An optimiser may be created before them, but must not have taken a step.
 
-    Either call `initialize(targets)` and train it on `loss` like any layer, or let
-    `solve(inputs, targets)` fit it with no network in front. Both resize the parameters in place,
-    so an optimiser that has not yet taken a step still trains them.
+    The matrix is r x r, whatever n is. It acts on the span of the r leading left singular vectors
+    of all training frames side by side, in the inner product of the manifold's `mass`. Finding this
+    span takes a time that is linear in n.
 
     Args:
-        in_features: The width of the features.
-        manifold: A `Grassmann`, real or complex, with or without a mass.
-        size: The number of directions in the span, if the targets have so many. By default it is
-            chosen from held-out targets.
+        in_features: The number of input features.
+        manifold: `Grassmann(n, p)`, real or complex, with or without a mass matrix.
+        size: The dimension r of the span, if the targets have that many directions. By default it
+            is chosen by how much of held-out targets the span misses. Unless p is large, it is then
+            at most 96 after `initialize`, and 128 after `solve`.
 
-    Example:
-        >>> head = SpectralHead(4, Grassmann(100, 3))
+    Examples:
+        >>> head = mn.nn.SpectralHead(4, mn.Grassmann(100, 3))
         >>> head(torch.zeros(8, 4), rank=5).shape
         torch.Size([8, 100, 5])
     """
@@ -68,9 +70,9 @@ class SpectralHead(StartsFromTargets):
         self.register_load_state_dict_pre_hook(_take_shapes)
 
     def forward(self, features: Tensor, rank: int | None = None) -> Tensor:
-        """Features (..., in_features) to frames (..., n, rank), the leading directions first.
+        """From `features` (..., in_features) to frames (..., n, rank), leading directions first.
 
-        The rank is p by default, and can be anything up to the size of the span.
+        `rank` is p by default, and can be anything up to the dimension of the span.
         """
         with full_precision(features):
             frames = lift_frames(self._held(self.basis), self.coordinates(features, rank))
@@ -79,7 +81,7 @@ class SpectralHead(StartsFromTargets):
             return 1.5 * frames - matmul(frames, 0.5 * overlaps)
 
     def matrix(self, features: Tensor) -> Tensor:
-        """The predicted matrices, (..., r, r)."""
+        """The predicted matrices (..., r, r) for `features`."""
         if features.shape[-1:] != (self.in_features,):
             raise ValueError(
                 f"features have shape {tuple(features.shape)}, "
@@ -96,7 +98,7 @@ class SpectralHead(StartsFromTargets):
             )
 
     def coordinates(self, features: Tensor, rank: int | None = None) -> Tensor:
-        """The predicted frames in the span, (..., r, rank)."""
+        """The predicted frames for `features`, in the coordinates of the span: (..., r, rank)."""
         rank = self.manifold.p if rank is None else rank
         if not 1 <= rank <= len(self.bias):
             raise ValueError(
@@ -108,7 +110,7 @@ class SpectralHead(StartsFromTargets):
             return qr(matmul(self._held(self.turn), columns))[0]
 
     def reduce(self, targets: Tensor) -> Tensor:
-        """Frames (..., n, p) to their coordinates in the span, (..., r, p), for `reduced_loss`."""
+        """The coordinates (..., r, p) of `targets` (..., n, p) in the span, for `reduced_loss`."""
         with full_precision(targets):
             return reduce_frames(self.manifold, self._held(self.basis), targets)
 
@@ -118,14 +120,14 @@ class SpectralHead(StartsFromTargets):
         return self.reduced_loss(features, self.reduce(targets))
 
     def reduced_loss(self, features: Tensor, reduced: Tensor) -> Tensor:
-        """`loss` for targets that were reduced once: its cost does not depend on n."""
+        """`loss` for `features` and targets `reduced` by `reduce`, at a cost independent of n."""
         frames = self.coordinates(features)
         reduced = reduced.to(frames.dtype)
         left = reduced - matmul(frames, matmul(frames.mH, reduced))
         return safe_sqrt(dot(left, left, 2)).mean()
 
     def details(self, features: Tensor) -> dict[str, Tensor]:
-        """`eigengap`: how far the p-th eigenvalue is above the next, in the head's own unit."""
+        """`eigengap`: the p-th eigenvalue minus the next one, in an arbitrary unit."""
         return {"eigengap": leading_space(self.matrix(features).detach(), self.manifold.p)[1]}
 
     def doubt(self, features: Tensor) -> Tensor:
@@ -149,15 +151,32 @@ class SpectralHead(StartsFromTargets):
         groups: Tensor | None = None,
         effort: float = 1.0,
     ) -> None:
-        """Find the span and fit the head, with a nonlinear map of its own. It is repeatable.
+        """Find the span and fit the head directly to the inputs, without a network.
+
+        The matrix is a linear function of features of the input, fitted by Gauss-Newton steps. A
+        Gaussian prior, whose covariance is learnt from the same data, suppresses irrelevant inputs
+        and noisy directions. The first features are components of the input after a learnt warp
+        (exp(ax) - 1) / a, which suits inputs that are logarithms of coefficients.
+
+        The method then tries these changes, and keeps those that help on a held-out sixth or less
+        of the samples. Its last steps use all samples.
+
+        - A fixed second matrix, which makes the eigenproblem a generalised one.
+        - A larger span, with more components of the input.
+        - A layer of hidden units.
+        - More weight on the samples near a crossing.
+
+        The amount of work is set by the sizes and not by a clock, so the result is deterministic.
+        It grows with the number of samples, up to about a minute on one core times `effort`.
 
         Args:
             features: Standardised inputs, (N, in_features).
             targets: Their frames, (N, n, p).
-            weights: For targets that were snapshots, their leading singular values (N, p).
+            weights: For subspaces taken from snapshots, the leading singular values (N, p). Weak
+                modes then count less.
             snapshots: Not used.
-            groups: Numbers (N,) that samples share if they must be held out together.
-            effort: The factor on the usual amount of work.
+            groups: Integers (N,). Samples with the same number are held out together.
+            effort: A factor on the usual amount of work.
         """
         self._check(features, targets, weights, effort)
         p, x = self.manifold.p, features.to(self.bias.device, self._real)
