@@ -1,6 +1,6 @@
 """The error of the two approximate normalising constants, against thermodynamic integration.
 
-The slope of log C(tA) in t is the mean exponent under the law of tA, which samples give.
+The slope of log C(tA) in t is the mean exponent under the distribution of tA, which samples give.
 """
 
 import math
@@ -22,8 +22,8 @@ def run(
 
     Args:
         out: The folder for results.
-        rotations: The n of each matrix Fisher law.
-        subspaces: The n and p of each matrix Bingham law.
+        rotations: The n of each matrix Fisher distribution.
+        subspaces: The n and p of each matrix Bingham distribution.
         samples: Chains at each of 31 concentrations.
         seed: For the chains.
     """
@@ -39,7 +39,7 @@ def run(
     for axes, (title, laws) in zip(both, families.items(), strict=True):
         for (make, equal), color in zip(laws, COLORS, strict=False):
             manifold = make(equal.diag()).manifold
-            row = {"Law": title, "Manifold": str(manifold), "dim": str(manifold.dim)}
+            row = {"Distribution": title, "Manifold": str(manifold), "dim": str(manifold.dim)}
             spectra = [("Equal", equal, "-"), ("Graded", torch.linspace(1, 0.1, len(equal)), "--")]
             for name, spectrum, style in spectra:
                 errors, noise = _errors(make, spectrum.double(), scales, samples)

@@ -1,3 +1,4 @@
+# Needs the CMU motion capture clips under $MANIFOLDNET_DATA. See docs/gallery/exact-pga.md.
 study: human_poses
 folder: $MANIFOLDNET_DATA/cmu_mocap
 clips:

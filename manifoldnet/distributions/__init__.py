@@ -1,4 +1,4 @@
-"""Laws on manifolds, as `torch.distributions`. Every density is against the Riemannian volume."""
+"""Probability distributions on manifolds. Every density is relative to the Riemannian volume."""
 
 from manifoldnet.distributions.bingham import Bingham
 from manifoldnet.distributions.law import Law

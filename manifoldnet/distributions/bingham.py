@@ -1,4 +1,4 @@
-"""The Bingham law of axes: directions whose sign means nothing."""
+"""The Bingham distribution of axes: directions whose sign means nothing."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,10 +30,26 @@ _SCRATCH = 256  # about how many numbers a contour holds for each eigenvalue
 
 
 class Bingham(Law):
-    """The density ∝ exp(xᵀAx) on `Sphere(n)`.
+    """The Bingham distribution of axes: a density ∝ exp(xᵀAx) on `Sphere(n)`.
 
-    `matrix` (..., n, n) is A. Only its symmetric part counts, and adding a multiple of I changes
-    nothing, so any output of a network will do. `log_prob` has first and second derivatives.
+    The normalising constant and the moments come from an inverse Laplace transform, on a contour
+    through the saddle point. They agree with mpmath to 1e-10 (1e-6 in float32) for n up to 300 and
+    eigenvalue gaps up to 10⁷. `log_prob` has first and second derivatives.
+
+    Samples are exact, by rejection from an angular Gaussian (Kent, Ganeiber and Mardia 2018). At
+    high concentration, each takes about √n proposals.
+
+    Args:
+        matrix: Any real matrix A (..., n, n). Only its symmetric part counts, and adding a multiple
+            of the identity changes nothing.
+        validate_args: Whether to check values, as described in `Law`.
+
+    Examples:
+        >>> axes = mn.distributions.Bingham(torch.diag(torch.tensor([0.0, 0.0, 5.0])))
+        >>> axes.mode.abs()
+        tensor([0., 0., 1.])
+        >>> axes.log_prob(axes.mode) - axes.log_prob(torch.tensor([1.0, 0.0, 0.0]))
+        tensor(5.)
     """
 
     matrix: Tensor
@@ -44,7 +60,10 @@ class Bingham(Law):
 
     @classmethod
     def fit(cls, points: Points, weights: Points | None = None) -> "Bingham":
-        """The maximum-likelihood law of points (..., N, n), with 0 as the top eigenvalue of A."""
+        """The maximum-likelihood distribution of `points` (..., N, n) with `weights` (..., N).
+
+        The largest eigenvalue of its matrix is 0.
+        """
         points = as_tensor(points)
         points, weights = fitting_sample(Sphere(last_size("points", points, 1)), points, weights)
         return cls(fit_matrix(scatter_axes(points.unsqueeze(-1), weights)).to(points.dtype))
@@ -77,11 +96,11 @@ def square_matrix(matrix: Points) -> Tensor:
     matrix = as_tensor(matrix)
     n = last_size("matrix", matrix, 2)
     if matrix.is_complex():
-        raise TypeError("matrix is complex, but this law is of real points: use TangentNormal")
+        raise TypeError("matrix is complex, but this distribution is real: use TangentNormal")
     return prepare(Euclidean(n, n), ["matrix"], [matrix])[0]
 
 
-# These serve the matrix Fisher law too. Each takes or gives a symmetric matrix in float64, in which
+# MatrixFisher uses these too. Each takes or gives a symmetric matrix in float64, in which
 # the exponent and the constant, both as large as A, can be subtracted.
 
 
@@ -134,7 +153,7 @@ def draw(
 
 
 def scatter_axes(frames: Tensor, weights: Tensor) -> Eigen:
-    """The spectrum of the mean of UUᵀ over frames (..., N, n, p), if a law can have it."""
+    """The spectrum of the mean of UUᵀ over frames (..., N, n, p), if a fit to it exists."""
     n, p = frames.shape[-2:]
     rows = (widen(frames) * widen(weights).sqrt()[..., None, None]).mT.flatten(-3, -2)
     moments = rows.mT @ rows
@@ -180,7 +199,7 @@ def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _integrals(
     gaps: Tensor, dtype: torch.dtype, read: Callable[[Contour], list[Tensor]]
 ) -> list[Tensor]:
-    """What `read` takes from the contour of gaps (..., n), a block of laws at a time."""
+    """What `read` takes from the contour of gaps (..., n), a block of items at a time."""
     batch, n = gaps.shape[:-1], gaps.shape[-1]
     rows = gaps.reshape(-1, n)
     parts = in_blocks(lambda block: read(Contour(block, dtype)), _SCRATCH * n, rows)
@@ -239,7 +258,7 @@ class _Covariance(Rule):
     @staticmethod
     def vjp(*_: Any) -> Any:
         raise RuntimeError(
-            "the constant of a Bingham or matrix Fisher law has two derivatives only"
+            "the constant of a Bingham or matrix Fisher distribution has two derivatives only"
         )
 
     jvp = vjp

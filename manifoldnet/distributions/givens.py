@@ -1,7 +1,7 @@
-"""Gibbs sampling of orthonormal frames, by turning two rows at a time.
+"""Gibbs sampling of orthonormal frames, by rotating two rows at a time.
 
-For the matrix laws the angle of such a turn is von Mises given all else. Around a mode the turns
-are the independent normal coordinates, so high concentration does not slow the chain.
+For both matrix distributions, the angle of such a rotation is von Mises given all else. Around a
+mode the angles are independent normal coordinates, so high concentration does not slow the chain.
 """
 
 from collections.abc import Callable

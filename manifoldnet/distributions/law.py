@@ -1,4 +1,4 @@
-"""What all laws share: shapes, checks and seeding."""
+"""What all distributions share: shapes, checks and seeding."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -17,19 +17,23 @@ from manifoldnet.stats.sample import Points, as_tensor, checked_sample, normaliz
 
 
 class Law(Distribution):
-    """A distribution of points of `manifold`.
+    """The base class of the distributions on manifolds, a `torch.distributions.Distribution`.
 
-    Values are checked where that makes nothing wait: on the CPU, outside `torch.compile` and
-    `torch.func`. `validate_args=True` checks them everywhere, and `False` nowhere. Shapes are
-    always checked, and a NaN item gives NaN for that item alone.
+    Parameters and values may be tensors, arrays or lists, with leading batch axes. A NaN item gives
+    NaN for that item alone. Nothing is cached, so a distribution follows parameters that an
+    optimiser changes in place.
 
-    Nothing is cached, so a law follows parameters that an optimiser changes in place.
+    Args:
+        manifold: Where the points lie.
+        validate_args: Whether to check that points lie on the manifold and that parameters are
+            valid. The default checks only where that needs no synchronisation: on the CPU, outside
+            `torch.compile` and `torch.func`. Shapes are always checked.
+        **parameters: For each parameter, its tensor and the number of its trailing, non-batch axes.
     """
 
     def __init__(
         self, manifold: Manifold, validate_args: bool | None, **parameters: tuple[Tensor, int]
     ) -> None:
-        """Each parameter is a tensor and the number of its own, trailing axes."""
         self.manifold, self._checking = manifold, validate_args
         self._axes = {name: axes for name, (_, axes) in parameters.items()}
         shapes = {name: t.shape[: t.ndim - axes] for name, (t, axes) in parameters.items()}
@@ -48,7 +52,7 @@ class Law(Distribution):
         return _OnManifold(self.manifold)
 
     def log_prob(self, value: Points) -> Tensor:
-        """The log density (...) at points (..., *manifold.shape), against the volume."""
+        """The log density (...) at `value` (..., *shape), relative to the Riemannian volume."""
         value = as_tensor(value, self._like)
         (points,) = prepare(self.manifold, ["value"], [value])
         if self._checks(points):
@@ -59,20 +63,20 @@ class Law(Distribution):
     def sample(
         self, sample_shape: Sequence[int] = (), *, generator: torch.Generator | None = None
     ) -> Tensor:
-        """Points of shape (*sample_shape, *batch_shape, *manifold.shape)."""
+        """Draw points (*sample_shape, *batch_shape, *shape), with noise from `generator`."""
         with torch.no_grad():
             return self._sample(sample_shape, generator)
 
     def rsample(
         self, sample_shape: Sequence[int] = (), *, generator: torch.Generator | None = None
     ) -> Tensor:
-        """Samples that are differentiable in the parameters."""
+        """Like `sample(sample_shape, generator=...)`, but differentiable in the parameters."""
         if not self.has_rsample:
             raise NotImplementedError(f"{type(self).__name__} has no differentiable sampler")
         return self._sample(sample_shape, generator)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
-        """The same law over a larger batch, without a copy of its parameters."""
+        """The same distribution with a larger `batch_shape`. Its parameters are not copied."""
         expanded = copy.copy(self)
         expanded._batch_shape = torch.Size(batch_shape)
         for name, axes in self._axes.items():
@@ -93,7 +97,7 @@ class Law(Distribution):
         raise NotImplementedError
 
     def _draw(self, batch: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
-        """One point for each item of `batch`, which ends with the law's own batch shape."""
+        """One point for each item of `batch`, which ends with `batch_shape`."""
         raise NotImplementedError
 
     def _check_parameters(self) -> None:

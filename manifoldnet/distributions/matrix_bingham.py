@@ -1,4 +1,4 @@
-"""The matrix Bingham law of subspaces."""
+"""The matrix Bingham distribution of subspaces."""
 
 import math
 
@@ -27,10 +27,22 @@ from manifoldnet.stats.sample import Points, as_tensor
 
 
 class MatrixBingham(Law):
-    """The density ∝ exp tr(UᵀAU) on the real `Grassmann(n, p)`; `matrix` (..., n, n) is A.
+    """The matrix Bingham distribution of subspaces: a density ∝ exp tr(UᵀAU) on `Grassmann(n, p)`.
 
-    Each sample is the end of its own Gibbs chain of `sweeps` sweeps. The constant in `log_prob`
-    is exact for p = 1 and p = n - 1, and approximate otherwise.
+    The normalising constant is exact for p = 1 and p = n - 1. Otherwise it is approximate, and only
+    its first derivative is reliable. Samples come from Gibbs sampling.
+
+    Args:
+        matrix: Any real matrix A (..., n, n). Only its symmetric part counts.
+        p: The dimension of the subspaces.
+        validate_args: Whether to check values, as described in `Law`.
+        sweeps: The length of each sample's own Gibbs chain, in sweeps. A chain starts at the
+            mode, and a sweep rotates every pair of rows.
+
+    Examples:
+        >>> planes = mn.distributions.MatrixBingham(torch.diag(torch.tensor([9.0, 0.0, 5.0])), 2)
+        >>> (planes.mode @ planes.mode.T).diag()  # the plane of the first and last axes
+        tensor([1., 0., 1.])
     """
 
     matrix: Tensor
@@ -45,10 +57,11 @@ class MatrixBingham(Law):
 
     @classmethod
     def fit(cls, points: Points, weights: Points | None = None) -> "MatrixBingham":
-        """The law of frames (..., N, n, p) with weights (..., N).
+        """Fit a distribution to the frames `points` (..., N, n, p) with `weights` (..., N).
 
-        It has the greatest likelihood for p = 1 and p = n - 1. Otherwise the eigenvectors of A
-        still do, and its eigenvalues come from score matching, which needs no constant.
+        For p = 1 and p = n - 1 it is the maximum-likelihood fit. Otherwise that holds for the
+        eigenvectors of A. The eigenvalues then come from score matching (Hyvärinen 2005), which
+        needs no normalising constant and converges to the true values as the sample grows.
         """
         points = as_tensor(points)
         if points.ndim < 3 or not 0 < points.shape[-1] < points.shape[-2]:
@@ -59,7 +72,7 @@ class MatrixBingham(Law):
         points, weights = fitting_sample(Grassmann(n, p), points, weights)
         if p == 1:
             matrix = fit_matrix(scatter_axes(points, weights))
-        elif p == n - 1:  # the normals have the law of -A
+        elif p == n - 1:  # the normals follow the distribution of -A
             normals = torch.linalg.qr(points, "complete").Q[..., -1:]
             matrix = -fit_matrix(scatter_axes(normals, weights))
         else:
@@ -87,7 +100,7 @@ class MatrixBingham(Law):
 
         start = identity(vectors)[:, : self.p].expand(*batch, -1, -1)
         frames = givens.sweep(start, conditional, 2, self.sweeps, generator)
-        # The chain turns by less than a right angle. Signs of rows are a symmetry of the law.
+        # The chain turns by less than a right angle. The density ignores the signs of rows.
         sides = noise(torch.rand, (*frames.shape[:-1], 1), frames, generator)
         return matmul(vectors, torch.where(sides < 0.5, frames, -frames)).to(self.matrix.dtype)
 
@@ -115,12 +128,12 @@ def _match_score(points: Tensor, weights: Tensor) -> Tensor:
 def _log_normalizer(values: Tensor, p: int) -> Tensor:
     """From descending eigenvalues, treating the p columns as independent.
 
-    Each is given a Bingham law in which the top p eigenvalues all equal its own. That is right to
-    first order at A = 0, and up to a known constant at high concentration; the constant is phased
-    in as the columns settle in the top eigenspace.
+    Each is given a Bingham distribution in which the top p eigenvalues all equal its own. That is
+    right to first order at A = 0, and up to a known constant at high concentration; the constant is
+    phased in as the columns settle in the top eigenspace.
     """
     n = values.shape[-1]
-    if 2 * p > n:  # the complement has the law of -A
+    if 2 * p > n:  # the complement follows the distribution of -A
         return values.sum(-1) + _log_normalizer(-values.flip(-1), n - p)
     top = values[..., :p]
     contour = Contour(torch.nn.functional.pad(top.unsqueeze(-1) - values[..., None, p:], (p, 0)))

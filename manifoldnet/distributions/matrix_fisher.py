@@ -1,4 +1,4 @@
-"""The matrix Fisher law of rotations."""
+"""The matrix Fisher distribution of rotations."""
 
 import math
 
@@ -23,10 +23,25 @@ _LOG_VOLUME_RATIO = math.log(4)
 
 
 class MatrixFisher(Law):
-    """The density ∝ exp tr(AᵀR) on `SO(n)`, for any `matrix` A (..., n, n).
+    """The matrix Fisher distribution of rotations: a density ∝ exp tr(AᵀR) on `SO(n)`.
 
-    For n = 2 and 3 all is exact. For n > 3 the constant in `log_prob` is approximate, each sample
-    is the end of its own Gibbs chain of `sweeps` sweeps, and `mean` and `entropy` raise.
+    For n = 2 and 3 everything is exact. On SO(3) it is computed as the Bingham distribution of the
+    quaternions, and `log_prob` has first and second derivatives.
+
+    For n > 3, the normalising constant is a Laplace approximation, of which only the first
+    derivative is reliable. Samples come from Gibbs sampling. `mean` and `entropy` raise an error.
+
+    Args:
+        matrix: Any real matrix A (..., n, n).
+        validate_args: Whether to check values, as described in `Law`.
+        sweeps: The length of each sample's own Gibbs chain, for n > 3. A chain starts at the
+            mode, and a sweep rotates every pair of rows. Raise it for a concentrated distribution
+            whose mode is not unique, because the chain moves slowly along a ridge of modes.
+
+    Examples:
+        >>> uniform = mn.distributions.MatrixFisher(torch.zeros(3, 3))
+        >>> uniform.log_prob(torch.eye(3))  # -log 8π²
+        tensor(-4.3689)
     """
 
     matrix: Tensor
@@ -40,10 +55,11 @@ class MatrixFisher(Law):
 
     @classmethod
     def fit(cls, points: Points, weights: Points | None = None) -> "MatrixFisher":
-        """The law of rotations (..., N, n, n) with weights (..., N).
+        """Fit a distribution to the rotations `points` (..., N, n, n) with `weights` (..., N).
 
-        It has the greatest likelihood for n ≤ 3. Beyond that, the singular vectors of A still do,
-        and its singular values come from score matching, which needs no constant.
+        For n ≤ 3 it is the maximum-likelihood fit. For n > 3 that holds for the singular vectors of
+        A. The singular values then come from score matching (Hyvärinen 2005), which needs no
+        normalising constant and converges to the true values as the sample grows.
         """
         points = as_tensor(points)
         n = last_size("points", points, 2)

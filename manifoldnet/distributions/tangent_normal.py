@@ -1,4 +1,4 @@
-"""A normal law of tangents, pushed onto any manifold by exp."""
+"""A normal distribution of tangents, mapped onto any manifold by exp."""
 
 import math
 from typing import Any, Literal
@@ -23,14 +23,32 @@ _SINGULAR = "have a singular covariance: pass shrinkage='auto' or a lower rank, 
 
 
 class TangentNormal(Law):
-    """The law of exp(loc, v), where the coordinates of v are normal with mean zero.
+    """The wrapped normal distribution: exp(loc, v), where `to_coords(loc, v)` is normal.
 
-    Their covariance is scale² I + F Fᵀ, from `scale` (...) and an optional `factor` F
-    (..., dim, k); or it is `covariance` (..., dim, dim). Coordinates are `to_coords(loc, ·)`.
+    Give `scale`, with or without `factor`, or else give `covariance`.
 
-    `log_prob` counts the shortest tangent that leads to a point, so it lacks the mass that falls
-    beyond the cut locus. It is a density against the manifold's volume or, with
-    `measure="tangent"`, against that of the tangent space.
+    `log_prob` counts only the shortest tangent that leads to a point, so it omits the mass beyond
+    the cut locus. It includes the factor by which exp changes volume. That factor has a closed form
+    on spheres, Grassmannians, rotations, poses, planar landmarks, skeletons, SPD matrices,
+    hyperbolic and flat spaces, and their products. Elsewhere it takes 2 dim evaluations of exp and
+    log for each value, and is limited to dim ≤ 256. Only its first derivative is reliable.
+
+    Args:
+        manifold: Where the points lie.
+        loc: The centre (..., *shape).
+        scale: The standard deviation (...) of each coordinate.
+        factor: A matrix F (..., dim, k), which makes the covariance scale² I + F Fᵀ. No dim x dim
+            matrix is formed.
+        covariance: A full covariance (..., dim, dim).
+        measure: "tangent" omits the volume factor, so that `log_prob` is the ordinary normal
+            density of the logarithms.
+        validate_args: Whether to check values, as described in `Law`.
+
+    Examples:
+        >>> north = torch.tensor([0.0, 0.0, 1.0])
+        >>> normal = mn.distributions.TangentNormal(mn.Sphere(3), north, scale=0.1)
+        >>> normal.log_prob(north).exp()  # 1 / (2π scale²)
+        tensor(15.9155)
     """
 
     has_rsample = True
@@ -81,12 +99,21 @@ class TangentNormal(Law):
         shrinkage: float | Literal["auto"] = 0.0,
         measure: Measure = "volume",
     ) -> "TangentNormal":
-        """The Karcher mean of points (..., N, *shape), and the likeliest covariance around it.
+        """Put `loc` at the Karcher mean, and take the maximum-likelihood covariance there.
 
-        `rank` keeps that many principal axes and one variance for all others; 0 is isotropic.
-        `shrinkage` in [0, 1] mixes in the isotropic law of the same total variance, and "auto"
-        takes the oracle approximation of Chen et al. (2010). Either serves where N ≤ dim.
-        Where single precision cannot hold the variances, the law is in double precision.
+        A full covariance needs more points than dimensions. With fewer, give `rank` or `shrinkage`.
+
+        Args:
+            manifold: Where the points lie.
+            points: The sample (..., N, *shape).
+            weights: Non-negative weights (..., N).
+            rank: Keep this many principal axes, and one variance for all others. 0 is isotropic.
+            shrinkage: The share, from 0 to 1, of the isotropic covariance with the same total
+                variance. "auto" takes the oracle approximating shrinkage of Chen et al. (2010).
+            measure: As in the constructor.
+
+        Returns:
+            The fitted distribution. It is in float64 if float32 could not hold the variances.
         """
         if shrinkage != "auto" and (isinstance(shrinkage, str) or not 0 <= shrinkage <= 1):
             raise ValueError(f"shrinkage must be 'auto' or between 0 and 1, not {shrinkage!r}")
@@ -132,7 +159,7 @@ class TangentNormal(Law):
 
     @property
     def mode(self) -> Tensor:
-        """`loc`: the mode of the tangents, and of the points unless the law is very wide."""
+        """`loc`. It is the mode of the points too, unless the distribution is very wide."""
         return self.loc.expand(*self.batch_shape, *self.event_shape)
 
     def _log_prob(self, value: Tensor) -> Tensor:
@@ -177,7 +204,7 @@ class TangentNormal(Law):
 
 
 def _times(matrix: Tensor, vector: Tensor) -> Tensor:
-    """Without one copy of the matrix for each vector, which `@` would make for a batch of laws."""
+    """Without one copy of the matrix for each vector, which `@` would make for batched ones."""
     return einsum("...ij,...j->...i", matrix.to(vector.dtype), vector)
 
 

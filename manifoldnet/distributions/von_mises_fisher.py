@@ -1,4 +1,4 @@
-"""The von Mises-Fisher law of directions."""
+"""The von Mises-Fisher distribution of directions."""
 
 import math
 
@@ -29,9 +29,25 @@ _SHORT = 32  # up to this n, torch's cdist is quicker than the sphere's own dist
 
 
 class VonMisesFisher(Law):
-    """The density ∝ exp(κ μᵀx) on `Sphere(n)`; for n = 2, the von Mises law on the circle.
+    """The von Mises-Fisher distribution of directions: a density ∝ exp(κ μᵀx) on `Sphere(n)`.
 
-    `loc` (..., n) is the unit vector μ, and `concentration` (...) is κ ≥ 0.
+    For n = 2 it is the von Mises distribution. It supports `torch.distributions.kl_divergence`, and
+    `log_prob` has derivatives of every order.
+
+    The normalising constant comes from closed forms, Debye's expansion and a recurrence. It agrees
+    with mpmath to 1e-11 for n up to 1,000 and κ up to 10⁷. Samples are exact, by inversion for
+    n = 3 and otherwise by Wood's (1994) rejection method. `rsample` has implicit gradients in κ.
+
+    Args:
+        loc: The mean direction μ, a unit vector (..., n).
+        concentration: κ ≥ 0, of shape (...). Zero gives the uniform distribution.
+        validate_args: Whether to check values, as described in `Law`.
+
+    Examples:
+        >>> north = torch.tensor([0.0, 0.0, 1.0])
+        >>> directions = mn.distributions.VonMisesFisher(north, 2.0)
+        >>> directions.log_prob(north).exp()  # κ exp(κ) / (4π sinh κ)
+        tensor(0.3242)
     """
 
     has_rsample = True
@@ -52,7 +68,7 @@ class VonMisesFisher(Law):
 
     @classmethod
     def fit(cls, points: Points, weights: Points | None = None) -> "VonMisesFisher":
-        """The maximum-likelihood law of points (..., N, n) with weights (..., N)."""
+        """The maximum-likelihood distribution of `points` (..., N, n) with `weights` (..., N)."""
         points = as_tensor(points)
         sphere = Sphere(last_size("points", points, 1))
         points, shares = fitting_sample(sphere, points, weights)
@@ -176,10 +192,10 @@ def _around_by_components(
 
 
 def _beta_odds(shape: float, like: Tensor, generator: torch.Generator | None) -> Tensor:
-    """z / (1 - z) for z of the law Beta(shape, shape)."""
+    """z / (1 - z) for z drawn from Beta(shape, shape)."""
     if shape == 0.5:
         return noise(torch.rand, like.shape, like, generator).mul_(math.pi / 2).tan_().square_()
-    # 2z - 1 is one coordinate of a round law on the disc, whose radius has a closed form.
+    # 2z - 1 is one coordinate of an isotropic point of the disc, whose radius has a closed form.
     rim, turn = noise(torch.rand, (2, *like.shape), like, generator)
     radius = rim.log_().div_(shape - 0.5).expm1_().neg_().sqrt_()
     centered = radius.mul_(turn.mul_(math.pi).cos_())

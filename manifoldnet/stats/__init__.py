@@ -1,4 +1,4 @@
-"""Statistics written once, for every manifold. Samples sit just before the point axes.
+"""Statistics for every manifold. A sample of N points has the shape (..., N, *shape).
 
 Names load on first use, so that only the estimators import scikit-learn.
 """

@@ -55,9 +55,29 @@ def analyze(
     clusters: int | None = None,
     generator: torch.Generator | None = None,
 ) -> Analysis:
-    """Analyse points (N, *shape), and compare their `groups` (N,), which are read as text.
+    """Compute a sample's distances, mean, modes of variation, clusters and group tests at once.
 
-    Without `clusters`, the most lasting partition is taken.
+    Args:
+        manifold: Where the points lie.
+        points: One sample (N, *shape) of 3 to 10,000 points.
+        groups: A label (N,) for each point, which is read as text. The groups are compared.
+        modes: The number of components of tangent PCA.
+        clusters: The number of clusters. By default the tree is cut in its widest gap.
+        generator: The source of the permutations.
+
+    Returns:
+        An analysis for `mn.report.write_analysis`. It has `distances` (N, N), the fitted `pca` with
+            its `scores` (N, modes), the distances `radii` (N,) to the Karcher mean `pca.mean_`, and
+            `tree`, an `AgglomerativeClustering` with Ward's linkage. `tests` holds "permutation", a
+            test of the means; for two groups also "hotelling", and for two groups of landmarks
+            "goodall". `mode(i, deviations)` gives the points that lie so many standard deviations
+            from the mean along mode i.
+
+    Examples:
+        >>> points = torch.cat([torch.randn(10, 2), torch.randn(10, 2) + 10])
+        >>> found = mn.stats.analyze(mn.Euclidean(2), points, ["a"] * 10 + ["b"] * 10)
+        >>> found.tree.n_clusters_, found.tests["permutation"].pvalue.item() < 0.001
+        (2, True)
     """
     points = data_set(manifold, points, name="points")
     if not 3 <= len(points) <= MAX_POINTS:

@@ -1,4 +1,4 @@
-"""The columns of a DataFrame are told by their names, not by their places."""
+"""The columns of a DataFrame are matched by name, not by position."""
 
 from collections import Counter
 from typing import Any

@@ -6,10 +6,18 @@ from manifoldnet.stats.sample import Points, exact, weighted_sample
 
 
 def circle_mean(manifold: Manifold, points: Points, weights: Points | None = None) -> Estimate:
-    """The global minimiser of the weighted squared distances, in O(N log N), with gradients.
+    """The global minimiser of the weighted squared distances on a circle or a torus.
 
-    The manifold is `Sphere(2)`, `SO(2)`, `Grassmann(2, 1)` for axes, or `Torus(n)`. Every local
-    minimum is the plain mean of the angles unrolled from some cut, so all N cuts are compared.
+    Every local minimum is the ordinary mean of the angles after cutting the circle somewhere. All N
+    cuts are compared in O(N log N) time. The result is differentiable.
+
+    Args:
+        manifold: `Sphere(2)`, `SO(2)`, `Torus(n)`, or `Grassmann(2, 1)` for axes.
+        points: The sample (..., N, *shape).
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+
+    Returns:
+        A named tuple of `point` (..., *shape), `converged` (...) and `residual` (...).
     """
     equal = weights is None
     points, weights = weighted_sample(manifold, points, weights)

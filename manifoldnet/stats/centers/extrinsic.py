@@ -27,11 +27,27 @@ from manifoldnet.stats.sample import (
 
 @functools.singledispatch
 def extrinsic_mean(manifold: Manifold, points: Points, weights: Points | None = None) -> Estimate:
-    """The point that minimises the weighted sum of `chordal_dist2` to points (..., N, *shape).
+    """The point with the least weighted sum of squared chordal distances, `chordal_dist2`.
 
-    This is the projection of the plain average, and for subspaces the flag mean: closed forms,
-    with gradients. A manifold with a chordal distance of its own gets a descent, without
-    gradients, unless its closed form is added with `extrinsic_mean.register`.
+    On most manifolds it is the projection of the ordinary average. For subspaces it is the flag
+    mean, and for landmarks the full Procrustes mean. The closed forms are differentiable, and warn
+    if several points are equally good.
+
+    Curves, landmarks in space or with mirror images, and a manifold that overrides `chordal_dist2`
+    use gradient descent, and the result is not differentiable. Add a closed form for your manifold
+    with `extrinsic_mean.register`, as for any `functools.singledispatch` function.
+
+    Args:
+        manifold: Where the points lie.
+        points: The sample (..., N, *shape).
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+
+    Returns:
+        A named tuple of `point` (..., *shape), `converged` (...) and `residual` (...).
+
+    Examples:
+        >>> mn.stats.extrinsic_mean(mn.Sphere(3), torch.eye(3), [3, 4, 0]).point
+        tensor([0.6000, 0.8000, 0.0000])
     """
     equal = weights is None
     points, weights = weighted_sample(manifold, points, weights)

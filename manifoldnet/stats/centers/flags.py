@@ -19,11 +19,27 @@ Subspaces = Points | Sequence[Points]
 
 
 def flag_mean(manifold: Grassmann, subspaces: Subspaces, weights: Points | None = None) -> Estimate:
-    """The point of `manifold` with the least weighted sum of squared chordal distances.
+    """The subspace with the least weighted sum of squared chordal distances, Σ sin² θ.
 
-    The distance between subspaces of unequal dimension is taken over the principal angles that
-    they have. The columns are ordered: the first r span the flag mean of dimension r (Draper,
+    Between subspaces of unequal dimension, the sum runs over the principal angles θ that they have.
+    The columns of the result are ordered: the first r span the flag mean of dimension r (Draper,
     Kirby, Marks, Marrinan and Peterson 2014). It has first derivatives.
+
+    Args:
+        manifold: The Grassmannian of the result, which sets its dimension p.
+        subspaces: Frames (..., N, n, k), or a list of N frames (..., n, k_i) of any dimensions.
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+
+    Returns:
+        A named tuple of `point` (..., n, p), `converged` (...) and `residual` (...).
+
+    Examples:
+        The line that two planes share:
+
+        >>> axes = torch.eye(3)
+        >>> line = mn.stats.flag_mean(mn.Grassmann(3, 1), [axes[:, :2], axes[:, 1:]]).point
+        >>> line.abs().flatten()
+        tensor([0., 1., 0.])
     """
     columns = _Columns(manifold, subspaces)
     weights = normalized(weights, len(columns.sizes), columns.rows)
@@ -41,10 +57,20 @@ def flag_median(
     tol: float | None = None,
     max_iter: int = 500,
 ) -> Estimate:
-    """The point of `manifold` with the least weighted sum of chordal distances, not squared.
+    """The subspace with the least weighted sum of chordal distances, (Σ sin² θ)^½.
 
-    Flag means are reweighted by the inverse distances (Mankovich, King, Peterson and Kirby 2022)
-    until they move by less than `tol`. It has no gradient.
+    It iterates flag means that are reweighted by the inverse distances (Mankovich, King, Peterson
+    and Kirby 2022). The columns are ordered as in `flag_mean`. It is not differentiable.
+
+    Args:
+        manifold: The Grassmannian of the result, which sets its dimension p.
+        subspaces: Frames (..., N, n, k), or a list of N frames (..., n, k_i) of any dimensions.
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+        tol: The step length at which to stop. By default 6e-6 in float32 and 1e-8 in float64.
+        max_iter: The most iterations.
+
+    Returns:
+        A named tuple of `point` (..., n, p), `converged` (...) and `residual` (...).
     """
     columns = _Columns(manifold, subspaces)
     weights = widen(normalized(weights, len(columns.sizes), columns.rows))

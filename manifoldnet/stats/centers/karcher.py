@@ -44,18 +44,38 @@ def karcher_mean(
     tol: float | None = None,
     max_iter: int = 200,
 ) -> Estimate:
-    """The point that minimises the weighted sum of squared distances to points (..., N, *shape).
+    """The Karcher (Fréchet) mean: the point with the least weighted sum of squared distances.
 
-    `weights` (..., N) are non-negative and need not sum to 1. The descent ends when `residual`,
-    the length of the mean logarithm, is under `tol`: by default 6e-6 in float32 and 2e-12 in
-    float64, or as low as rounding lets it fall.
+    It has first derivatives in the points and weights, by implicit differentiation. A batch item
+    with a non-finite sample gives NaN and is not converged. Where rounding stops the mean of
+    ill-conditioned float32 SPD matrices early, it is finished in float64.
 
-    Samples near the cut locus make several local minima. From `init` the descent keeps the one
-    that it reaches. Otherwise such data are descended from their samples too, and the best minimum
-    is kept. Each factor of a product has its own search, and on a circle that is exhaustive.
+    Samples near the cut locus create several local minima. Without `init`, the mean searches among
+    them if over 10% of the weight lies more than half way to the cut locus, or over 0.5% more than
+    three quarters of the way. It then descends from every sample, and also tries to reach the
+    farthest samples from their other side. If N² times the numbers in a point, summed over such
+    batch items, is over 4 million (680 rotations), it descends from at most 32 samples. Each factor
+    of a product has its own search. On a circle, all local minima are compared.
 
-    The mean has first derivatives in points and weights. A batch item with a non-finite sample
-    is NaN and not converged.
+    Args:
+        manifold: Where the points lie.
+        points: The sample (..., N, *shape).
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+        init: A start (..., *shape). It turns the search off: the result is the local minimum that
+            gradient descent reaches from there.
+        tol: The residual at which to stop. By default 6e-6 in float32 and 2e-12 in float64, or as
+            low as rounding allows.
+        max_iter: The most steps of one descent.
+
+    Returns:
+        A named tuple of `point` (..., *shape), `converged` (...) and `residual` (...). The residual
+            is the length of the mean logarithm.
+
+    Examples:
+        >>> mn.stats.karcher_mean(mn.Sphere(3), torch.eye(3)).point
+        tensor([0.5774, 0.5774, 0.5774])
+        >>> mn.stats.karcher_mean(mn.Sphere(3), torch.eye(3), [2, 1, 0]).point  # 30° from x
+        tensor([0.8660, 0.5000, 0.0000])
     """
     points = as_tensor(points)
     samples = shaped_sample(manifold, points)

@@ -36,13 +36,32 @@ def geometric_median(
     tol: float | None = None,
     max_iter: int = 500,
 ) -> Estimate:
-    """The point that minimises the weighted sum of distances to points (..., N, *shape).
+    """The geometric median: the point with the least weighted sum of distances.
 
-    Up to half of the weight can be far away without dragging it along. Options are those of
-    `karcher_mean`, but the default `tol` shrinks with a spread under 1. `residual` is the length
-    of the next step.
+    It resists outliers that hold up to half of the weight. The method is Weiszfeld's, changed so
+    that it can reach and leave a sample. Without `init`, it also descends from the samples, as
+    `karcher_mean` does, if over a quarter of the weight lies more than half way to the cut locus.
 
-    It has first derivatives in points and weights. Where it is a sample, it moves with that one.
+    It has first derivatives in the points and weights. A median that coincides with a sample moves
+    with that sample.
+
+    Args:
+        manifold: Where the points lie.
+        points: The sample (..., N, *shape).
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+        init: A start (..., *shape), which turns off the search among local minima.
+        tol: The residual at which to stop. The default is that of `karcher_mean`, scaled down for
+            a sample whose spread is under 1.
+        max_iter: The most steps of one descent.
+
+    Returns:
+        A named tuple of `point` (..., *shape), `converged` (...) and `residual` (...). The residual
+            is the length of the next step.
+
+    Examples:
+        >>> points = [[1.0], [2.0], [3.0], [4.0], [1000.0]]
+        >>> mn.stats.geometric_median(mn.Euclidean(1), points).point.tolist()
+        [3.0]
     """
     samples, shares = weighted_sample(manifold, points, weights)
     x = None if init is None else start(manifold, samples, shares, init)

@@ -24,7 +24,12 @@ _DEVIATIONS_PER_MAD = 1.4826
 
 
 class TangentPair(NamedTuple):
-    """`lift(manifold, P, X)` is a tangent at P, and `lower(manifold, P, D)` its inverse."""
+    """A map from subspaces to a tangent space, and its inverse, for `subspace_mean`.
+
+    Attributes:
+        lift: `lift(manifold, P, X)` gives the tangent (..., n, p) at the frame P that stands for X.
+        lower: `lower(manifold, P, D)` gives the frame (..., n, p) that the tangent D stands for.
+    """
 
     lift: Callable[[Grassmann, Tensor, Tensor], Tensor]
     lower: Callable[[Grassmann, Tensor, Tensor], Tensor]
@@ -42,15 +47,25 @@ def _normal_lower(manifold: Grassmann, base: Tensor, tangent: Tensor) -> Tensor:
 
 
 NORMAL_PAIR = TangentPair(_normal_lift, _normal_lower)
+"""Lifts X to (I - PPᴴ) X Q, with Q the polar factor of XᴴP, and lowers D to P (I - DᴴD)^½ + D.
+
+These maps are our reconstruction, and may differ from those of Marks, Kirby and Peterson.
+"""
+
 GEODESIC_PAIR = TangentPair(Grassmann.log, Grassmann.exp)
+"""Lifts by `log`, and lowers by `exp`."""
 
 
 @dataclass(frozen=True)
 class SuppressOutliers:
-    """An aggregator that leaves out subspaces whose principal angles are unusually large.
+    """An `aggregate` for `subspace_mean` that leaves out subspaces with unusually large angles.
 
-    The nearer half, by the 2-norm of the angles, keeps its weight. That of the others fades by
-    Tukey's biweight, to nothing at `cutoff` robust standard deviations above the median.
+    The nearer half of the sample, by the 2-norm of the principal angles, keeps its weight. The
+    weights of the others fall by Tukey's biweight. This removes outliers that are well separated
+    from the other samples. If they are not, the medians do better.
+
+    Args:
+        cutoff: Where the weight reaches zero, in robust standard deviations above the median.
     """
 
     cutoff: float = 3.0
@@ -80,12 +95,28 @@ def subspace_mean(
     tol: float | None = None,
     max_iter: int = 500,
 ) -> Estimate:
-    """Lift frames (..., N, n, p) to the tangent space, aggregate, lower the result, and repeat.
+    """The predictor-corrector mean of subspaces, after Marks, Kirby and Peterson.
 
-    `aggregate` is by default the weighted mean. With it, `NORMAL_PAIR` gives the normal mean, which
-    minimises the sum of 1 - cos θ over all principal angles, and `GEODESIC_PAIR` the Karcher mean.
-    A step that overshoots is shortened. `residual` is the length of the aggregate, and the other
-    options are those of `karcher_mean`. It has no gradient.
+    Each iteration maps the subspaces to the tangent space at the current estimate, aggregates the
+    tangents, and maps the result back. A step that overshoots is shortened. The result is not
+    differentiable.
+
+    Args:
+        manifold: The Grassmannian of the points.
+        points: Frames (..., N, n, p).
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+        pair: The two maps. With the default `aggregate`, `NORMAL_PAIR` minimises the sum of
+            1 - cos θ over all principal angles θ, and `GEODESIC_PAIR` gives the Karcher mean.
+        aggregate: A function from the tangents (..., N, n, p), weights (..., N) and ascending
+            principal angles (..., N, p) to one tangent (..., n, p), such as `SuppressOutliers()`.
+            By default the weighted mean.
+        init: A start (..., n, p). By default a central sample.
+        tol: The residual at which to stop. The default is that of `karcher_mean`.
+        max_iter: The most iterations.
+
+    Returns:
+        A named tuple of `point` (..., n, p), `converged` (...) and `residual` (...). The residual
+            is the length of the aggregated tangent.
     """
     require_grassmann("subspace_mean", manifold)
     points, weights = weighted_sample(manifold, points, weights)

@@ -35,12 +35,32 @@ class Scale(NamedTuple):
 
 
 class AgglomerativeClustering(ClusterMixin, NamedColumns):
-    """SciPy's linkage on geodesic distances, or on another `metric`.
+    """Hierarchical clustering: SciPy's linkage on geodesic distances.
 
-    `labels_` has `n_clusters` clusters, or those that are `distance_threshold` apart, or without
-    either, those of the first of `scales()`. `fit` also sets `n_clusters_`, `linkage_` (SciPy's
-    matrix), and scikit-learn's `children_` and `distances_`. Ward's rule treats the distances as
-    if they were Euclidean.
+    It takes up to 40,000 points, and needs 8 N² bytes. Without `n_clusters` or
+    `distance_threshold`, the tree is cut in the widest gap between two successive merges.
+
+    Args:
+        manifold: Where the points lie.
+        n_clusters: The number of clusters in `labels_`.
+        distance_threshold: Instead of `n_clusters`, merge the clusters that are closer than this.
+        linkage: The distance between clusters, as in SciPy. "ward" treats the distances as if they
+            were Euclidean.
+        metric: A symmetric distance `metric(x, y)` that broadcasts, such as
+            `Grassmann.smallest_angle`. By default the geodesic distance.
+
+    Attributes:
+        labels_: The cluster of each point, as an array (N,).
+        n_clusters_: The number of clusters.
+        linkage_: SciPy's linkage matrix (N - 1, 4).
+        children_: The two nodes (N - 1, 2) of each merge, as in scikit-learn.
+        distances_: The distance (N - 1,) at each merge.
+
+    Examples:
+        >>> points = [[0.0], [1.0], [10.0], [12.0]]
+        >>> tree = mn.stats.AgglomerativeClustering(mn.Euclidean(1)).fit(points)
+        >>> tree.labels_, tree.scales(1)
+        (array([0, 0, 1, 1]), [Scale(n_clusters=2, low=2.0, high=10.5)])
     """
 
     def __init__(
@@ -59,7 +79,7 @@ class AgglomerativeClustering(ClusterMixin, NamedColumns):
         self.metric = metric
 
     def fit(self, X: Points, y: Any = None) -> Self:
-        """Build the tree of the points X (N, *shape)."""
+        """Build the tree of the points X (N, *shape). y is ignored."""
         if self.linkage not in get_args(Linkage):
             choices = ", ".join(get_args(Linkage))
             raise ValueError(f"linkage must be one of {choices}, not {self.linkage!r}")
@@ -81,7 +101,7 @@ class AgglomerativeClustering(ClusterMixin, NamedColumns):
     def cut(
         self, n_clusters: int | None = None, *, distance_threshold: float | None = None
     ) -> np.ndarray:
-        """The labels at another scale, without fitting again."""
+        """The labels (N,) for another `n_clusters` or `distance_threshold`, without a new fit."""
         check_is_fitted(self, "linkage_")
         count = len(self.linkage_) + 1
         _check_cut(n_clusters, distance_threshold, count)
@@ -94,7 +114,10 @@ class AgglomerativeClustering(ClusterMixin, NamedColumns):
         return hierarchy.fcluster(ranked, count - n_clusters + 0.5, "distance").astype(int) - 1
 
     def scales(self, count: int = 5) -> list[Scale]:
-        """The `count` partitions that last over the widest ranges of distance, widest first."""
+        """The `count` partitions that hold over the widest ranges of distance, widest first.
+
+        Each is a named tuple: the tree has `n_clusters` clusters at distances from `low` to `high`.
+        """
         check_is_fitted(self, "linkage_")
         if self.distances_[-1] == 0:
             return [Scale(1, 0.0, np.inf)]
@@ -105,7 +128,7 @@ class AgglomerativeClustering(ClusterMixin, NamedColumns):
         return [Scale(len(heights) - int(m), *heights[m : m + 2].tolist()) for m in merges]
 
     def dendrogram(self, ax: "Axes | None" = None, **options: Any) -> dict[str, Any]:
-        """Draw the tree, coloured by `labels_`. Options and result are those of SciPy's."""
+        """Draw the tree on `ax`, coloured by `labels_`. The options and result are SciPy's."""
         check_is_fitted(self, "linkage_")
         heights = np.append(self.distances_, np.inf)
         options.setdefault("color_threshold", heights[-self.n_clusters_])

@@ -30,15 +30,37 @@ from manifoldnet.stats.sample import Center, Points, exact, normalized
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, NamedColumns):
-    """Lloyd's algorithm from `n_init` greedy k-means++ starts, or from the centres `init`.
+    """k-means on a manifold: Lloyd's algorithm from greedy k-means++ starts.
 
-    `center` is any function like `karcher_mean`. The cost is the sum of `metric` (by default the
-    geodesic distance) to the `power`, and should be the one that the centre minimises: power 1
-    for a median, `chordal_dist` for the extrinsic and flag averages. A run ends when no label
-    changes, or when an iteration gains less than the share `tol` of the cost.
+    The cost is the sum of the distances to the centres, each raised to `power`. It should be the
+    cost that `center` minimises: use `power=1` with a median, and `metric=manifold.chordal_dist`
+    with the extrinsic and flag averages.
 
-    `fit` sets `cluster_centers_` (k, *shape), `labels_` (an array), `inertia_`, `n_iter_`,
-    `converged_`, and `residual_`, the share that the last iteration gained.
+    Args:
+        manifold: Where the points lie.
+        n_clusters: The number k of clusters.
+        center: A function that is called like `karcher_mean`.
+        metric: A symmetric distance `metric(x, y)` that broadcasts, such as
+            `Grassmann.smallest_angle`. By default the geodesic distance.
+        power: The exponent of the distances in the cost.
+        init: "k-means++", or the first centres (k, *shape).
+        n_init: The number of k-means++ starts. The run with the lowest cost is kept.
+        max_iter: The most iterations of one run.
+        tol: A run ends when no label changes, or the cost falls by less than this fraction.
+        random_state: Seeds the starts.
+
+    Attributes:
+        cluster_centers_: The centres (k, *shape).
+        labels_: The cluster of each point, as an array (N,).
+        inertia_: The cost.
+        n_iter_: The number of iterations of the best run.
+        converged_: Whether that run ended before `max_iter`.
+        residual_: The relative change of the cost in its last iteration.
+
+    Examples:
+        >>> points = mn.Sphere(3).project(torch.eye(3).repeat(4, 1) + 0.05 * torch.randn(12, 3))
+        >>> np.bincount(mn.stats.KMeans(mn.Sphere(3), 3, random_state=0).fit(points).labels_)
+        array([4, 4, 4])
     """
 
     def __init__(
@@ -67,7 +89,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Na
         self.random_state = random_state
 
     def fit(self, X: Points, y: Any = None, sample_weight: Points | None = None) -> Self:
-        """Cluster the points X (N, *shape), with weights (N,)."""
+        """Cluster the points X (N, *shape), weighted by `sample_weight` (N,). y is ignored."""
         points = data_set(self.manifold, X)
         k = size("n_clusters", self.n_clusters, most=len(points))
         size("max_iter", self.max_iter)
@@ -98,15 +120,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Na
         return self
 
     def transform(self, X: Points) -> Tensor:
-        """The distances (N, k) to the centres."""
+        """The distances (N, k) from the points X (N, *shape) to the centres."""
         return self._distances(X)
 
     def predict(self, X: Points) -> np.ndarray:
-        """The index (N,) of the centre nearest to each point."""
+        """The index (N,) of the centre nearest to each of the points X (N, *shape)."""
         return self._distances(X).argmin(1).numpy(force=True)
 
     def score(self, X: Points, y: Any = None, sample_weight: Points | None = None) -> float:
-        """Minus the cost of X."""
+        """Minus the cost of the points X, weighted by `sample_weight` (N,). y is ignored."""
         lloyd = _Lloyd(self, self._queries(X), sample_weight)
         return -float(lloyd.assign(self.cluster_centers_)[0].sum()) * lloyd.total_weight
 

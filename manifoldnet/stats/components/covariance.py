@@ -63,10 +63,29 @@ def tangent_covariance(
     mean: Points | None = None,
     correction: int = 1,
 ) -> TangentCovariance:
-    """The second moments of the logarithms at `mean`, which is by default the Karcher mean.
+    """The covariance of the logarithms at the mean, in the coordinates of `to_coords`.
 
-    The divisor is N - `correction`; with weights that sum to 1 it is 1 - `correction` Σw², as for
-    the `aweights` of `torch.cov`.
+    It is stored as a factor with one row for each sample, so it needs no more memory than the
+    sample. It is in float64 if float32 could not hold the variances.
+
+    Args:
+        manifold: Where the points lie.
+        points: The sample (..., N, *shape).
+        weights: Non-negative weights (..., N), which need not sum to 1. Equal by default.
+        mean: The base point (..., *shape). By default the Karcher mean.
+        correction: The divisor is N - `correction`. With weights w that sum to 1 it is
+            1 - `correction` Σw², as for the `aweights` of `torch.cov`.
+
+    Returns:
+        A named tuple of `mean` (..., *shape) and `factor` (..., N, dim), with three methods.
+            `trace()` is the total variance (...). `principal(k)` gives the k largest variances
+            (..., k) and their axes (..., k, dim). `matrix()` forms the covariance (..., dim, dim),
+            for dim up to 32,768.
+
+    Examples:
+        >>> spread = mn.stats.tangent_covariance(mn.Sphere(3), torch.eye(3))
+        >>> spread.trace()  # 3/2 times the squared angle between an axis and the diagonal
+        tensor(1.3689)
     """
     points, weights = weighted_sample(manifold, points, weights)
     divisor = 1 - correction * weights.square().sum(-1, keepdim=True)

@@ -18,13 +18,24 @@ from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
     """PCA of the logarithms at the Karcher mean, in the manifold's metric.
 
-    Leading axes of X (..., N, *shape) are independent data sets. `fit` sets
+    Leading axes of the points (..., N, *shape) are independent data sets. No matrix larger than
+    min(N, dim) x min(N, dim) is decomposed, so a high dimension is cheap.
 
-    - `mean_` (..., *shape);
-    - `components_` (..., k, *shape), orthonormal tangents at the mean;
-    - `explained_variance_` and `explained_variance_ratio_` (..., k), with the divisor N - 1.
+    Args:
+        manifold: Where the points lie.
+        n_components: The number k of components. By default all min(N, dim).
 
-    Without `n_components`, all min(N, dim) are kept. No matrix of side over min(N, dim) is formed.
+    Attributes:
+        mean_: The base point (..., *shape).
+        components_: Orthonormal tangents (..., k, *shape) at the mean.
+        explained_variance_: The variance (..., k) along each component, with the divisor N - 1.
+        explained_variance_ratio_: Each component's share (..., k) of the total variance.
+
+    Examples:
+        >>> angles = torch.tensor([-0.5, 0.0, 0.5])
+        >>> equator = torch.stack([angles.cos(), angles.sin(), 0 * angles], 1)
+        >>> mn.stats.TangentPCA(mn.Sphere(3), 1).fit(equator).explained_variance_
+        tensor([0.2500])
     """
 
     def __init__(self, manifold: Manifold, n_components: int | None = None) -> None:
@@ -39,7 +50,14 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns
         *,
         mean: Points | None = None,
     ) -> Self:
-        """`mean` is a base point to use in place of the Karcher mean."""
+        """Find the mean and the components, and return the estimator.
+
+        Args:
+            X: The points (..., N, *shape).
+            y: Ignored.
+            sample_weight: Non-negative weights (..., N).
+            mean: A base point to use in place of the Karcher mean.
+        """
         points = checked_sample(self.manifold, detached(X), "X")
         base = None if mean is None else detached(mean, points)
         covariance = tangent_covariance(
@@ -59,7 +77,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns
         return self
 
     def transform(self, X: Points) -> Tensor:
-        """The scores (..., N, k). Gradients flow through a tensor X."""
+        """The scores (..., N, k) of the points X (..., N, *shape). They are differentiable."""
         check_is_fitted(self)
         points = as_tensor(self._as_fitted(X), self.mean_)
         coords = tangent_coords(

@@ -26,22 +26,50 @@ from manifoldnet.stats.sample import Points, as_tensor, checked_sample
 
 
 class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
-    """Nested subspaces exp(mean, span(v₁, ..., vᵢ)) that fit X (N, *shape) best.
+    """Principal geodesic analysis with geodesic distances and exact projections.
 
-    With π(x) the nearest point of a subspace, `objective="variance"` maximises the mean of
-    d²(mean, π(x)), and `"residual"` minimises that of d²(x, π(x)). Components are found one by one,
-    each from `n_init` starts, of which one is that of tangent PCA. With `joint`, all are optimised
-    together, then ordered one by one within their span. `fit` works in double precision.
+    Component i is the unit tangent vᵢ at the mean μ, orthogonal to the earlier ones, whose subspace
+    exp(μ, span(v₁, ..., vᵢ)) fits the points best. π(x) is the point of that subspace nearest to x.
+    Projections come from Newton's method, or a closed form on `Sphere`, and are differentiated
+    implicitly. The components are optimised by L-BFGS. All work is done in float64.
 
-    A point far enough from the mean has two nearest points on some subspaces, and its variance
-    leaps between them. Such a point counts as d²(mean, x) - d²(x, π(x)), which is the same in a
-    vector space and has no leap. `fit` sets
+    A point far from μ can have two nearest points, and d²(μ, π(x)) then jumps as a component turns.
+    The variance objective counts such an *ambiguous* point as d²(μ, x) - d²(x, π(x)), which is
+    continuous, and is the same in a vector space. A point is ambiguous if the curvature of d²(·, x)
+    at μ is under 5% of that in a vector space: beyond 88° on a sphere, beyond 44° on planar
+    `Kendall`, and never on `SPD`. It also becomes ambiguous if a jump or a kink in its term stops
+    the optimisation, as happens on a torus.
 
-    - `mean_`, and `components_` (k, *shape), orthonormal tangents there;
-    - `variances_` and `residuals_` (k,): entry i is that mean for the first i + 1 components;
-    - `tangent_variances_` and `tangent_residuals_`: the same for the components of tangent PCA;
-    - `angles_` (k,) to those components, in radians; and `converged_` (k,);
-    - `ambiguous_` (N,): the points that the variance objective counted in that other way.
+    Args:
+        manifold: Where the points lie.
+        n_components: The number k of components.
+        objective: "variance" maximises the mean of d²(μ, π(x)). "residual" minimises the mean of
+            d²(x, π(x)).
+        joint: Optimise all components together, then order them within their span. By default they
+            are found one at a time.
+        n_init: The number of starts for each component. One is the component of tangent PCA, which
+            can be a saddle point.
+        tol: Stop when the gradient, divided by twice the component's variance, is this small.
+        max_iter: The most steps of one optimisation.
+        random_state: Seeds the other starts.
+
+    Attributes:
+        mean_: The point μ.
+        components_: Orthonormal tangents (k, *shape) at μ.
+        variances_: Entry i of (k,) is the mean of d²(μ, π(x)) for the first i + 1 components. It
+            counts ambiguous points in this plain way too.
+        residuals_: The same for the mean of d²(x, π(x)).
+        tangent_variances_: `variances_` for the components of tangent PCA.
+        tangent_residuals_: `residuals_` for the components of tangent PCA.
+        angles_: The angle (k,) between each component and that of tangent PCA, in radians.
+        converged_: Whether each component (k,) met `tol`.
+        ambiguous_: Whether each point (N,) was counted as ambiguous.
+
+    Examples:
+        >>> angles = torch.tensor([-0.5, 0.0, 0.5])
+        >>> equator = torch.stack([angles.cos(), angles.sin(), 0 * angles], 1)
+        >>> mn.stats.ExactPGA(mn.Sphere(3)).fit(equator).variances_  # the mean squared angle
+        tensor([0.1667])
     """
 
     def __init__(
@@ -73,7 +101,14 @@ class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
         *,
         mean: Points | None = None,
     ) -> Self:
-        """`mean` is a base point to use in place of the Karcher mean."""
+        """Find the mean and the components, and return the estimator.
+
+        Args:
+            X: One sample (N, *shape).
+            y: Ignored.
+            sample_weight: Non-negative weights (N,).
+            mean: A base point to use in place of the Karcher mean.
+        """
         if self.objective not in get_args(Objective):
             raise ValueError(f"objective is {self.objective!r}: choose 'variance' or 'residual'")
         if not self.tol > 0:
@@ -113,7 +148,7 @@ class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
         return self
 
     def transform(self, X: Points) -> Tensor:
-        """The scores (..., N, k) of the nearest points. Gradients flow through a tensor X."""
+        """The scores (..., N, k) of π(X), for X (..., N, *shape). They are differentiable."""
         check_is_fitted(self)
         points = checked_sample(self.manifold, as_tensor(self._as_fitted(X), self.mean_), "X")
         flat = in_double(self.manifold, points).reshape(-1, *self.manifold.shape)

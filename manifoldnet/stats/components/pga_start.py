@@ -34,10 +34,23 @@ def pga_indicators(
     weights: Points | None = None,
     mean: Points | None = None,
 ) -> Indicators:
-    """How far tangent PCA is from exact on points (N, *shape), without an exact fit.
+    """Measure how far tangent PCA is from exact PGA, without an exact fit.
 
-    Entry i is for its first i + 1 components, with y the exp of the linear projection of x. Where
-    both are small beside the spread of the data, `ExactPGA` will find much the same.
+    Both indicators are lengths, and are 0 in a vector space. If they are small compared with the
+    spread of the data, `ExactPGA` will find nearly the components of `TangentPCA`.
+
+    Args:
+        manifold: Where the points lie.
+        points: One sample (N, *shape).
+        n_components: The number k of components.
+        weights: Non-negative weights (N,).
+        mean: A base point to use in place of the Karcher mean.
+
+    Returns:
+        A named tuple of `distortion` (k,) and `slope` (k,), whose entry i is for the first i + 1
+            components. Let y be the exp of the linear projection of a point x. The distortion is
+            the standard deviation of the difference between the tangent residual's length and
+            d(y, x). The slope is the mean length of the gradient of d²(y, x) along the subspace.
     """
     points = checked_sample(manifold, points)
     onto, weights, tangent = tangent_start(manifold, points, n_components, weights, mean)

@@ -63,12 +63,30 @@ def bootstrap_region(
     resamples: int = 999,
     generator: torch.Generator | None = None,
 ) -> ConfidenceRegion:
-    """A region that holds the population's centre with probability `level`.
+    """A bootstrap confidence region for the centre of a population.
 
     The deviation of each resample's centre is studentised by that resample's own spread, which
-    keeps the coverage right in small samples. An ellipsoid follows the covariance of the points
-    (..., N, *shape), and needs N > 2 dim. Where resamples of one repeated point are too common
-    to ignore, the radius is infinite.
+    keeps the coverage right in small samples. A ball is larger than necessary if dim is over N. Its
+    radius is infinite for two or three points, because too many resamples repeat a single point.
+
+    Args:
+        manifold: Where the points lie.
+        points: The sample (..., N, *shape).
+        level: The probability that the region contains the centre.
+        shape: A geodesic "ball", or an "ellipsoid" that follows the covariance and needs N > 2 dim.
+        center: A function that is called like `karcher_mean`.
+        resamples: The number of bootstrap samples.
+        generator: The source of the resamples.
+
+    Returns:
+        A region with `center` (..., *shape), `radius` (...) and, for an ellipsoid, `covariance`
+            (..., dim, dim). Its `distance(point)` is the geodesic distance from the centre, or the
+            Mahalanobis distance for an ellipsoid. `contains(point)` compares that with the radius.
+
+    Examples:
+        >>> region = mn.stats.bootstrap_region(mn.Euclidean(2), torch.randn(50, 2), resamples=199)
+        >>> region.contains([[0.0, 0.0], [1.0, 0.0]])
+        tensor([ True, False])
     """
     points, axis = checked_sample(manifold, points), manifold.sample_axis
     count, batch = points.shape[axis], points.shape[:axis]

@@ -10,11 +10,20 @@ from manifoldnet.stats.sample import Points
 
 
 def goodall_test(manifold: Manifold, X: Points, Y: Points) -> Significance:
-    """Whether two samples (..., N, *shape) with one isotropic, small spread have a common mean.
+    """Goodall's F test that two samples have the same extrinsic mean.
 
-    The statistic is the squared chordal distance between the extrinsic means over the scatter
-    about them, and follows F(dim, (n - 2) dim). For landmarks these are the full Procrustes
-    distance and means (Goodall 1991). Where the spread is not isotropic, p is too small.
+    The statistic compares the squared chordal distance between the means with the scatter around
+    them. For n points it follows F(dim, (n - 2) dim), if both samples have the same small,
+    isotropic spread. If the spread is not isotropic, the p-value is too small. For landmarks, the
+    distance and the means are the full Procrustes ones (Goodall 1991).
+
+    Args:
+        manifold: Where the points lie.
+        X: The first sample (..., N₁, *shape).
+        Y: The second sample (..., N₂, *shape).
+
+    Returns:
+        A named tuple of `statistic` (...) and `pvalue` (...), in float64.
     """
     from scipy.special import fdtrc  # slow to import
 

@@ -30,12 +30,21 @@ class Significance(NamedTuple):
 def hotelling_test(
     manifold: Manifold, X: Points, Y: Points, *, components: int | None = None
 ) -> Significance:
-    """Whether two samples (..., N, *shape) with a common covariance have a common mean.
+    """Hotelling's T² test that two samples with a common covariance have the same mean.
 
-    The statistic is the F ratio T² (n - r - 1) / (r (n - 2)) of n points in r dimensions, and
-    follows F(r, n - r - 1) if the tangents are normal. r is the rank of the data. Where that is
-    over n - 2, the test uses the leading (n - 2) / 2 principal components of the pooled sample,
-    or as many `components` as are asked for; the law stays exact (Läuter 1996).
+    It works in the tangent space at the pooled mean. For n points in r dimensions, the statistic is
+    T² (n - r - 1) / (r (n - 2)). It follows F(r, n - r - 1) if the tangents are normal, also when
+    the r dimensions are principal components of the pooled sample (Läuter 1996).
+
+    Args:
+        manifold: Where the points lie.
+        X: The first sample (..., N₁, *shape).
+        Y: The second sample (..., N₂, *shape).
+        components: The number r of principal components. By default the rank of the data, or
+            (n - 2) / 2 if the rank is over n - 2. A smaller r gains power if the rank is near n.
+
+    Returns:
+        A named tuple of `statistic` (...) and `pvalue` (...), in float64.
     """
     from scipy.special import fdtrc  # slow to import
 

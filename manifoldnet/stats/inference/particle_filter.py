@@ -18,12 +18,31 @@ Spread = float | Sequence[float] | Tensor
 
 
 class ParticleFilter:
-    """Follows a moving point through noisy observations: call `predict` and `update` in turn.
+    """A particle filter, which tracks a moving point through noisy observations.
 
-    `particles` (..., N, *shape) are draws from the prior; leading axes are independent filters.
-    Each particle has a velocity, a tangent that starts as `velocities` or zero and travels with it
-    in parallel. Particles are resampled before a prediction, wherever the effective sample size
-    has fallen under `resample_below` times N.
+    Call `predict` and `update` in turn. Each particle has a velocity, which is a tangent that moves
+    with it by parallel transport.
+
+    Args:
+        manifold: Where the state lies.
+        particles: Samples (..., N, *shape) of the prior. Leading axes are independent filters.
+        velocities: The first velocities, which broadcast to the particles. Zero by default.
+        resample_below: `predict` first resamples the particles if the effective sample size is
+            under this fraction of N.
+        generator: The source of the noise and of the resampling.
+
+    Attributes:
+        particles: The current particles (..., N, *shape).
+        velocities: Their velocities (..., N, *shape), or None while there are none.
+        log_weights: The logarithms (..., N) of `weights`.
+
+    Examples:
+        A standard normal prior and an observation of 2 with unit noise give a posterior mean of 1:
+
+        >>> tracker = mn.stats.ParticleFilter(mn.Euclidean(1), torch.randn(20000, 1))
+        >>> evidence = tracker.update(-0.5 * (tracker.particles[:, 0] - 2) ** 2)
+        >>> round(tracker.mean().item(), 1)
+        1.0
     """
 
     def __init__(
@@ -49,12 +68,12 @@ class ParticleFilter:
 
     @property
     def weights(self) -> Tensor:
-        """(..., N), summing to 1."""
+        """The weights (..., N) of the particles, which sum to 1."""
         return self.log_weights.exp()
 
     @property
     def effective_samples(self) -> Tensor:
-        """1 / Σw² (...): how many equally weighted particles these are worth."""
+        """The effective sample size 1 / Σw², of shape (...)."""
         return 1 / self.weights.square().sum(-1)
 
     def predict(
@@ -65,11 +84,14 @@ class ParticleFilter:
         dt: float = 1.0,
         motion: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """Let the time `dt` pass.
+        """Move the particles forward in time.
 
-        Over a unit of time, `diffusion` is the standard deviation of the random step and
-        `acceleration` that of the change in velocity: one number, or one for each coordinate of
-        `to_coords`. `motion` is a known or random move of your own, from points to points.
+        Args:
+            diffusion: The standard deviation of the random step over a unit of time. Give one
+                number, or one for each coordinate of `to_coords`.
+            acceleration: The same for the random change of the velocity.
+            dt: The time that passes.
+            motion: Your own known or random motion, from points to points. It is applied last.
         """
         if not 0 <= dt < math.inf:
             raise ValueError(
@@ -95,10 +117,14 @@ class ParticleFilter:
         self.particles, self.velocities = y, velocities
 
     def update(self, log_likelihood: Points) -> Tensor:
-        """Weigh each particle by log p(observation | particle), (..., N).
+        """Reweight the particles by an observation. After an error, the filter is unchanged.
 
-        Returns log p(observation | earlier ones), whose sum over time scores a model. A refused
-        update leaves the filter as it was.
+        Args:
+            log_likelihood: log p(observation | particle), of shape (..., N).
+
+        Returns:
+            log p(observation | earlier observations), of shape (...). Its sum over time is the
+                log-likelihood of the model.
         """
         log_likelihood = as_tensor(log_likelihood, self.log_weights)
         if log_likelihood.shape != self.log_weights.shape:
@@ -119,15 +145,15 @@ class ParticleFilter:
         return (evidence + peak)[..., 0]
 
     def resample(self) -> None:
-        """Draw N equally weighted particles from the weighted ones, systematically."""
+        """Draw N equally weighted particles by systematic resampling."""
         self._resample(torch.ones_like(self.log_weights[..., 0], dtype=torch.bool))
 
     def mean(self) -> Tensor:
-        """The Karcher mean of the posterior."""
+        """The Karcher mean (..., *shape) of the posterior."""
         return karcher_mean(self.manifold, self.particles, self.weights).point
 
     def covariance(self) -> TangentCovariance:
-        """The posterior's `.mean`, and its covariance in the tangent space there."""
+        """The mean and covariance of the posterior, as `tangent_covariance` returns them."""
         return tangent_covariance(self.manifold, self.particles, self.weights, correction=0)
 
     def _resample(self, chosen: Tensor) -> None:

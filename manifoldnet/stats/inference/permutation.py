@@ -37,16 +37,29 @@ def permutation_test(
     permutations: int = 9999,
     generator: torch.Generator | None = None,
 ) -> Significance:
-    """Whether two or more samples (..., N_g, *shape) come from one law. The level is exact.
+    """A permutation test that two or more samples come from the same distribution.
 
-    The statistic is an F ratio of the scatter between groups to that within them:
+    The statistic is an F ratio of the scatter between the groups to the scatter within them. The
+    level is exact. The observed grouping counts as one permutation, so the p-value is never zero.
 
-    - "energy" measures scatter by distances, and so sees differences of spread and of form too;
-    - "mean" by squared lengths in the tangent space at the pooled mean;
-    - "hotelling" by those lengths after whitening (Pillai's trace), with the `components` and,
-      for two groups, the statistic of `hotelling_test`.
+    Args:
+        manifold: Where the points lie.
+        *groups: The samples, each (..., N_g, *shape).
+        statistic: "energy" uses pairwise distances, and detects differences of mean, spread and
+            shape. It takes up to 20,000 points, and needs 4 N² bytes. "mean" compares the means in
+            the tangent space at the pooled mean. "hotelling" does so after whitening (Pillai's
+            trace), and for two groups equals the statistic of `hotelling_test`.
+        components: As in `hotelling_test`, for the statistic "hotelling" only.
+        permutations: The number of random relabellings. All batch items share them.
+        generator: The source of the relabellings.
 
-    The p-value counts the observed grouping among the random ones, so it is never zero.
+    Returns:
+        A named tuple of `statistic` (...) and `pvalue` (...), in float64.
+
+    Examples:
+        >>> X, Y = torch.randn(20, 2), torch.randn(20, 2) + 3
+        >>> mn.stats.permutation_test(mn.Euclidean(2), X, Y, permutations=99).pvalue.item()
+        0.01
     """
     if len(groups) < 2:
         raise ValueError("a test needs two groups or more, as in permutation_test(M, X, Y)")
@@ -92,7 +105,25 @@ TWO_SAMPLE_METHODS: dict[str, Callable[..., Significance]] = {
 def two_sample_test(
     manifold: Manifold, X: Points, Y: Points, method: str = "hotelling", **options: Any
 ) -> Significance:
-    """`hotelling_test`, `goodall_test` or `permutation_test`, by name, with its options."""
+    """Compare two samples by a test that is chosen by name.
+
+    Args:
+        manifold: Where the points lie.
+        X: The first sample (..., N₁, *shape).
+        Y: The second sample (..., N₂, *shape).
+        method: "hotelling", "goodall" or "permutation".
+        **options: Passed to `hotelling_test`, `goodall_test` or `permutation_test`.
+
+    Returns:
+        A named tuple of `statistic` (...) and `pvalue` (...), in float64.
+
+    Examples:
+        On a line, Hotelling's test is Student's t-test:
+
+        >>> X, Y = [[1.0], [2.0], [3.0]], [[4.0], [5.0], [6.0]]
+        >>> [round(value.item(), 4) for value in mn.stats.two_sample_test(mn.Euclidean(1), X, Y)]
+        [13.5, 0.0213]
+    """
     if method not in TWO_SAMPLE_METHODS:
         raise ValueError(f"method must be one of {', '.join(TWO_SAMPLE_METHODS)}, not {method!r}")
     return TWO_SAMPLE_METHODS[method](manifold, X, Y, **options)

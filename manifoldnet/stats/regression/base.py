@@ -22,7 +22,10 @@ class PointRegressor(RegressorMixin, NamedColumns):
     _target_columns: Names = None
 
     def score(self, X: Points, y: Points, sample_weight: Points | None = None) -> float:
-        """R²: 1 less the squared distances to the predictions over those to the Karcher mean."""
+        """R² of the predictions at the inputs X against the points y, weighted by `sample_weight`.
+
+        It is 1 - Σ d²(y, prediction) / Σ d²(y, Karcher mean of y).
+        """
         manifold, predicted = self.manifold, self.predict(X)
         axis = manifold.sample_axis
         y = in_order(y, self._target_columns, "y")

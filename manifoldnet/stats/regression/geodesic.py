@@ -19,14 +19,29 @@ from manifoldnet.stats.sample import Points, checked_sample, narrowed, near_orig
 
 
 class GeodesicRegression(PointRegressor):
-    """y ≈ exp(intercept_, Σ_j (x_j - offset_j) coef_j), by least squared distances.
+    """Least-squares geodesic regression: y ≈ exp(intercept_, Σⱼ (xⱼ - offset_ⱼ) coef_ⱼ).
 
-    X is (N,) or (N, k), and leading axes of y (..., N, *shape) are independent responses. `fit`
-    sets `offset_` (k,), the mean of X; `intercept_` (..., *shape), the point there; `coef_`
-    (..., k, *shape), tangents at it; and `converged_` and `residual_` (...).
+    It minimises the squared geodesic distances, starting from linear regression in the tangent
+    space at the Karcher mean. So it can miss a geodesic that passes the cut locus of that mean, as
+    one of more than a full turn does. Leading axes of the targets are independent responses.
 
-    The descent starts from linear regression in the tangent space at the Karcher mean, so it can
-    miss a geodesic that passes that mean's cut locus, as one of more than a full turn does.
+    Args:
+        manifold: Where the targets lie.
+        tol: The residual at which to stop. The default is that of `karcher_mean`.
+        max_iter: The most steps of gradient descent.
+
+    Attributes:
+        offset_: The mean (k,) of the inputs.
+        intercept_: The prediction (..., *shape) at `offset_`.
+        coef_: The slopes (..., k, *shape), as tangents at the intercept.
+        converged_: Whether each response (...) met `tol`.
+        residual_: The length (...) of half the gradient at the end.
+
+    Examples:
+        >>> t = torch.linspace(0, 1, 5)
+        >>> equator = torch.stack([t.cos(), t.sin(), 0 * t], 1)
+        >>> mn.stats.GeodesicRegression(mn.Sphere(3)).fit(t, equator).predict([2.0])  # cos 2, sin 2
+        tensor([[-0.4161,  0.9093,  0.0000]])
     """
 
     def __init__(self, manifold: Manifold, tol: float | None = None, max_iter: int = 500) -> None:
@@ -36,7 +51,7 @@ class GeodesicRegression(PointRegressor):
 
     @torch.inference_mode(False)  # which also turns autograd on, for the descent
     def fit(self, X: Points, y: Points, sample_weight: Points | None = None) -> Self:
-        """Fit the points y (..., N, *shape) to the inputs X (N,) or (N, k)."""
+        """Fit points y (..., N, *shape) to inputs X (N,) or (N, k), with `sample_weight` (N,)."""
         manifold, axis = self.manifold, self.manifold.sample_axis
         targets = checked_sample(manifold, detached(y).clone(), "y")
         inputs = widen(features(X, targets, count=targets.shape[axis]))

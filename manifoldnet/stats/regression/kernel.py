@@ -24,14 +24,26 @@ _SKETCH = 256
 
 
 class KernelRegression(PointRegressor):
-    """The mean of the targets, weighted by exp(-|x - x_i|² / (2 bandwidth²)).
+    """Nadaraya-Watson regression: the Karcher mean of the targets under Gaussian weights.
 
-    X is (N, ...) and is flattened, not rescaled. The mean is Karcher's. With `intrinsic=False` it
-    is taken in one tangent space, at the mean `mean_` of all targets: that is one matrix product,
-    and suits targets that keep away from the cut locus of their mean.
+    The weight of sample i is exp(-|x - xᵢ|² / (2 bandwidth²)). Inputs are flattened, and are not
+    rescaled. Far from all inputs, the prediction is the target of the nearest one.
 
-    Without a `bandwidth`, `bandwidth_` has the least leave-one-out error in that tangent space.
-    Far from all inputs, the prediction is the target of the nearest.
+    Args:
+        manifold: Where the targets lie.
+        bandwidth: The kernel's width, in the units of the inputs. The default has the least
+            leave-one-out error in the tangent space at the mean, measured on up to 512 samples.
+        intrinsic: False averages in that one tangent space, by a single matrix product. It is
+            faster, and suits targets that stay away from the cut locus of their mean.
+
+    Attributes:
+        bandwidth_: The bandwidth in use.
+        mean_: The Karcher mean of all targets, if the tangent space was needed.
+
+    Examples:
+        >>> model = mn.stats.KernelRegression(mn.Sphere(3), bandwidth=1.0)
+        >>> model.fit([0.0, 1.0], torch.eye(3)[:2]).predict([0.5])
+        tensor([[0.7071, 0.7071, 0.0000]])
     """
 
     def __init__(

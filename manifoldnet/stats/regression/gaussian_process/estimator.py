@@ -19,9 +19,9 @@ from manifoldnet.stats.sample import Points
 
 
 class GaussianProcessRegression(PointRegressor):
-    """Gaussian-process regression from numbers to points, which chooses its own scales.
+    """Gaussian process regression from numbers to points, which fits its own hyperparameters.
 
-    X is (N, ...) and is flattened; it needs no rescaling. Five samples are enough to start.
+    Inputs are flattened, and need no rescaling. Five samples are enough to start.
 
     Args:
         manifold: Where the targets lie.
@@ -32,14 +32,15 @@ class GaussianProcessRegression(PointRegressor):
 
     Attributes:
         space_: The space that was chosen.
-        errors_: The mean leave-one-out distance in each space that was tried. The scales were
-            chosen on the same samples, so expect new errors to be larger.
+        errors_: The mean leave-one-out distance in each space that was tried. The hyperparameters
+            were fitted on the same samples, so expect larger errors on new ones.
 
-    Example:
+    Examples:
         >>> x = torch.linspace(0, 5, 12).unsqueeze(1)
         >>> y = torch.cat([x.cos(), x.sin()], 1)
-        >>> model = GaussianProcessRegression(mn.Sphere(2)).fit(x, y)
-        >>> points, deviations = model.predict(x + 0.1, return_std=True)
+        >>> model = mn.stats.GaussianProcessRegression(mn.Sphere(2), "ambient", 0.1).fit(x, y)
+        >>> model.predict([[1.0]]).round(decimals=2)  # cos 1, sin 1
+        tensor([[0.5400, 0.8400]])
     """
 
     def __init__(self, manifold: Manifold, space: SpaceName = "auto", effort: float = 1.0) -> None:
@@ -92,8 +93,8 @@ class GaussianProcessRegression(PointRegressor):
     def predict(self, X: Points, return_std: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         """The points (Q, *shape) at the inputs X (Q, ...).
 
-        With `return_std`, also the posterior deviations (Q,): the root mean square geodesic
-        distance that the model expects between each point and the truth, without noise.
+        With `return_std`, also the posterior standard deviations (Q,): the root mean square
+        geodesic distance that the model expects between each point and the truth, without noise.
         """
         check_is_fitted(self)
         posterior, real = self._posterior, self._like.dtype
