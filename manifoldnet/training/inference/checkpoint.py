@@ -1,7 +1,7 @@
 """The checkpoint format. Reading it needs neither Lightning nor a pickled object.
 
 A checkpoint is a dict. `state_dict` holds the model's tensors, `calibration` the held-out errors,
-and `manifoldnet` the header, whose keys docs/guides/training.md lists.
+and `manifoldnet` the header, whose keys docs/reference/configuration.md lists.
 """
 
 import io
