@@ -86,7 +86,8 @@ def _turned(rows: Tensor, half: int, p: int) -> Tensor:
     x, y = upper[..., :p], lower[..., :p]
     gap, overlap = ((y - x) * (y + x)).sum(-1, keepdim=True), (x * y).sum(-1, keepdim=True) * 2
     # The floor keeps the tangent at 0 for a pair of zeros, and under 1 where squares underflow.
-    root = (gap * gap + overlap * overlap).sqrt() + torch.finfo(rows.dtype).tiny ** 0.5
+    floor = max(torch.finfo(rows.dtype).tiny ** 0.5, 1e-37)  # ONNX rounds constants to float32
+    root = (gap * gap + overlap * overlap).sqrt() + floor
     tangent = overlap / (gap + torch.where(gap < 0, -root, root))
     turned = torch.cat([upper - tangent * lower, lower + tangent * upper], -2)
     length = (1 + tangent * tangent).sqrt()

@@ -15,7 +15,8 @@ from manifoldnet.manifolds.rotations.so import SO
 from manifoldnet.manifolds.shapes.angle_curves import AngleCurves
 from manifoldnet.manifolds.shapes.elastic_curves import ElasticCurves
 from manifoldnet.manifolds.shapes.kendall import Kendall
-from manifoldnet.manifolds.spd.spd import SPD, LogEuclideanSPD
+from manifoldnet.manifolds.spd.log_euclidean import LogEuclideanSPD
+from manifoldnet.manifolds.spd.spd import SPD
 from manifoldnet.manifolds.sphere import Sphere
 from manifoldnet.manifolds.stiefel.stiefel import Stiefel
 from manifoldnet.manifolds.targets import TargetForm, Targets

@@ -135,3 +135,50 @@ def test_gradients_through_the_base_point_in_any_units(M, scale):
         return torch.autograd.grad(M.dist2(M.exp(z, v), x) + M.norm(y, v), points)[0]
 
     torch.testing.assert_close(gradient(scale), gradient(1), rtol=1e-3, atol=1e-3)
+
+
+def unlike_channels(count, n, ratio, dtype):
+    """Covariances in which every other channel has a variance that is `ratio` times smaller."""
+    signals = torch.randn(count, n, 3 * n, dtype=torch.float64)
+    signals[:, 1::2] /= math.sqrt(ratio)
+    return mn.linalg.sym(signals @ signals.mT).to(dtype)
+
+
+def assert_same_correlations(found, expected, atol):
+    sizes = expected.diagonal(0, -2, -1).sqrt()
+    assert ((found - expected) / sizes[..., None] / sizes[..., None, :]).abs().max() < atol
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("ratio", [1e16, 1e21])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_log_euclidean_maps_of_channels_in_unlike_units(dtype, ratio, kernels):
+    def applied(f, a):
+        values, vectors = mpmath.eigsy(a)
+        return vectors * mpmath.diag([f(value) for value in values]) * vectors.T
+
+    M, (x, y) = mn.LogEuclideanSPD(4), unlike_channels(2, 4, ratio, dtype)
+    with mpmath.workdps(60):
+        a, b = (applied(mpmath.log, mpmath.matrix(each.tolist())) for each in (x, y))
+        middle = torch.tensor(np.array(applied(mpmath.exp, (a + b) / 2).tolist(), float))
+        length = float(mpmath.mnorm(a - b, "f"))
+    with mn.linalg.use_kernels(kernels):
+        assert M.dist(x, y).item() == pytest.approx(length, rel=1e-4)
+        half, mean = M.log(x, y) / 2, mn.stats.karcher_mean(M, torch.stack([x, y])).point
+        for found in (M.geodesic(x, y, 0.5), M.exp(x, half), M.bounded_exp(x, half), mean):
+            assert_same_correlations(found, middle, 2e-4)
+
+
+def test_wide_log_euclidean_geodesics_in_volts_and_tesla_end_at_their_points():
+    x, y = unlike_channels(2, 32, 1e16, torch.float32)
+    assert_same_correlations(mn.LogEuclideanSPD(32).geodesic(x, y, 1), y, 1e-4)
+
+
+def test_log_euclidean_channels_beyond_double_precision_are_an_error():
+    M = mn.LogEuclideanSPD(4)
+    points = torch.cat([unlike_channels(1, 4, ratio, torch.float64) for ratio in (1, 1e26)])
+    assert M.dist(points[0], points).isnan().tolist() == [False, True]
+    for call in (M.cdist, lambda points: mn.stats.karcher_mean(M, points)):
+        with pytest.raises(ValueError, match=r"\[1\] has variances that differ.*use SPD"):
+            call(points)
+    assert mn.stats.karcher_mean(mn.SPD(4), points[1:]).converged

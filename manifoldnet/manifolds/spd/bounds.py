@@ -26,10 +26,13 @@ def past_rounding(a: Tensor) -> Tensor:
     return torch.where(definite, a, a * (1 + margin * identity(a)))
 
 
-def bounded_root(a: Tensor, x: Tensor, start: Tensor) -> Tensor:
-    """exp(a / 2), with `a` shrunk if its spectrum is too far from `start`, which stands for x."""
+def bounded_root(a: Tensor, x: Tensor, start: Tensor, known: Eigen | None = None) -> Tensor:
+    """exp(a / 2), with `a` shrunk if its spectrum is too far from `start`, which stands for x.
+
+    `known` is the eigendecomposition of a / 2, if the caller has it.
+    """
     half = 0.5 * a
-    values, vectors = eigh(half)
+    values, vectors = eigh(half) if known is None else known
     highest, lowest = start[..., None, :1], start[..., None, -1:]
     middle, info = (highest + lowest) / 2, torch.finfo(a.dtype)
     free = -math.log(8 * info.eps) / 2  # so far may every eigenvalue move, whatever the others do
