@@ -74,6 +74,70 @@ def test_chords_keep_the_distances_of_new_points(manifold):
     torch.testing.assert_close((features[1:] - features[0]).norm(dim=1), expected)
 
 
+def _cluster(manifold):
+    ends = manifold.random(21, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    return manifold.geodesic(ends[0], ends[1:], 0.2)
+
+
+def _poses_with_quaternions():
+    poses = _cluster(mn.SE3())
+    return torch.cat(
+        [poses[:, :3, 3], mn.rotations.to_quaternion(poses[:, :3, :3], order="wxyz")], 1
+    )
+
+
+def _recordings():
+    x = torch.randn(20, 3, 30, dtype=torch.float64)
+    return (x - x.mean(1, keepdim=True)) * torch.tensor([[1e-6], [1], [50]])  # singular
+
+
+def _reader(manifold, output="tangent", **options):
+    return lambda shape: mn.nn.PointScaling(shape, manifold, output, 8, options)
+
+
+FIRST_LAYERS = {
+    "tensors": (_reader("spd"), lambda: 1e-9 * _cluster(mn.SPD(3)).flatten(1)),
+    "as points": (_reader("spd", "point"), lambda: 1e3 * _cluster(mn.SPD(3))),
+    "snapshots": (
+        _reader("grassmann", rank=2),
+        lambda: _cluster(mn.Grassmann(6, 2)) @ torch.randn(2, 4).double(),
+    ),
+    "degrees": (_reader("torus", angles="degrees"), lambda: 100 + torch.randn(20, 2)),
+    "quaternions": (_reader("so", "chords", quaternion="xyzw"), lambda: torch.randn(20, 4)),
+    "three rows": (_reader("se3"), lambda: _cluster(mn.SE3())[:, :3]),
+    "seven numbers": (_reader("se3", quaternion="wxyz"), _poses_with_quaternions),
+    "recordings": (lambda shape: mn.nn.CovarianceScaling(shape, "tc"), lambda: _recordings().mT),
+    "covariances": (
+        lambda shape: mn.nn.CovarianceScaling(shape, "cc"),
+        lambda: mn.nn.CovariancePooling(0)(_recordings()),
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "draw"), FIRST_LAYERS.values(), ids=FIRST_LAYERS)
+def test_examples_resemble_the_inputs_but_no_input_is_stored(make, draw):
+    torch.manual_seed(0)
+    x = draw()
+    layer, fresh = make(x.shape[1:]), make(x.shape[1:])
+    assert layer(layer.examples(2)).isfinite().all()  # as when a model is built
+    layer.fit(x)
+    stored = torch.cat([each.flatten() for each in layer.state_dict().values()])
+    assert not torch.isin(x.double(), stored).flatten(1).all(1).any()
+    fresh.load_state_dict(layer.state_dict() | {"seen": x[:4]})  # as older checkpoints have it
+    examples, features = fresh.examples(16), layer(x)
+    assert examples.shape[1:] == x.shape[1:] and examples.dtype == torch.float32
+    middle, reach = features.mean(0), features.std(0).norm()
+    distances = (fresh(examples) - middle).flatten(1).norm(dim=1)
+    assert 0.2 * reach < distances.mean() < 2 * reach
+
+
+def test_examples_keep_double_precision_where_the_inputs_need_it():
+    places = mn.Sphere(3).project(1 + 1e-6 * torch.randn(20, 3, dtype=torch.float64))
+    layer = mn.nn.PointScaling((3,), "sphere")
+    layer.fit(places)
+    assert layer.examples(16).dtype == torch.float64
+
+
 def test_a_process_classifies_with_calibrated_probabilities():
     torch.manual_seed(0)
     x = torch.randn(2400, 2)

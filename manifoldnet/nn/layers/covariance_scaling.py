@@ -8,11 +8,11 @@ from torch import Tensor
 
 from manifoldnet._core.convergence import first_item
 from manifoldnet._ops.precision import free_to_read
-from manifoldnet.linalg import sym
+from manifoldnet.linalg import sqrtm, sym
 from manifoldnet.manifolds import SPD
 from manifoldnet.nn.layers.point_scaling import PointScaling
 from manifoldnet.nn.layers.pooling import CovariancePooling
-from manifoldnet.nn.layers.scaling import Scaling
+from manifoldnet.nn.layers.scaling import Scaling, single_if_enough
 
 Axes = Literal["ct", "tc", "cc"]
 
@@ -37,7 +37,6 @@ class CovarianceScaling(Scaling):
 
     offset: Tensor
     units: Tensor
-    seen: Tensor
 
     def __init__(
         self,
@@ -61,7 +60,6 @@ class CovarianceScaling(Scaling):
         dtype = self.logarithm.pole.dtype
         self.register_buffer("offset", torch.zeros(channels, 1, dtype=dtype))
         self.register_buffer("units", torch.ones(channels, 1, dtype=torch.float64))
-        self.register_buffer("seen", torch.eye(*input_shape, dtype=dtype)[None])
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From (N, *input_shape) to (N, *output_shape)."""
@@ -92,7 +90,6 @@ class CovarianceScaling(Scaling):
 
     @torch.no_grad()
     def fit(self, inputs: Tensor, /) -> None:
-        self.seen = inputs[:4].to(self.seen, copy=True)
         some = inputs[:: 1 + inputs.numel() // (1 << 24)].to(self.offset.dtype)
         if self.layout == "cc":
             variances = some.diagonal(0, 1, 2).real
@@ -105,8 +102,14 @@ class CovarianceScaling(Scaling):
         self.logarithm.fit(self._covariances(some))
 
     def examples(self, count: int) -> Tensor:
-        """The first few that it was fitted to."""
-        return self.seen[torch.arange(count) % len(self.seen)]
+        covariances, units = self.logarithm.scattered(count), self.units
+        if self.layout == "cc":
+            return single_if_enough(covariances * units * units.mT, 0 * units, units.square())
+        steps, generator = self.input_shape[self.layout == "ct"], torch.Generator().manual_seed(0)
+        noise = torch.randn(count, len(units), steps, dtype=covariances.dtype, generator=generator)
+        signals = self.offset + units * (sqrtm(covariances) @ noise.to(units.device))
+        signals = signals.mT.contiguous() if self.layout == "tc" else signals
+        return single_if_enough(signals, self.offset, units)
 
     def extra_repr(self) -> str:
         return f"layout={self.layout!r}, complex={self.complex}, center={self.center}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
@@ -15,14 +16,14 @@ from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.names import point_form
 from manifoldnet.manifolds.targets import NARROW_GAP, TargetForm, Targets
-from manifoldnet.nn.layers.scaling import Scaling
+from manifoldnet.nn.layers.scaling import Scaling, single_if_enough
 from manifoldnet.nn.pole import default_point
 from manifoldnet.stats.centers.karcher import karcher_mean
 
 Output = Literal["tangent", "chords", "point"]
 
 _NUMBERS = 1 << 21  # in the points that it is fitted to
-_FEWEST_POINTS, _LANDMARKS, _EXAMPLES = 200, 512, 4
+_FEWEST_POINTS, _LANDMARKS = 200, 512
 
 
 class PointScaling(Scaling):
@@ -52,7 +53,6 @@ class PointScaling(Scaling):
     axes: Tensor
     mean: Tensor
     scale: Tensor
-    seen: Tensor
 
     def __init__(
         self,
@@ -75,12 +75,12 @@ class PointScaling(Scaling):
         self.output_shape = tuple(self._features(self.pole).shape[1:])
         self.register_buffer("mean", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))
-        noise = torch.randn(1, *input_shape, generator=torch.Generator().manual_seed(0))
-        as_they_are = noise.numel() == pole.numel() and not (options or {}).get("rank")
-        self.register_buffer("seen", pole.reshape(noise.shape) if as_they_are else noise.to(pole))
+
+    def _raw(self) -> Targets:
+        return Targets(self.input_shape, **self.options or {})
 
     def _form(self) -> TargetForm:
-        return point_form(self.manifold, Targets(self.input_shape, **self.options or {}))
+        return point_form(self.manifold, self._raw())
 
     def points(self, inputs: Tensor) -> Tensor:
         """`inputs` (N, *input_shape) as points of the manifold, (N, *shape)."""
@@ -108,9 +108,6 @@ class PointScaling(Scaling):
 
     @torch.no_grad()
     def fit(self, inputs: Tensor, /) -> None:
-        self.seen = inputs[:_EXAMPLES].to(self.seen, copy=True)
-        if self.output == "point":
-            return
         numbers = max(math.prod(self.space.shape), math.prod(self.input_shape))
         some = inputs[:: math.ceil(len(inputs) / max(_FEWEST_POINTS, _NUMBERS // numbers))]
         points = torch.cat(list(map(self.points, some.split(block_length(some, numbers)))))
@@ -120,6 +117,9 @@ class PointScaling(Scaling):
             with warnings.catch_warnings():  # any point near the mean serves
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 self.pole = karcher_mean(self.space, points, tol=1e-4, max_iter=30).point[None]
+        if self.output == "point":  # only `examples` reads the pole and the scale
+            self.scale = self.space.dist2(self.pole, points).mean().sqrt()
+            return
         features = torch.cat(list(map(self._features, points.split(_LANDMARKS))))
         variances, self.mean = torch.var_mean(features, 0, correction=0)
         self.scale = variances.mean().sqrt().where(variances.any(), 1)
@@ -129,11 +129,31 @@ class PointScaling(Scaling):
         centred = squares - squares.mean(0) - squares.mean(1, keepdim=True) + squares.mean()
         values, vectors = (each.flip(-1)[..., : self.size] for each in torch.linalg.eigh(-centred))
         axes = vectors * (2 * values).rsqrt().where(values > 1e-10 * values[0], 0)
-        self.pole, self.axes = points, torch.nn.functional.pad(axes, (0, self.size - len(values)))
+        self.pole, self.axes = points, F.pad(axes, (0, self.size - len(values)))
 
     def examples(self, count: int) -> Tensor:
-        """The first few that it was fitted to, as made-up numbers would be no points."""
-        return self.seen[torch.arange(count) % len(self.seen)]
+        inputs = self._as_inputs(self.scattered(count)).reshape(count, *self.input_shape)
+        return single_if_enough(inputs, inputs.abs().amax(), inputs.std(0, correction=0).amax())
+
+    def scattered(self, count: int) -> Tensor:
+        """`count` fixed random points (count, *shape), half as far from the pole as the data."""
+        space, pole, generator = self.space, self.pole[:1], torch.Generator().manual_seed(0)
+        noise = torch.randn(count, *space.shape, dtype=pole.dtype, generator=generator)
+        tangents = space.isotropic_tangent(pole, noise.to(pole.device))
+        factors = 0.5 * self.scale * len(self.mean) ** 0.5 / space.norm(pole, tangents)
+        return space.bounded_exp(pole, tangents * space.per_point(factors.nan_to_num(0, 0)))
+
+    def _as_inputs(self, points: Tensor) -> Tensor:
+        """Points in the form that `points` reads."""
+        shape = self._form().shape
+        for form in self.space.other_forms(points, self._raw()).values():
+            if form.ndim == 3:  # an outline, which may have another number of corners
+                return form[:, torch.arange(shape[0]) * form.shape[1] // shape[0]]
+            if len(shape) == 1:  # degrees, or a quaternion after any translation
+                return torch.cat([points[:, self.space.translation_mask()], form], 1)
+        # A pose may lack its last row, and snapshots have more columns than their subspace.
+        sizes = zip(shape[::-1], points.shape[::-1], strict=False)
+        return F.pad(points, [end for wanted, own in sizes for end in (0, wanted - own)])
 
     def extra_repr(self) -> str:
         return f"{self.space}, output={self.output!r}"

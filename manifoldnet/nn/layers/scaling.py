@@ -73,6 +73,10 @@ class Scaling(FixedPrecision):
         """
         raise NotImplementedError
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        state.pop(prefix + "seen", None)  # training inputs, which older checkpoints hold
+        super()._load_from_state_dict(state, prefix, *args)
+
 
 class InputScaling(Scaling):
     """Centres and scales inputs by the training set's statistics, and puts any channels first.
@@ -190,6 +194,12 @@ def needs_double(center: Tensor, spread: Tensor, offset: float = _SINGLE_OFFSET)
     """Whether a `spread` is extreme, or over `offset` times smaller than its `center`."""
     extreme = (spread < 1 / _SINGLE_RANGE) | (spread > _SINGLE_RANGE)
     return bool(((spread > 0) & (extreme | (center.abs() > offset * spread))).any())
+
+
+def single_if_enough(values: Tensor, center: Tensor, spread: Tensor) -> Tensor:
+    """`values` in single precision, unless their `center` and `spread` need double."""
+    single = torch.complex64 if values.is_complex() else torch.float32
+    return values if needs_double(center, spread) else values.to(single)
 
 
 def likely_layout(shape: Sequence[int]) -> Layout:
