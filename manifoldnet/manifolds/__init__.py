@@ -4,7 +4,7 @@ from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean
 from manifoldnet.manifolds.grassmann.grassmann import Grassmann
 from manifoldnet.manifolds.grassmann.weighted import WeightedGrassmann
-from manifoldnet.manifolds.hyperbolic import Hyperbolic
+from manifoldnet.manifolds.hyperbolic.hyperbolic import Hyperbolic
 from manifoldnet.manifolds.level_set.bone_lengths import BoneLengths
 from manifoldnet.manifolds.level_set.equations import Equations
 from manifoldnet.manifolds.level_set.level_set import LevelSet

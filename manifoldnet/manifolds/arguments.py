@@ -15,6 +15,16 @@ from manifoldnet.manifolds.protocol import Geometry
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+# How many leading arguments of each member are points or tangents.
+_MEMBERS = (
+    dict.fromkeys(["project", "contains", "chordal_norm2", "center_start"], 1)
+    | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
+    | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
+    | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
+    | dict.fromkeys(["dist_table", "chordal_table", "log_volume", "cut_locus_share"], 2)
+    | dict.fromkeys(["inner", "transport", "carry_momentum"], 3)
+)
+
 
 def member(points: int) -> Callable[[Method], Method]:
     """Decorate a method whose first `points` arguments are points or tangents.
@@ -54,6 +64,16 @@ def with_coords(method: Method) -> Method:
         return method(self, x, c.to(x.real.dtype))
 
     return cast(Method, checked)
+
+
+def wrap_members(cls: type) -> None:
+    """Give the members that `cls` itself defines their argument checks."""
+    for name, points in _MEMBERS.items():
+        method: Callable[..., Any] | None = vars(cls).get(name)
+        if inspect.isfunction(method):
+            setattr(cls, name, member(points)(method))
+    if "from_coords" in vars(cls):
+        cls.from_coords = member(1)(with_coords(vars(cls)["from_coords"]))  # type: ignore[attr-defined]
 
 
 def prepare(

@@ -1,10 +1,9 @@
 """The members that every manifold has, and all that follows from the few that it defines."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from manifoldnet._core.seeding import device_of
 from manifoldnet._ops.precision import wide_enough
 from manifoldnet.linalg import dot, safe_sqrt
 from manifoldnet.manifolds import numerical
-from manifoldnet.manifolds.arguments import Method, member, spread_over, with_coords
+from manifoldnet.manifolds.arguments import Method, spread_over, wrap_members
 from manifoldnet.manifolds.compiled_loops import registering
 from manifoldnet.manifolds.layout import Layout
 from manifoldnet.manifolds.pairwise import blocks as pairwise
@@ -24,16 +23,6 @@ from manifoldnet.manifolds.targets import TargetForm, Targets, rounded_points, s
 Drawing = Literal[
     "entries", "direction", "angles", "frame", "ellipsoid", "ball", "landmarks", "outline"
 ]
-
-# How many leading arguments of each member are points or tangents.
-_MEMBERS = (
-    dict.fromkeys(["project", "contains", "chordal_norm2", "center_start"], 1)
-    | dict.fromkeys(["exp", "log", "dist", "dist2", "norm", "geodesic", "retract"], 2)
-    | dict.fromkeys(["to_tangent", "to_coords", "isotropic_tangent", "riemannian_gradient"], 2)
-    | dict.fromkeys(["chordal_dist", "chordal_dist2", "mean_log"], 2)
-    | dict.fromkeys(["dist_table", "chordal_table", "log_volume", "cut_locus_share"], 2)
-    | dict.fromkeys(["inner", "transport", "carry_momentum"], 3)
-)
 
 
 def steady(inner: Method) -> Method:
@@ -62,7 +51,7 @@ class Manifold(Layout, ABC):
     distance_is_angle: bool = False  # whether it is in radians, which reports turn into degrees
 
     def __init_subclass__(cls) -> None:
-        _wrap_members(cls)
+        wrap_members(cls)
         if "__init__" in vars(cls):
             cls.__init__ = registering(vars(cls)["__init__"])  # type: ignore[method-assign]
 
@@ -333,16 +322,7 @@ class Manifold(Layout, ABC):
         return {}
 
 
-def _wrap_members(cls: type) -> None:
-    for name, points in _MEMBERS.items():
-        method: Callable[..., Any] | None = vars(cls).get(name)
-        if inspect.isfunction(method):
-            setattr(cls, name, member(points)(method))
-    if "from_coords" in vars(cls):
-        cls.from_coords = member(1)(with_coords(vars(cls)["from_coords"]))  # type: ignore[attr-defined]
-
-
-_wrap_members(Manifold)
+wrap_members(Manifold)
 
 
 def inherits(manifold: Manifold, name: str, owner: type = Manifold) -> bool:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import (
-    SVD,
     Eigen,
     from_complement,
     gram,
@@ -23,11 +22,21 @@ from manifoldnet.linalg import (
 )
 from manifoldnet.linalg.differentiable import moving_eigen
 from manifoldnet.linalg.factor import identity, qr, right_singular, svd, svdvals
-from manifoldnet.linalg.frames import coefficients, minus_product, squared_gaps
+from manifoldnet.linalg.frames import minus_product
 from manifoldnet.manifolds.arguments import member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.circle import mean_direction
 from manifoldnet.manifolds.distance_rule import SquaredDistance
+from manifoldnet.manifolds.grassmann.angles import (
+    above_rounding,
+    log_coefficients,
+    log_one_minus,
+    snap,
+    sum_of_squared_angles,
+    sum_of_squared_sines,
+    weighted_log,
+    weighted_sines,
+)
 from manifoldnet.manifolds.grassmann.exp import Exp
 from manifoldnet.manifolds.pairwise.tables import refined_table
 from manifoldnet.manifolds.targets import NARROW_GAP, Faults, TargetForm, Targets
@@ -115,7 +124,7 @@ class Grassmann(Manifold):
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The sum of the squared principal angles."""
         factors = svd(matmul(x.detach().mH, y.detach()))
-        return SquaredDistance.apply((_sum_of_squared_angles, _weighted_log, 2), x, y, *factors)
+        return SquaredDistance.apply((sum_of_squared_angles, weighted_log, 2), x, y, *factors)
 
     def project(self, a: Tensor) -> Tensor:
         """The orthonormal frame of span(a) that is nearest to a."""
@@ -169,7 +178,7 @@ class Grassmann(Manifold):
         if differentiating(chords):
             chords = matmul(chords, self._pairing(chords))
             lengths2 = self.gram(chords).diagonal(0, -2, -1).real.sort().values
-            lengths = safe_sqrt(_above_rounding(lengths2, 1))
+            lengths = safe_sqrt(above_rounding(lengths2, 1))
         else:
             lengths = snap(svdvals(self.column_factors(chords)[1]).square(), 1).sqrt().flip(-1)
         return 2 * torch.asin(0.5 * lengths)  # of at most √½, where asin keeps its digits
@@ -189,14 +198,14 @@ class Grassmann(Manifold):
     def fubini_study_dist(self, x: Tensor, y: Tensor) -> Tensor:
         """The angle whose cosine is the product of the cosines of the principal angles."""
         versines = 0.5 * self.gram(self._chords(x, y))
-        log_cosine = trace_function(_log_one_minus, versines, right_singular(versines))
-        sine2 = _above_rounding(-torch.expm1(2 * log_cosine), self.p)
+        log_cosine = trace_function(log_one_minus, versines, right_singular(versines))
+        sine2 = above_rounding(-torch.expm1(2 * log_cosine), self.p)
         return torch.atan2(safe_sqrt(sine2), log_cosine.exp())
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
         """The sum of the squared sines of the principal angles, |XXᴴ - YYᴴ|² / 2."""
         overlap = matmul(x.detach().mH, y.detach())
-        geometry = (_sum_of_squared_sines, _weighted_sines, 2)
+        geometry = (sum_of_squared_sines, weighted_sines, 2)
         return SquaredDistance.apply(geometry, x, y, overlap, overlap.mH)
 
     def chordal_norm2(self, x: Tensor) -> Tensor:
@@ -319,63 +328,6 @@ def _span(manifold: Grassmann, y: Tensor, eps: float) -> tuple[Tensor, Faults]:
     tied = ~lost & (gap < 1e-5)
     tie = f"has no spectral gap at rank {rank}, so no one subspace leads: change --data.rank"
     return u[..., :rank], faults | {tie: tied, NARROW_GAP: ~lost & ~tied & (gap < 0.02)}
-
-
-def log_coefficients(
-    x: Tensor, y: Tensor, weight: Tensor | None, *factors: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The p x p matrices A and B with weight log(X, Y) = Y A + X B; `factors` are svd(XᴴY).
-
-    Under a mass matrix, x is MX.
-    """
-    if differentiating(x, y):  # through functions of the whole overlap, which are smooth at ties
-        overlap = matmul(x.mH, y)
-        u, cosines, v = factors or svd(overlap)
-        turn, eigen = polar(overlap, SVD(u, cosines, v)).mH, Eigen(cosines.clamp_max(1), u)
-        ratios = matrix_function(scalar.angle_over_sine, matmul(overlap, turn), eigen)
-        of_y = matmul(turn, ratios if weight is None else weight * ratios)
-        return of_y, -matmul(overlap, of_y)
-    u, cosines, v = factors or svd(matmul(x.mH, y))
-    return coefficients(u, cosines.unsqueeze(-2), v, weight, True)
-
-
-def _weighted_log(x: Tensor, y: Tensor, weight: Tensor | None, *factors: Tensor) -> Tensor:
-    of_y, of_x = log_coefficients(x, y, weight, *factors)
-    return matmul(y, of_y, x, of_x)
-
-
-def _sum_of_squared_angles(x: Tensor, y: Tensor, u: Tensor, cosines: Tensor, v: Tensor) -> Tensor:
-    """Each angle is 2 atan2(|a - b|, |a + b|) for its pair of principal vectors a, b."""
-    return snap(squared_gaps(x, u, y, -v, cosines.unsqueeze(-2)), x.shape[-1])
-
-
-def _sum_of_squared_sines(x: Tensor, y: Tensor, overlap: Tensor, _: Tensor) -> Tensor:
-    return snap(squared_gaps(x, -overlap, y, identity(y), None), x.shape[-1])
-
-
-def _weighted_sines(
-    x: Tensor, y: Tensor, weight: Tensor | None, overlap: Tensor, _: Tensor
-) -> Tensor:
-    """(Y - XC) Cᴴ: what `_weighted_log` is to the geodesic distance, for the chordal one."""
-    if differentiating(x, y):
-        overlap = matmul(x.mH, y)
-    of_y = overlap.mH if weight is None else weight * overlap.mH
-    return matmul(y, of_y, x, -matmul(overlap, of_y))
-
-
-def snap(square: Tensor, angles: float) -> Tensor:
-    """Zero for what two frames of one subspace differ by, so that d has gradient 0 there."""
-    return torch.threshold(square, angles * (8 * torch.finfo(square.dtype).eps) ** 2, 0)
-
-
-def _above_rounding(square: Tensor, angles: float) -> Tensor:
-    """`snap`, with the derivatives of `square`."""
-    return square + (snap(square, angles) - square).detach()
-
-
-def _log_one_minus(t: Tensor, order: int) -> Tensor:
-    t = t.clamp_max(1 - torch.finfo(t.dtype).eps)
-    return torch.log1p(-t) if order == 0 else -math.factorial(order - 1) / (1 - t) ** order
 
 
 def _stacked_columns(frames: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from manifoldnet.linalg.factor import qr, svd
 from manifoldnet.manifolds.arguments import spread_over
 from manifoldnet.manifolds.base import steady
 from manifoldnet.manifolds.distance_rule import SquaredDistance
-from manifoldnet.manifolds.grassmann.grassmann import Grassmann, log_coefficients, snap
+from manifoldnet.manifolds.grassmann.angles import log_coefficients, snap
+from manifoldnet.manifolds.grassmann.grassmann import Grassmann
 from manifoldnet.manifolds.grassmann.mass import Mass
 from manifoldnet.manifolds.targets import ROUNDING, Faults, TargetForm, Targets
 
