@@ -1,4 +1,4 @@
-"""Each worked example, commands included, on few samples and for one epoch."""
+"""The tutorial and each worked example, commands included, on few samples and for one epoch."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from manifoldnet.cli import main
 
-PAGES = sorted((Path(__file__).parents[2] / "docs" / "gallery" / "examples").glob("*.md"))
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = [DOCS / "tutorial.md", *sorted((DOCS / "gallery" / "examples").glob("*.md"))]
 SHORT = "--trainer.max_epochs=1 --trainer.accelerator=cpu"
 
 
@@ -24,7 +25,7 @@ def test_a_page_runs_from_its_data_to_its_figure(page, tmp_path, monkeypatch, re
         if language != "sh":
             exec(re.sub(r"^(count\b[^=\n]*= )\d+", r"\g<1>60", code, flags=re.MULTILINE), names)
             continue
-        for _, command, *words in map(str.split, code.splitlines()):
+        for command, *words in map(str.split, re.findall("^manifoldnet (.*)", code, re.MULTILINE)):
             if command != "export":  # which is slow, and has tests of its own
                 assert main([command, *words, *(SHORT.split() if command == "fit" else [])]) == 0
     assert any(axes.has_data() for axes in names["figure"].axes)
