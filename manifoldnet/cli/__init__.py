@@ -5,16 +5,17 @@ import atexit
 import gc
 from collections.abc import Sequence
 
+from manifoldnet import __version__
 from manifoldnet.cli import analyze, compare, evaluate, export, fit, predict, sweep
 from manifoldnet.cli.console import run_command
 
 COMMANDS = {
     "fit": fit,
+    "predict": predict,
+    "evaluate": evaluate,
+    "export": export,
     "sweep": sweep,
     "compare": compare,
-    "evaluate": evaluate,
-    "predict": predict,
-    "export": export,
     "analyze": analyze,
 }
 
@@ -28,11 +29,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     examples = "".join(f"  {command.EXAMPLES[0]}\n" for command in COMMANDS.values())
     parser = argparse.ArgumentParser(
         prog="manifoldnet",
-        description="Train and evaluate networks whose answers are points of a manifold.",
+        description="Train and use models that predict subspaces, directions, rotations, SPD\n"
+        "matrices, shapes or classes. `manifoldnet COMMAND --help` describes a command.",
         epilog=f"examples:\n{examples}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser.add_argument("--version", action="version", version=f"manifoldnet {__version__}")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
     for name, command in COMMANDS.items():
         description = command.__doc__ or ""
         subparser = commands.add_parser(
@@ -44,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             allow_abbrev=False,
         )
         command.add_arguments(subparser)
-        subparser.add_argument("--traceback", action="store_true", help="show where an error arose")
+        subparser.add_argument(
+            "--traceback", action="store_true", help="print the traceback of an error"
+        )
     options, overrides = parser.parse_known_args(arguments)
     return run_command(lambda: COMMANDS[options.command].run(options, overrides), options.traceback)

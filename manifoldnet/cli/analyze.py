@@ -1,6 +1,7 @@
-"""Describe a sample of shapes or other points: mean, modes, group test, distances, clusters.
+"""Compute the mean, principal modes, clusters and group tests of a sample.
 
-PATH holds landmarks, outlines (masks or point lists), a trajectory, or an array or table of points.
+The file or folder holds landmarks, outlines (masks or point lists), a
+trajectory, or an array or table of points. The result is an HTML report.
 """
 
 import dataclasses
@@ -23,42 +24,62 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--manifold",
         required=True,
-        help=f"where the points lie: {manifold_names()}, or flow for a folder of views; kendall "
-        "reads landmarks, and the curves read outlines",
+        help=f"the manifold of the points: {manifold_names()}, or flow for a folder of images; "
+        "kendall reads landmarks, and the curves read outlines",
     )
     add("--out", type=Path, required=True, help="a new or empty folder")
-    add("--groups", type=Path, help="a table with a column of names and one of groups")
-    add("--modes", type=int, default=3, help="how many modes of variation (default: 3)")
-    add("--clusters", type=int, help="how many clusters (default: the most lasting partition)")
-    add("--skip_bad", action="store_true", help="name and leave out specimens that cannot be used")
-    add("--seed", type=int, default=0, help="of the permutation test")
+    add("--groups", type=Path, help="a table that gives each specimen's name and group")
+    add("--modes", type=int, default=3, help="number of principal modes (default: 3)")
+    add("--clusters", type=int, help="number of clusters (default: chosen automatically)")
+    add("--skip_bad", action="store_true", help="skip invalid specimens, and list them")
+    add("--seed", type=int, default=0, help="random seed of the permutation test")
     add_device(parser)
 
     add = parser.add_argument_group("shapes").add_argument
-    add("--mirror", action="store_true", help="a mirror image is the same shape")
+    add("--mirror", action="store_true", help="treat mirror images as the same shape")
     add("--samples", type=int, default=100, help="points on each outline (default: 100)")
-    add("--foreground", default="auto", choices=["auto", "light", "dark"], help="in masks")
+    add(
+        "--foreground",
+        default="auto",
+        choices=["auto", "light", "dark"],
+        help="whether the shape in a mask is light or dark",
+    )
     add(
         "--no_curves",
         dest="curves",
         action="store_false",
-        help="leave out the curves of a TPS file",
+        help="ignore the curves of a TPS file",
     )
 
     add = parser.add_argument_group("flow").add_argument
     add("--size", type=int, default=128, help="shrink images to this longer side (default: 128)")
-    add("--neighbors", type=int, default=6, help="flows tried from each image (default: 6)")
-    add("--pattern", default="*", help="read only files named like this, such as 'obj1__*'")
+    add(
+        "--neighbors",
+        type=int,
+        default=6,
+        help="neighbours to compute optical flow to (default: 6)",
+    )
+    add("--pattern", default="*", help="read only the files that match, such as 'obj1__*'")
 
     add = parser.add_argument_group("arrays and tables").add_argument
     add("--data.x", dest="x", metavar="NAMES", help="the array or the columns of the points")
-    add("--data.group", dest="group", metavar="NAME", help="the groups, in PATH or in --groups")
+    add("--data.group", dest="group", metavar="NAME", help="the column of groups")
     add("--data.shape", dest="shape", type=_sizes, metavar="N,P", help="the shape of one point")
     add("--data.rank", dest="rank", type=int, help="the dimension of subspaces")
     add("--data.mass", dest="mass", type=Path, metavar="FILE", help="the mass matrix of subspaces")
-    add("--data.quaternion", dest="quaternion", choices=["wxyz", "xyzw"], help="their order")
-    add("--data.angles", dest="angles", choices=["degrees", "radians"], help="their unit")
-    add("--data.sample_axis", dest="sample_axis", choices=["first", "last"], help="of an array")
+    add(
+        "--data.quaternion",
+        dest="quaternion",
+        choices=["wxyz", "xyzw"],
+        help="the component order of quaternions",
+    )
+    add("--data.angles", dest="angles", choices=["degrees", "radians"], help="the unit of angles")
+    add(
+        "--data.sample_axis",
+        dest="sample_axis",
+        choices=["first", "last"],
+        help="the axis along which samples are stacked",
+    )
 
 
 def run(options: Namespace, overrides: list[str]) -> None:

@@ -1,4 +1,8 @@
-"""Put runs or sweeps side by side, with the settings that differ and paired differences."""
+"""Compare the test errors of several runs or sweeps.
+
+It shows the settings that differ, and each run's difference from a reference
+with a paired 95% confidence interval.
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,12 +19,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="the folder of a run or of a sweep")
     add(
-        "--out", type=Path, action="append", default=[], help="a new .html or .csv file; or several"
+        "--out",
+        type=Path,
+        action="append",
+        default=[],
+        help="a .html or .csv file; may be repeated",
     )
     add("--overwrite", action="store_true", help="replace --out if it exists")
-    add("--across", metavar="KEY", help="a setting whose values become the columns of an overview")
-    add("--reference", metavar="NAME", help="a part of the name of the rows to set others against")
-    add("--every_setting", action="store_true", help="also show what a sweep did not choose")
+    add("--across", metavar="KEY", help="add a table with a column for each value of this setting")
+    add(
+        "--reference",
+        metavar="NAME",
+        help="compare with the run whose name contains this (default: the first)",
+    )
+    add(
+        "--every_setting",
+        action="store_true",
+        help="also show the settings that a sweep did not choose",
+    )
     add_trust(parser)
 
 
@@ -45,4 +61,4 @@ def run(options: Namespace, overrides: list[str]) -> None:
             write_comparison(comparison, file)
     print(comparison)
     for file in options.out:
-        print("Written:", file)
+        print("Wrote", file)

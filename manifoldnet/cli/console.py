@@ -11,10 +11,11 @@ from typing import Any
 from manifoldnet._core.messages import naming_settings
 
 _VERDICTS = {
-    "better": "the model beats it",
-    "worse": "it beats the model",
-    "unclear": "no clear difference",
+    "better": "the model is better",
+    "worse": "the model is worse",
+    "unclear": "no significant difference",
 }
+_CLASS_SCORES = {"calibration_error": "Expected calibration error", "nll": "Log loss"}
 
 
 def run_command(command: Callable[[], None], traceback: bool = False) -> int:
@@ -59,7 +60,7 @@ def refuse_unknown(command: str, words: list[str]) -> None:
 
 
 def add_run(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run's folder, or its model.ckpt")
+    parser.add_argument("run", type=Path, help="the folder that fit wrote, or its model.ckpt")
     add_trust(parser)
 
 
@@ -69,13 +70,13 @@ def add_trust(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PACKAGE",
-        help="a package of your own that a saved run may import",
+        help="let the saved run import classes from this package of yours",
     )
 
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--device", type=_device, default="cpu", help="such as cuda; cpu by default"
+        "--device", type=_device, default="cpu", help="a torch device, such as cuda (default: cpu)"
     )
 
 
@@ -107,23 +108,28 @@ def print_errors(metrics: dict[str, Any]) -> None:
             print_errors(figures)
         return
     test = metrics["test"]
-    samples = f"samples, held out in {test['folds']} folds" if "folds" in test else "test samples"
-    print(f"Mean geodesic error on {test['samples']:,} {samples}, with its standard error")
+    folds = test.get("folds")
+    samples = f"samples in {folds}-fold cross-validation" if folds else "test samples"
+    # The verdicts on classes compare accuracies.
+    is_classes = all("accuracy" in each for each in [test, *metrics["baselines"].values()])
+    title = "Accuracy" if is_classes else "Mean geodesic error ± standard error,"
+    print(f"{title} on {test['samples']:,} {samples}")
     for name, figures in {"model": test, **metrics["baselines"]}.items():
         error = f" ± {figures['standard_error']:.2g}" if figures["standard_error"] else ""
-        accuracy = f"  (accuracy {figures['accuracy']:.2%})" if "accuracy" in figures else ""
-        figure = f"{figures['geodesic']:#.4g}{error}{accuracy}"
+        figure = (
+            f"{figures['accuracy']:.2%}" if is_classes else f"{figures['geodesic']:#.4g}{error}"
+        )
         verdict = _VERDICTS.get(figures.get("model_is"), "")
         print(f"  {name.replace('_', ' '):<17} {figure:<20}  {verdict}".rstrip())
-    if balls := metrics.get("conformal"):
-        short = f", set on too little data to promise more than {balls['promised']:.0%}"
-        size = "{:.4g} to {:.4g}, by input" if "radius_range" in balls else "{:.4g}"
+    if not is_classes and (balls := metrics.get("conformal")):
+        size = "{:.4g} to {:.4g}, depending on the input" if "radius_range" in balls else "{:.4g}"
         print(
-            f"Radius for {balls['nominal']:.0%}: "
-            f"{size.format(*balls.get('radius_range', [balls['radius']]))}"
-            f"{'' if balls['enough_data'] else short}; "
-            f"it covers {balls['coverage']:.1%} of the test targets"
+            f"{balls['nominal']:.0%} error radius: "
+            f"{size.format(*balls.get('radius_range', [balls['radius']]))}; "
+            f"it covers {balls['coverage']:.1%} of the held-out targets"
         )
-    for name in ("calibration_error", "nll"):
+        if not balls["enough_data"]:
+            print(f"  With so little held-out data, only {balls['promised']:.0%} is guaranteed.")
+    for name, title in _CLASS_SCORES.items():
         if name in test:
-            print(f"Test {name.replace('_', ' ')}: {test[name]:.4f}")
+            print(f"{title}: {test[name]:.4f}")

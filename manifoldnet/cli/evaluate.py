@@ -1,6 +1,7 @@
-"""Score a finished run on its test split, beside the baselines.
+"""Score a trained model and its baselines on test data.
 
---data.path names another file, all of which is then the test set, or data that has moved.
+By default it uses the run's own test split. With --data.path FILE it tests on
+all of another file. If the run's data has moved, give its new path there.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -9,7 +10,7 @@ from pathlib import Path
 from manifoldnet.cli.console import add_device, add_run, print_errors
 
 EXAMPLES = [
-    "manifoldnet evaluate runs/demo",
+    "manifoldnet evaluate runs/mine",
     "manifoldnet evaluate runs/mine --data.path new.npz --out runs/mine-on-new",
 ]
 

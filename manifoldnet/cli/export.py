@@ -1,6 +1,7 @@
-"""Write a run's model for use without this package, as torch.export (.pt2) and ONNX (.onnx).
+"""Export a trained model to ONNX (.onnx) or torch.export (.pt2).
 
-Each file takes batches of raw inputs x and gives points y, and is checked against the model.
+The file runs without this package. It takes a batch of unscaled inputs `x` and
+returns `y`. It is checked against the model before it is saved.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -17,7 +18,9 @@ EXAMPLES = [
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "--out", type=Path, help="a .onnx or .pt2 file, or a folder for both; by default the run's"
+        "--out",
+        type=Path,
+        help="a .onnx or .pt2 file, or a folder for both (default: the run's folder)",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
@@ -29,7 +32,7 @@ def run(options: Namespace, overrides: list[str]) -> None:
         SUFFIXES,
         check_exportable,
         export,
-        fits_onnx,
+        onnx_obstacle,
     )
 
     model = load(options.run, trust=options.trust)
@@ -37,10 +40,10 @@ def run(options: Namespace, overrides: list[str]) -> None:
     paths = [out]
     if out.is_dir() or not out.suffix:
         paths = [out / f"model{suffix}" for suffix in SUFFIXES]
-        if not fits_onnx(model):
-            print(f"ONNX has no complex arithmetic, so there is no {paths.pop()}")
+        if obstacle := onnx_obstacle(model):
+            print(f"Skipping {paths.pop()}. {obstacle}")
     for path in paths:
         check_exportable(model, path, options.overwrite)
     for path in paths:
         difference = export(model, path, options.overwrite)
-        print(f"Wrote {path}, which matches the model to {difference:.0e}")
+        print(f"Wrote {path} (largest relative difference from the model: {difference:.0e})")

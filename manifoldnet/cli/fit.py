@@ -1,10 +1,10 @@
-"""Train a model, score it beside the baselines, and write a report.
+"""Train a model, compare it with baselines, and write a report.
 
---data.path names your own file of arrays, or table, with inputs x, targets y and, optionally, each
-sample's group. With no model named, a few that suit the data are tried, and the best is kept.
+Give a file of inputs and targets with --data.path, and the kind of target with
+--manifold. Unless you name a model, fit tries several and keeps the best.
 
-Any key of the config can be overridden, as in --data.rank 3, --trainer.max_epochs 10 or
---model.optimizer.lr 1e-3; --print_config lists them all.
+Any setting of a config is an option too, such as --trainer.max_epochs 10 or
+--model.optimizer.lr 1e-3. --print_config lists them all.
 """
 
 import os
@@ -19,34 +19,58 @@ from manifoldnet.cli.console import add_trust, manifold_names, print_errors, qui
 EXAMPLES = [
     "manifoldnet fit --data.path mine.npz --manifold grassmann --out runs/mine",
     "manifoldnet fit --data.path poses.csv --manifold so --data.quaternion xyzw --out runs/poses",
+    "manifoldnet fit --data.path photos/ --manifold classes --out runs/photos",
     "manifoldnet fit --config grassmannnet --out runs/demo",
     "manifoldnet fit --config subject_folders --data.path faces/ --data.rank 3 --out runs/mine",
     "manifoldnet fit --out runs/mine --resume",
     "manifoldnet fit --init runs/mine --data.path more.npz --out runs/more",
 ]
+# The parser of the config reads these, but it needs torch, so they are only described here.
+DATA_OPTIONS = """\
+--data.path PATH      a .npz, .mat, .h5, .pt or .parquet file; a .csv or .xlsx
+                      table, which may name a file for each sample; or a folder
+--data.x NAMES        the input arrays or columns, such as a,b or 'acc_*'
+                      (default: x, or x0, x1, ...)
+--data.y NAMES        the target arrays or columns (default: y, or y0, y1, ...)
+--data.group NAME     the column whose samples must stay together in a split
+                      (default: group or subject, if there is one)
+--data.variables NAMES
+                      the columns or array to read from each sample's own file
+--data.rank P         reduce each matrix of snapshots to its P leading modes
+--data.mass FILE      the mass matrix that defines the inner product
+--data.quaternion {xyzw,wxyz}
+                      the component order of quaternions
+--data.size N         resize images to N x N
+--data.length N       cut or repeat each recording's file to N steps
+--data.test_path PATH
+                      your own test set (default: a random split)
+--data.skip_bad true  skip invalid samples instead of stopping"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument_group("data options", DATA_OPTIONS)
+    parser.add_argument(
+        "--manifold",
+        metavar="NAME",
+        help=f"the manifold of the targets: {manifold_names()}; classes for labels; or a list "
+        "such as [so,euclidean] for several targets",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="a new or empty folder for the run"
+    )
     parser.add_argument(
         "--config",
         action="append",
         default=[],
-        help="a YAML file or the name of a shipped config; a later one overrides an earlier one",
+        help="a YAML file, or the name of a built-in config; if repeated, the later one overrides",
     )
-    parser.add_argument(
-        "--manifold",
-        metavar="NAME",
-        help=f"where the targets lie: {manifold_names()}, or classes for labels; a list such as "
-        "[so,euclidean] for several targets",
-    )
-    parser.add_argument("--out", type=Path, help="the run's folder, new or empty")
     parser.add_argument(
         "--init",
         metavar="RUN",
-        help="start from a finished run and its settings, for more data or more epochs",
+        help="fine-tune a finished run, on more data or for more epochs",
     )
-    parser.add_argument("--resume", action="store_true", help="go on with the run in --out")
-    parser.add_argument("--print_config", action="store_true", help="print every setting and stop")
+    parser.add_argument("--resume", action="store_true", help="resume the interrupted run in --out")
+    parser.add_argument("--print_config", action="store_true", help="print every setting and exit")
     add_trust(parser)
 
 
@@ -87,9 +111,10 @@ def run(options: Namespace, overrides: list[str]) -> None:
             print(line)
         train = (config["refit"] and data.all_samples()) or data.splits.train
         groups = f" in {len(train.groups):,} groups" if len(train.groups) > 1 else ""
-        shapes = f"from {data.input_text()} to {data.splits.manifold}"
+        targets = f"{len(data.classes):,} classes" if data.classes else data.splits.manifold
+        shapes = f"from inputs of {data.input_text()} to {targets}"
         print(f"Training on {len(train):,} samples{groups}, {shapes}", flush=True)
-    again = f"go on with manifoldnet fit --out {shlex.quote(str(options.out))} --resume"
+    again = f"resume with manifoldnet fit --out {shlex.quote(str(options.out))} --resume"
     try:
         result = fit(config, options.out, options.resume, data, partial(print, flush=True))
         if result.is_first:
@@ -102,4 +127,4 @@ def run(options: Namespace, overrides: list[str]) -> None:
     except OSError as error:
         if isinstance(error, FileExistsError) or not (options.out / CONFIG_FILE).exists():
             raise
-        raise OSError(f"{error}; when that is mended, {again}") from error
+        raise OSError(f"{error}; when that is fixed, {again}") from error

@@ -1,4 +1,9 @@
-"""Write a run's predictions y for new inputs, each with the radius that holds its target."""
+"""Predict the targets of new inputs, each with an error radius.
+
+The output holds the predictions as `y`, and as `radius` the distance within
+which each true target lies with probability --coverage. A classifier also
+writes `label` and `probabilities`.
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -18,22 +23,27 @@ def add_arguments(parser: ArgumentParser) -> None:
         dest="path",
         type=Path,
         required=True,
-        help="inputs x in any format that fit reads, or a folder of images",
+        help="the new inputs, in any format that fit reads",
     )
     parser.add_argument(
-        "--data.x", dest="x", metavar="NAMES", help="their names, if not those of training: a,b,c"
+        "--data.x",
+        dest="x",
+        metavar="NAMES",
+        help="the input arrays or columns, such as a,b,c (default: as in training)",
     )
     parser.add_argument(
         "--data.sample_axis",
         dest="sample_axis",
         choices=["first", "last"],
-        help="where samples lie",
+        help="the axis along which samples are stacked (default: first; detected in .mat files)",
     )
     parser.add_argument("--out", type=Path, required=True, help="a .npz, .csv, .h5 or .mat file")
     parser.add_argument(
-        "--coverage", type=float, default=0.9, help="the share of targets within the radius: 0.9"
+        "--coverage", type=float, default=0.9, help="the probability for the radius (default: 0.9)"
     )
-    parser.add_argument("--rank", type=int, help="the columns of each frame, for a spectral head")
+    parser.add_argument(
+        "--rank", type=int, help="predict subspaces of another dimension (spectral models only)"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     add_device(parser)
 

@@ -1,4 +1,4 @@
-"""Train a run for each setting of a grid or a search, and choose among them on validation data.
+"""Run a grid or hyperparameter search, and choose the best setting.
 
 A sweep file names a config and what to vary in it:
 
@@ -7,8 +7,9 @@ A sweep file names a config and what to vary in it:
     model.optimizer.lr: [0.001, 0.003, 0.01]
     seed_everything: [0, 1, 2]
 
-Seeds and folds are averaged, settings that change the targets are shown side by side, and the
-others are chosen among. The same command goes on with a sweep that was stopped.
+The choice uses the validation error, averaged over seeds and folds. Settings
+that change the targets, such as data.rank, each get their own choice. To resume
+an interrupted sweep, run the same command again.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -26,9 +27,9 @@ EXAMPLES = [
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", type=Path, required=True, help="the sweep file")
-    add("--out", type=Path, required=True, help="the sweep's folder: new, empty, or its own")
-    add("--workers", type=int, help="trials at once; by default one for each core, up to 8")
-    add("--resume", action="store_true", help="go on although the sweep file has changed")
+    add("--out", type=Path, required=True, help="a new or empty folder, or a sweep to resume")
+    add("--workers", type=int, help="trials to run in parallel (default: one per core, up to 8)")
+    add("--resume", action="store_true", help="resume even though the sweep file has changed")
 
 
 def run(options: Namespace, overrides: list[str]) -> None:
@@ -39,5 +40,5 @@ def run(options: Namespace, overrides: list[str]) -> None:
     try:
         found = sweep(options.config, options.out, options.workers, options.resume, tell)
     except (KeyboardInterrupt, SystemExit):  # Lightning turns Ctrl-C into an exit
-        raise SystemExit("stopped: the same command goes on from here") from None
+        raise SystemExit("stopped: run the same command to resume") from None
     print(f"\n{found}")

@@ -32,7 +32,7 @@ from manifoldnet.training.inference.checkpoint import (
 from manifoldnet.training.runs import Result
 from manifoldnet.training.specs import describe, public_path
 
-_OF_FILES = {"path", "x", "y", "group", "size", "sample_axis"}
+_OF_FILES = {"path", "x", "y", "group", "size", "sample_axis", "variables", "length"}
 _OPTIMIZER = {name: f"model.optimizer.{name}" for name in ("lr", "weight_decay")}
 NOT_EMPTY = "choose another folder"
 

@@ -71,6 +71,15 @@ class Errors:
             score = (score * self.missed.mean()).sqrt()
         return float(score.nan_to_num(math.inf))
 
+    @property
+    def score_name(self) -> str:
+        """What `score` measures, for the user."""
+        if self.relative is not None:
+            return "geometric mean of the targets' relative errors"
+        if self.missed is not None:
+            return "geometric mean of the geodesic error and the snapshots' projection error"
+        return "mean geodesic distance" if self.hits is None else "misclassification rate"
+
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {
             "geodesic": self.distances.double().mean().item(),

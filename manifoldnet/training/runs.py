@@ -53,7 +53,7 @@ from manifoldnet.training.selection.sample_errors import write_sample_errors
 METRICS_FILE = "metrics.json"
 METRICS_FORMAT = 1
 
-_NOT_EMPTY = "choose another --out, or add --resume to go on with the run in it"
+_NOT_EMPTY = "choose another --out, or add --resume to continue the run in it"
 # Where a run's data lies, and where and how visibly it trains, may change when it is resumed.
 _FREE_ON_RESUME = {*(f"data.init_args.{key}" for key in FILE_SETTINGS), "checkpoint_seconds"}
 

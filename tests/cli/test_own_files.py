@@ -255,7 +255,7 @@ def test_inputs_in_other_units_are_noticed(run, tmp_path):
         ("predict RUN/mine --data.path RUN/new.npz --out a.npz --data.x y", "model takes (2,)"),
         ("predict RUN/mine --data.path RUN/new.npz --out a.npz --coverage 90", "between 0 and 1"),
         ("predict RUN/mine --data.path RUN/new.npz --out a.xlsx", "names no format"),
-        ("export RUN/mine --out a", "pip install onnx onnxscript onnxruntime"),
+        ("export RUN/mine --out a.onnx", "pip install onnx onnxscript onnxruntime"),
     ],
 )
 def test_a_mistake_gives_one_line_and_no_file(

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 import manifoldnet as mn
 from manifoldnet.training import fit, read_config
 from manifoldnet.training.datamodules.input_kinds import input_kind
-from manifoldnet.training.inference.exporting import fits_onnx
+from manifoldnet.training.inference.exporting import onnx_obstacle
 
 RANDOM = np.random.default_rng(0)
 
@@ -79,7 +79,7 @@ def test_a_subspace_gives_one_answer_in_any_basis(tmp_path):
     config = planned(tmp_path, f"{options} --candidates [gaussian_process]", x=x, y=y)
     assert fit(config, tmp_path / "run").metrics()["test"]["geodesic"] < 0.01
     model = mn.load(tmp_path / "run")
-    assert fits_onnx(model)
+    assert onnx_obstacle(model) is None
     torch.testing.assert_close(model(x[:9] @ noise(9, 2, 2)), model(x[:9]), atol=1e-4, rtol=0)
 
 

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from manifoldnet.data.formats.reading import abridged, plain_label, reading, require_loadable
 from manifoldnet.data.formats.sample_axes import SampleAxis, samples_first
+from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.data.user_files.packing import Packed, Packing
 from manifoldnet.data.user_files.roles import (
     TITLES,
@@ -22,7 +22,7 @@ from manifoldnet.data.user_files.roles import (
     option_of,
     quaternion_order,
 )
-from manifoldnet.data.user_files.sample_files import FileArray, file_array, listed_pages
+from manifoldnet.data.user_files.sample_files import FileArray, Listing, file_array, listed_pages
 from manifoldnet.data.user_files.sources import Taken, take
 from manifoldnet.rotations import Order
 
@@ -50,6 +50,9 @@ class Arrays:
     """The columns, arrays, sheets and files that were not."""
     packing: Packing | None = None
     """How `x` holds several inputs, if it does."""
+    layouts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """How the files of single samples were read, as `FileOptions` takes it."""
+    notes: Sequence[str] = ()
 
     def __len__(self) -> int:
         return self.found["x"].shape[0]
@@ -85,11 +88,12 @@ class Arrays:
         return np.array(["" if word in missing else word for word in words])[index]
 
     def summary(self, titles: Mapping[str, str] = TITLES) -> str:
-        """What was taken for each role and, in a second line, what was left."""
+        """What was taken for each role and, in further lines, what was left."""
         parts = [f"{titles[option_of(role)]} {abridged(each)}" for role, each in self.names.items()]
         taken = "; ".join(parts)
         left = f"\nNot used: {abridged(self.left, 20)}" if self.left else ""
-        return f"Read {len(self):,} samples from {self.path.name}: {taken}{left}"
+        read = f"Read {len(self):,} samples from {self.path.name}: {taken}{left}"
+        return "\n".join([read, *self.notes])
 
 
 def read_arrays(
@@ -98,12 +102,11 @@ def read_arrays(
     *,
     text: Collection[str] = ("group", "id"),
     sample_axis: SampleAxis = None,
-    size: Sequence[int] | None = None,
     input_shape: Sequence[int] | Packing | None = None,
     exact: Mapping[str, Sequence[str]] | None = None,
     patterns_by_name: bool = False,
     keep_empty: bool = False,
-    white: float | None = None,
+    **files: Any,
 ) -> Arrays:
     """The arrays or columns that play each of `roles`: `x`, `y`, `group`, `split` or `id`.
 
@@ -112,21 +115,21 @@ def read_arrays(
     exist; "" says that there is none. Roles in `text` hold labels. Each of several targets has
     the role "y:" and its name. Inputs that do not fit side by side are packed.
 
-    `input_shape`, `exact` and `white` are a trained model's shape or packing, `names` and `white`;
-    the names come before `roles`. With `keep_empty`, a table's empty row is a sample of NaN.
+    `input_shape` and `exact` are a trained model's shape or packing, and its `names`, which come
+    before `roles`. With `keep_empty`, a table's empty row is a sample of NaN. `files` are the
+    fields of `FileOptions`, for samples that have a file each.
     """
     wanted = Roles(roles, text, exact or {}, patterns_by_name)
-    return read_roles(Path(path), wanted, sample_axis, size, input_shape, keep_empty, white)
+    return read_roles(Path(path), wanted, sample_axis, input_shape, keep_empty, **files)
 
 
 def read_roles(
     path: Path,
     roles: Roles,
     sample_axis: SampleAxis = None,
-    size: Sequence[int] | None = None,
     input_shape: Sequence[int] | Packing | None = None,
     keep_empty: bool = False,
-    white: float | None = None,
+    **files: Any,
 ) -> Arrays:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist: check --data.path")
@@ -135,13 +138,16 @@ def read_roles(
     )
     with reading(path):
         taken = take(path, roles, keep_empty)
+        read = _Files(path if path.is_dir() else path.parent, FileOptions(**files), taken.names)
+        for role, names in taken.names.items():
+            for name in (n for n in names if isinstance(taken.arrays.get(n), Listing)):
+                shape = input_shape if role == "x" and not names[1:] else None
+                taken.arrays[name] = read(taken.arrays[name], name if names[1:] else role, shape)
         for role in ("group", "split"):
             taken = _without_lone_label(taken, roles, role)
         found = taken.arrays
         if taken.lines is None:
             found = _by_role(taken, roles, sample_axis, _is_matlab(path), input_shape)
-        folder = path if path.is_dir() else path.parent
-        read = partial(_with_files, folder=folder, size=size, white=white)
         for role in {role for role in found if option_of(role) in ("x", "y")} - set(roles.text):
             values, names = found[role], taken.names[role]
             if isinstance(values, dict):
@@ -158,21 +164,33 @@ def read_roles(
         _require_matching(found, roles)
     order = quaternion_order(taken.names.get("y", taken.names["x"]))
     packing = getattr(found["x"], "packing", None)
-    return Arrays(path, found, taken.lines, order, taken.names, taken.left, packing)
+    return Arrays(
+        path, found, taken.lines, order, taken.names, taken.left, packing, read.layouts, read.notes
+    )
 
 
-def _with_files(
-    values: Any,
-    role: str,
-    shape: Sequence[int] | None,
-    folder: Path,
-    size: Sequence[int] | None,
-    white: float | None,
-) -> Any:
-    """`values`, or what the files hold that they name."""
-    if isinstance(values, np.ndarray) and values.dtype.kind == "U":
-        values = listed_pages(values, folder, option_of(role))
-    return file_array(values, size, shape, white) if isinstance(values, list) else values
+@dataclass
+class _Files:
+    """Reads the files that samples name, and gathers how. `names` are those of each role."""
+
+    folder: Path
+    options: FileOptions
+    names: Mapping[str, Sequence[str]]
+    layouts: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __call__(self, values: Any, key: str, shape: Sequence[int] | None) -> Any:
+        """`values`, or what the files hold that they name. `key` is a role or an input's name."""
+        if isinstance(values, np.ndarray) and values.dtype.kind == "U":
+            values = listed_pages(values, self.folder, option_of(key))
+        if not isinstance(values, Listing):
+            return values
+        is_input = key == "x" or (key not in self.names and key in self.names["x"])
+        others = {name.lower() for role in self.names.keys() - {"x"} for name in self.names[role]}
+        found = file_array(values, key, self.options, shape, others if is_input else None)
+        self.layouts[key] = found.layout
+        self.notes += found.notes
+        return found
 
 
 def _packed(inputs: dict[str, Any], read: Callable[..., Any], known: Packing | None) -> Packed:
@@ -204,7 +222,7 @@ def _by_role(
 ) -> dict[str, Any]:
     """Arrays with their samples first, and side by side where a role has several."""
     arrays = taken.arrays
-    if not any(isinstance(each, list) for each in arrays.values()):  # of files
+    if not any(isinstance(each, FileArray) for each in arrays.values()):
         fewest = FEWEST_SAMPLES if roles.has_targets else _MOST_COORDINATES + 1
         input_shape = input_shape if len(taken.names["x"]) == 1 else None
         arrays = {name: arrays[name] for name in [*taken.names["x"], *arrays]}

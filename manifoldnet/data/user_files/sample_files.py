@@ -1,8 +1,8 @@
 """Samples that have a file each, an image or a matrix: from a manifest, or a folder of them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from manifoldnet.data.formats import images
-from manifoldnet.data.formats.cells import is_word
-from manifoldnet.data.formats.containers import Loaders, map_npy, open_npz
-from manifoldnet.data.formats.headers import bare_header, find_header
+from manifoldnet.data.formats.containers import Loaders
 from manifoldnet.data.formats.image_files import Page, pages
-from manifoldnet.data.formats.matlab import open_mat
 from manifoldnet.data.formats.reading import abridged, files_under, reading
-from manifoldnet.data.formats.tables import Table
+from manifoldnet.data.user_files import lengths
+from manifoldnet.data.user_files.given_splits import side_named
+from manifoldnet.data.user_files.matrix_files import ARCHIVES, FileOptions, MatrixReader, whole
 
-_ARCHIVES = {".npz": open_npz, ".mat": open_mat}
-SUFFIXES = {*images.SUFFIXES, ".npy", *_ARCHIVES, ".csv", ".tsv", ".txt"}
+SUFFIXES = {*images.SUFFIXES, ".npy", *ARCHIVES, ".csv", ".tsv", ".txt"}
+_KEPT_BYTES = 1 << 28  # of samples that had to be read for their shapes
+_SEARCHED = ("*/*", "*/*/*")  # beside a manifest
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,11 @@ class FileArray:
     pages: Sequence[Page | None]
     item_shape: tuple[int, ...]
     read: Callable[[Page], np.ndarray]
-    white: float | None
+    white: float | None = None
     """That of images of floats; None for matrices."""
+    layout: Mapping[str, Any] = field(default_factory=dict)
+    """An entry for `FileOptions.layouts`, with which other files are read alike."""
+    notes: Sequence[str] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,12 +53,20 @@ class FileArray:
         return np.array(item)
 
 
+@dataclass(frozen=True)
+class Listing:
+    """The file of each sample, before any is read; and the `variable` in it, if that is given."""
+
+    pages: Sequence[Page | None]
+    variable: str = ""
+
+
 def names_file(cell: object) -> bool:
     return isinstance(cell, str) and Path(cell.strip()).suffix.lower() in SUFFIXES
 
 
-def listed_pages(names: np.ndarray, folder: Path, role: str) -> list[Page | None]:
-    """The files that a manifest names, relative to its folder."""
+def listed_pages(names: np.ndarray, folder: Path, role: str) -> Listing:
+    """The files that a manifest names, relative to its folder or else to one within it."""
     cells = [name.strip().replace("\\", "/") for name in names.reshape(-1).tolist()]
     first = next(filter(None, cells), "")
     if len(cells) > len(names) and names_file(first):
@@ -65,13 +76,36 @@ def listed_pages(names: np.ndarray, folder: Path, role: str) -> list[Page | None
             f"{role} holds text, such as {first!r}: give numbers or the names of files"
             + (", or use --manifold classes" if role == "y" else "")
         )
-    return [Page(folder / cell) if cell else None for cell in cells]
+    files = {cell: folder / cell for cell in cells if cell}
+    if not any(file.exists() for file in files.values()):
+        files |= _within(folder, files)
+    return Listing([Page(files[cell]) if cell else None for cell in cells])
 
 
-def open_samples(path: Path) -> tuple[Loaders, list[str]]:
+def _within(folder: Path, cells: Collection[str]) -> dict[str, Path]:
+    """Where files lie that a manifest names without their sub-folder, such as images/."""
+    by_name: dict[str, list[Path]] = {}
+    for file in (file for pattern in _SEARCHED for file in folder.glob(pattern)):
+        by_name.setdefault(file.name, []).append(file)
+    found = {}
+    for cell in cells:
+        parts = Path(cell).parts
+        options = [f for f in by_name.get(parts[-1], ()) if f.parts[-len(parts) :] == parts]
+        if len(options) > 1:
+            raise ValueError(
+                f"{cell} could be {' or '.join(map(str, sorted(options)[:2]))}: write each file's "
+                "folder in the table, or move the table into that folder"
+            )
+        found |= dict.fromkeys([cell] if options else [], *options)
+    return found
+
+
+def open_samples(path: Path, labelled: bool = False) -> tuple[Loaders, list[str]]:
     """The pages of an image, or a folder's files of the commonest kind; and what else it holds.
 
     Images may each have a note beside them, and are sought in sub-folders only if none lie above.
+    The sub-folders are groups or, if the samples are `labelled`, their classes and splits. The
+    arrays within .mat or .npz files can be taken by their names.
     """
     folder = path if path.is_dir() else path.parent
     files = sorted(files_under(path, SUFFIXES)) if path.is_dir() else [path]
@@ -80,7 +114,7 @@ def open_samples(path: Path) -> tuple[Loaders, list[str]]:
     kinds: list[tuple[object, bool]]
     kinds = [(_is_image(f) or f.suffix.lower(), f.parent == folder) for f in files]
     counts = Counter(kinds)
-    if counts[True, True]:
+    if counts[True, True] and not labelled:
         del counts[True, False]
     usual = max(counts, key=lambda kind: (counts[kind] * (2 if kind[0] is True else 1), kind[1]))
     taken = [file for file, kind in zip(files, kinds, strict=True) if kind == usual]
@@ -91,64 +125,100 @@ def open_samples(path: Path) -> tuple[Loaders, list[str]]:
         ids = [place.as_posix() + page.label for place, page in zip(places, found, strict=True)]
     else:
         ids = [place.with_suffix("").as_posix() for place in places]
-    loaders: Loaders = {"file": lambda: found, "id": lambda: np.array(ids)}
-    if len({place.parent for place in places}) > 1:
+    loaders: Loaders = {"file": lambda: Listing(found), "id": lambda: np.array(ids)}
+    if labelled:
+        loaders |= {name: each.copy for name, each in _folder_labels(places).items()}
+    elif len({place.parent for place in places}) > 1:
         loaders["group"] = lambda: np.array([place.parent.as_posix() for place in places])
+    if opener := ARCHIVES.get(taken[0].suffix.lower()):
+        with reading(taken[0]):
+            names = list(opener(taken[0]))
+        loaders |= {name: partial(Listing, found, name) for name in names if names[1:]}
     return loaders, [file.relative_to(folder).as_posix() for file in left]
 
 
+def _folder_labels(places: Sequence[Path]) -> dict[str, np.ndarray]:
+    """A level of folders such as train and test is the `split`. One other level is the `label`."""
+    levels = [np.array(each) for each in zip(*[p.parent.parts for p in places], strict=False)]
+    levels = [each for each in levels if len(set(each)) > 1]
+    splits = [all(side_named(str(word)) is not None for word in set(each)) for each in levels]
+    found = {"split": levels.pop(splits.index(True))} if any(splits) else {}
+    if len(levels) == 1:
+        return found | {"label": levels[0]}
+    return found | {f"folder{place + 1}": each for place, each in enumerate(levels)}
+
+
 def file_array(
-    listed: Sequence[Page | None],
-    size: Sequence[int] | None,
+    listing: Listing,
+    key: str,
+    options: FileOptions,
     input_shape: Sequence[int] | None,
-    white: float | None,
+    answers: Collection[str] | None,
 ) -> FileArray:
-    present = list(filter(None, listed))
+    """What the files hold. `key` is their role or name, and only inputs have `answers`."""
+    present = list(filter(None, listing.pages))
     if not _is_image(present[0].file):
-        first, columns = _matrix(present[0].file)
-        return FileArray(listed, first.shape, partial(_matrix_headed, columns), None)
+        return _matrices(listing, options.layouts.get(key, {}), options, input_shape, answers)
     if input_shape is not None and (len(input_shape) != 3 or input_shape[0] not in (1, 3)):
         raise ValueError(
             f"the model takes arrays of shape {tuple(input_shape)}, not image files: give arrays, "
             "or train on a manifest of image files"
         )
-    channels, height, width = input_shape or images.image_shape(present, size)
-    white = white or images.float_white(present)
+    channels, height, width = input_shape or images.image_shape(present, options.size)
+    white = options.white or images.float_white(present)
     read = partial(images.read_image, channels=channels, height=height, width=width, white=white)
-    return FileArray(listed, (channels, height, width), read, white)
+    return FileArray(listing.pages, (channels, height, width), read, white)
+
+
+def _matrices(
+    listing: Listing,
+    known: Mapping[str, Any],
+    options: FileOptions,
+    input_shape: Sequence[int] | None,
+    answers: Collection[str] | None,
+) -> FileArray:
+    files = [page.file for page in listing.pages if page]
+    columns, notes = list[str](), list[str]()
+    read: Callable[[Path], np.ndarray] = partial(_variable, listing.variable)
+    if not listing.variable:
+        reader = MatrixReader(options, answers, known.get("columns", ()))
+        _, columns, left = reader(files[0])
+        read = partial(_values, replace(reader, columns=columns))
+        notes += [f"From each file: {abridged(columns)}; not used: {abridged(left)}"] * bool(left)
+    shapes, kept, room = [], {}, _KEPT_BYTES
+    for file in files:
+        shapes.append((values := read(file)).shape)
+        if not isinstance(values, np.memmap) and (room := room - values.nbytes) > 0:
+            kept[file] = values
+    shape = None
+    if answers is None:
+        shape = lengths.snapshots_shape(shapes) if options.snapshots else None
+    elif not (shape := tuple(known.get("shape", ()))):
+        shape = lengths.recording_shape(shapes, options.length, input_shape)
+    elif not all(lengths.differs_in_length(own, shape) for own in shapes):
+        shape = None
+    if shape and answers is not None:
+        notes += filter(None, [lengths.length_note(shapes, shape)])
+
+    def item(page: Page) -> np.ndarray:
+        values = kept[page.file] if page.file in kept else read(page.file)
+        return lengths.with_shape(values, shape, answers is None) if shape else values
+
+    layout = {"columns": columns} | ({"shape": list(shape)} if shape else {})
+    return FileArray(listing.pages, shape or shapes[0], item, None, layout, notes)
+
+
+def _values(reader: MatrixReader, file: Path) -> np.ndarray:
+    return reader(file).values
+
+
+def _variable(name: str, file: Path) -> np.ndarray:
+    with reading(file):
+        loaders = ARCHIVES[file.suffix.lower()](file)
+        if name not in loaders:
+            raise ValueError(f"it has no {name}, unlike the first file: save the same in all")
+        return whole(loaders[name]()).squeeze()  # MATLAB has no scalars or vectors
 
 
 def _is_image(file: Path) -> bool:
     return file.suffix.lower() in images.SUFFIXES
-
-
-def _matrix_headed(columns: list[str], page: Page) -> np.ndarray:
-    matrix, own = _matrix(page.file)
-    if own != columns and len(own) == len(columns):
-        raise ValueError(f"{page} has other columns than the first file: give all the same order")
-    return matrix
-
-
-def _matrix(file: Path) -> tuple[Any, list[str]]:
-    """A file's only array, and the names of its columns if it is a table."""
-    with reading(file):
-        if file.suffix.lower() == ".npy":
-            return map_npy(file), []
-        if opener := _ARCHIVES.get(file.suffix.lower()):
-            if len(loaders := opener(file)) != 1:
-                raise ValueError(f"it holds {abridged(list(loaders))}: save one array in each file")
-            array = next(iter(loaders.values()))()
-            return np.asarray(array[np.arange(array.shape[0])]), []
-        header = bare_header(file) or find_header(
-            file, lambda names: any(names[1:]), "give it numbers alone, or one header"
-        )
-        table = Table(file, header)
-        cells = {name: table.typical(name) for name in header.names if name}
-        names = [name for name, cell in cells.items() if cell and not is_word(cell)]
-        if not names:
-            raise ValueError("it holds no numbers: move it out of the folder")
-        for corner in set(header.names).difference(names):
-            if sorted(rows := table.text(corner).tolist()) == sorted(names):
-                names = rows  # so that the diagonal is where the names of row and column agree
-        values = table.numbers(*names)
-        return values.reshape(-1) if 1 in values.shape else values, names

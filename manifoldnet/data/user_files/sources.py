@@ -13,7 +13,7 @@ from manifoldnet.data.formats.hdf5 import open_hdf5
 from manifoldnet.data.formats.headers import TABLES, Header, bare_header, find_header
 from manifoldnet.data.formats.matlab import open_mat
 from manifoldnet.data.formats.tables import Table
-from manifoldnet.data.user_files.roles import Roles
+from manifoldnet.data.user_files.roles import Roles, option_of
 from manifoldnet.data.user_files.sample_files import names_file, open_samples
 
 OPENERS: dict[str, Callable[[Path], Loaders]] = {
@@ -50,7 +50,8 @@ def take(path: Path, roles: Roles, keep_empty: bool) -> Taken:
             arrays |= {name: loaders[name]() for name in each}
         except ValueError as error:
             raise ValueError(f"{error}{roles.way_out(role)}") from error
-    return Taken(names, arrays, [name for name in loaders if name not in arrays] + left)
+    made_up = ("file", "id") if path.is_dir() else ()  # by `open_samples`
+    return Taken(names, arrays, [n for n in loaders if n not in (*arrays, *made_up)] + left)
 
 
 def _open(path: Path, suffix: str, roles: Roles) -> tuple[Loaders, list[str]]:
@@ -61,12 +62,13 @@ def _open(path: Path, suffix: str, roles: Roles) -> tuple[Loaders, list[str]]:
     files = sorted(path.glob("[!.]*.[nN][pP][yY]"))
     if files and (roles.has_targets or roles.has_inputs([file.stem for file in files])):
         return {file.stem: partial(containers.map_npy, file) for file in files}, []
-    if roles.has_targets:
+    loaders, left = open_samples(path, labelled=any(option_of(r) == "y" for r in roles.text))
+    if roles.has_targets and set(loaders) <= {"file", "id", "group", "split"}:
         raise ValueError(
-            "it has no x.npy and y.npy: give a file, or a manifest that lists each sample's file "
-            "and target, or, for one sub-folder of images per subject, --config subject_folders"
+            "it holds no targets: give a table that lists each sample's file and target; or put "
+            "each class in a sub-folder, for --manifold classes; or save x.npy and y.npy"
         )
-    return open_samples(path)
+    return loaders, left
 
 
 def _from_table(path: Path, roles: Roles, keep_empty: bool) -> Taken:

@@ -35,8 +35,10 @@ class SplitFiles(Arrays):
 
     def summary(self, titles: Mapping[str, str] = TITLES) -> str:
         first, *others = self.files
-        lines = [f"Read {len(file):,} samples from {file.path.name}" for file in others]
-        return "\n".join([first.summary(titles), *lines])
+        lines = [first.summary(titles)]
+        for file in others:
+            lines += [f"Read {len(file):,} samples from {file.path.name}", *file.notes]
+        return "\n".join(dict.fromkeys(lines))
 
 
 def with_split_files(
@@ -48,12 +50,11 @@ def with_split_files(
     """
     roles = {role: roles[role] if role in train.names else "" for role in roles} | {"split": ""}
     shape, held_out = train.packing or train.found["x"].shape[1:], {}
+    options |= {"white": train.white, "layouts": train.layouts}
     for side, path in paths.items():
         if not Path(path).exists():
             raise FileNotFoundError(f"{path} does not exist: check --data.{side}_path")
-        held_out[side] = read_arrays(
-            path, roles, input_shape=shape, exact=train.names, white=train.white, **options
-        )
+        held_out[side] = read_arrays(path, roles, input_shape=shape, exact=train.names, **options)
     return _joined(train, held_out, options["text"]) if held_out else train
 
 

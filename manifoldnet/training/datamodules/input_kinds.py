@@ -65,7 +65,7 @@ def input_kind(
     plain = InputKind(likely_layout(shape))
     if pictures or len(shape) != 2:
         return plain
-    otherwise = "--data.x_layout says otherwise"
+    otherwise = "if that is wrong, set --data.x_layout"
     if points := _as_covariances(inputs):
         return replace(plain, points=points, note=f"Inputs are covariance matrices; {otherwise}")
     if not _are_signals(inputs, plain.layout):

@@ -16,6 +16,7 @@ from manifoldnet.data.formats.reading import warn_of_data
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.arrays import Arrays, read_arrays
 from manifoldnet.data.user_files.checks import Checked, Wanted, check_samples
+from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.data.user_files.packing import Packing
 from manifoldnet.data.user_files.roles import option_of, quaternion_order
 from manifoldnet.data.user_files.several_targets import PREFIX, target_roles
@@ -38,44 +39,49 @@ from manifoldnet.training.specs import build_nested
 
 
 class Files(DealtData):
-    """Inputs `x`, targets `y` and optionally `group`, from a file of arrays or a table.
+    """The data module for your own files. Its arguments are the `--data.*` options of `fit`.
 
     Args:
-        path: The file, or a folder with x.npy and y.npy.
-        manifold: A name such as grassmann, so or classes, whose sizes come from the data; or any
-            manifold, with its sizes. For several targets, a list of names.
-        x: The names of the arrays or columns that hold inputs, if not x or x0, x1, ...
-            They may differ in shape, as an image and a vector do.
-        y: The same for targets. For several, an entry for each manifold, in a list or by name.
-        group: The name of the labels that keep samples on one side of every split, if not group
-            or subject. An empty name says that there are none.
+        path: A file of arrays; a table, which may name a file for each sample; or a folder.
+        manifold: A name such as grassmann, so or classes, whose sizes come from the data; or a
+            manifold object. For several targets, a list of names.
+        x: The names of the input arrays or columns, if not x or x0, x1, ... They may differ in
+            shape, as an image and a vector do.
+        y: The same for targets. For several targets, a list or dict with an entry for each.
+        group: The column whose samples stay together in every split, if not group or subject.
+            An empty name means that there are no groups.
         rank: Read each target as snapshots in columns, or as a covariance, and take its leading
             subspace of this dimension.
-        quaternion: The order of the numbers in targets that are quaternions.
+        quaternion: The component order of targets that are quaternions.
         shape: The shape of targets that were flattened row by row.
         size: The height and width that image files are resized to.
-        sample_axis: Where samples lie: first, but for MATLAB files, which are looked at.
-        skip_bad: Leave out samples that fail the checks, and do not stop.
+        sample_axis: The axis along which samples are stacked. It is the first, except in MATLAB
+            files, where it is detected.
+        skip_bad: Skip invalid samples instead of raising an error.
         standardize: Centre and scale the inputs.
-        fold: Which share of the data is the test split, from 0 to folds - 1, or which number in a
-            column of folds.
-        folds: The number of such shares.
-        validation: The share of the data that chooses the best epoch.
-        calibration: The share of the data that sets the radius of predictions.
-        seed: Decides the split, whatever the seed of training.
+        fold: Which fold is the test split: 0 to folds - 1, or a number in the file's fold column.
+        folds: The number of folds, so that the test split is 1 / folds of the data.
+        validation: The fraction of the data that chooses the candidate and the epoch.
+        calibration: The fraction of the data that sets the error radius.
+        seed: The seed of the split, which is independent of the seed of training.
         memory: The GiB of samples to hold. Larger arrays are read from disk, batch by batch.
         batch_size: Samples in a training step, on each device.
-        split: The name of the labels that say which split each sample is in. `auto` looks for
-            them under the usual names, and an empty name says that there are none. Other samples
-            are dealt by groups, repeated inputs and blocks of rows, or with `random` one by one.
+        split: The column that gives each sample's split. `auto` looks for the usual names, and an
+            empty name means that there is none. Without one, groups, repeated inputs and runs of
+            similar rows stay together; `random` splits the samples one by one.
         angles: The unit of targets that are angles; by default degrees if any is beyond 2π.
         mass: A file with the matrix M of the inner product, for subspaces with frames X'MX = I.
         x_layout: The axes of an input, if they should not be guessed: `array` for plain numbers,
             `hw`, `chw` or `hwc` for images, and `ct` or `tc` for channels and time.
-        x_manifold: The manifold that the inputs are points of. Covariances need not be named.
+        x_manifold: The manifold that the inputs are points of. Covariances are detected.
         test_path: A file like `path` that is the test split.
         val_path: Likewise for the validation split.
         calibration_path: Likewise for the calibration split.
+        variables: If each sample has its own file, the names or patterns of the columns or the
+            array to read from it. By default, its only matrix, or its numeric columns other than
+            time stamps and labels.
+        length: If each recording has its own file, the number of steps that it is cut or repeated
+            to. By default that of the longest, up to twice the median.
     """
 
     def __init__(
@@ -107,6 +113,8 @@ class Files(DealtData):
         test_path: str | None = None,
         val_path: str | None = None,
         calibration_path: str | None = None,
+        variables: str | list[str] | None = None,
+        length: int | None = None,
     ) -> None:
         super().__init__(batch_size)
         self.path = os.fspath(path)
@@ -118,7 +126,9 @@ class Files(DealtData):
             y = _flat_names(y)
         self.names: dict[str, Any] = {"x": x, "y": y, "group": group, "split": column}
         self.rank, self.quaternion, self.shape = rank, quaternion, tuple(shape or ())
-        self.angles, self.mass = angles, mass
+        if length is not None and length < 1:
+            raise ValueError(f"--data.length is {length}: give a positive number of steps")
+        self.angles, self.mass, self.variables, self.length = angles, mass, variables, length
         self.x_layout, self.x_manifold = x_layout, build_nested(x_manifold, Manifold)
         self.size = None if size is None else height_and_width(size)
         self.sample_axis, self.skip_bad, self.standardize = sample_axis, skip_bad, standardize
@@ -149,15 +159,15 @@ class Files(DealtData):
         if isinstance(self.manifold, list):
             names = {"x": names.pop("x")} | target_roles(names.pop("y"), self.manifold) | names
         labels = [role for role, manifold in self._manifolds.items() if manifold == "classes"]
-        options: dict[str, Any] = {"sample_axis": self.sample_axis, "size": self.size}
+        options: dict[str, Any] = {"sample_axis": self.sample_axis}
         options["text"] = ["group", "split", *labels]
+        options |= vars(FileOptions.of_run(stored, vars(self)))
         arrays = read_arrays(
             self.path,
             names,
             input_shape=(run.packing or run.splits.train.inputs.shape[1:]) if run else None,
             exact={role: exact[role] for role in exact if option_of(role) in kept},
             patterns_by_name="format_1" in stored,
-            white=stored.get("white"),
             **options,
         )
         if run:
@@ -211,6 +221,7 @@ class Files(DealtData):
         split = asdict(replace(self._dealt, sides=self._dealt.sides.to(torch.int8)))
         arrays, checked = self.arrays, self.checked
         stored: dict[str, Any] = {"columns": arrays.names, "white": arrays.white, "split": split}
+        stored["sample_files"] = dict(arrays.layouts)
         stored |= {"packing": dict(arrays.packing.shapes)} if arrays.packing else {}
         targets = {}
         for role in self._manifolds:
@@ -310,12 +321,12 @@ class Files(DealtData):
         if far.any():
             rows = self.checked.rows[self._dealt.sides == 0]
             first = self.arrays.where("y", int(rows[inspected[far][0]]))
-            outcome = "ProjectionHead, which has no pole, is used for them"
+            outcome = "the network uses ProjectionHead, which handles such targets"
             if isinstance(head, TangentHead):
                 outcome = "TangentHead learns them badly, so use --model.head ProjectionHead"
             warn_of_data(
                 f"{self.path}: {int(far.sum()):,} of {len(far):,} training targets, first {first}, "
-                f"lie near the cut locus of their mean: {outcome}"
+                f"lie near the cut locus of their mean (they are widely spread): {outcome}"
             )
 
     @property

@@ -115,18 +115,20 @@ def check_exportable(model: ManifoldModel, path: Path, overwrite: bool) -> None:
             "predict, or manifoldnet.load"
         )
     require_new(path, overwrite)
-    if path.suffix.lower() == ".onnx":
-        if not fits_onnx(model):
-            raise ValueError("ONNX has no complex arithmetic: export this model to a .pt2 file")
-        if missing := [name for name in _ONNX_PACKAGES if find_spec(name) is None]:
-            raise ModuleNotFoundError(
-                f"ONNX export needs further packages: pip install {' '.join(missing)}"
-            )
+    if path.suffix.lower() == ".onnx" and (obstacle := onnx_obstacle(model)):
+        raise obstacle
 
 
-def fits_onnx(model: ManifoldModel) -> bool:
+def onnx_obstacle(model: ManifoldModel) -> Exception | None:
+    """The error that says why `model` cannot be written as ONNX here, if there is one."""
     has_complex = any(manifold.is_complex for manifold, _ in _targets(model).values())
-    return not has_complex and not (model.scaling and model.scaling.complex)
+    if has_complex or (model.scaling and model.scaling.complex):
+        return ValueError("ONNX has no complex arithmetic: export this model to a .pt2 file")
+    if missing := [name for name in _ONNX_PACKAGES if find_spec(name) is None]:
+        return ModuleNotFoundError(
+            f"ONNX export needs further packages: pip install {' '.join(missing)}"
+        )
+    return None
 
 
 def _write_program(model: ManifoldModel, inputs: Any, path: Path) -> Callable[[Any], Any]:

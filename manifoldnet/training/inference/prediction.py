@@ -15,10 +15,11 @@ from torch import Tensor
 
 from manifoldnet._core.files import csv_header, csv_rows, replacing, require_new
 from manifoldnet._core.messages import names_own_arguments
-from manifoldnet.data.formats.reading import warn_of_data
+from manifoldnet.data.formats.reading import abridged, warn_of_data
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.user_files.checks import read_inputs
+from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.manifolds import Manifold, Targets
 from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.heads.base import as_head
@@ -83,10 +84,13 @@ def predict(
         exact={"x": model.columns} if model.columns and not x else None,
         patterns_by_name="format_1" in checkpoint[HEADER],
         keep_empty=True,
-        white=checkpoint[HEADER].get("white"),
+        **vars(FileOptions.of_run(checkpoint[HEADER], settings)),
     )
     if tell:
         tell(arrays.summary())
+        classes = model.classes or {}
+        for name, each in (classes if isinstance(classes, dict) else {"y": classes}).items():
+            tell(f"The classes of {name}, in the order of the probabilities: {abridged(each, 20)}")
     arrays = with_white(arrays, model.input_range)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:

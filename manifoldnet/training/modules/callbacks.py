@@ -1,6 +1,7 @@
 """What a run adds to Lightning's loop: repeatable randomness, a record, checkpoints, progress."""
 
 import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -137,12 +138,14 @@ class RunProgress(ProgressBar):
         self.enabled = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         self.bar = tqdm(
             total=max(trainer.estimated_stepping_batches, 0),
             initial=trainer.global_step,
             desc="Training",
             unit="step",
-            mininterval=0.5,
+            mininterval=0.5 if watched else 30,  # a log file keeps every update
+            maxinterval=60,
             dynamic_ncols=True,
             disable=not self.enabled,
         )

@@ -48,7 +48,7 @@ class Selection:
             return self._refitted(name, samples, evaluation, calibration)
         name, fitted = self._by_validation(is_final=not always)
         fitted.calibrate(self.config.get("learn_doubt", True))
-        if not samples or (fitted.header["history"] and not always):  # a network is dear
+        if not samples or (fitted.header["history"] and not always):  # a network is expensive
             return self._noted(fitted.checkpoint(), name)
         splits = self.data.splits
         if self.data.test_is_given:
@@ -106,8 +106,8 @@ class Selection:
     ) -> Checkpoint:
         """The candidate fitted to all `samples`. Test samples that the user gave score it anew."""
         test = self.data.splits.test if self.data.test_is_given else None
-        part = "all the training data," if test else "the whole file of"
-        self.tell(f"Fitting the final model to {part} {len(samples):,} samples")
+        kind = "training samples" if test else "samples"
+        self.tell(f"Fitting the final model to all {len(samples):,} {kind}")
         whole = learning_from(self.data, self.data.splits.manifold, samples, test)
         fitted = self._fit(name, whole, trial=False)
         assert calibration is not None
@@ -139,6 +139,7 @@ class Selection:
         """A quick trial of each candidate, then the best two in full if they are close."""
         names = self.config["candidates"]
         if len(names) > 1:
+            self.tell(f"Trying {', '.join(names)}")
             trials = {name: self._fit(name, self.data, _TRIAL_EFFORT) for name in names}
             names = _leaders(self._validated(trials, "a short trial"), _LEFT_AFTER_TRIAL)[:2]
         found = {name: self._fit(name, self.data, trial=not is_final) for name in names}
@@ -149,37 +150,37 @@ class Selection:
     def _validated(self, found: dict[str, Fitted], stage: str) -> dict[str, Errors]:
         val = self.data.splits.val
         errors = {name: each.errors(val) for name, each in found.items()}
-        self._record(errors, f"Error on {len(val):,} validation samples after {stage}")
+        self._record(errors, f"{len(val):,} validation samples, after {stage}")
         return errors
 
     def _by_folds(self, samples: Samples, count: int) -> tuple[str, Evaluation, Calibration]:
         folds = Folds(self.data, samples, count, self.config["data"]["init_args"].get("seed", 0))
         names, large = self.config["candidates"], len(samples) > _FEW_SAMPLES
         effort = _FOLD_EFFORT if large and not self.config.get("cross_validate") else 1.0
+        self.tell(f"Cross-validating {', '.join(names)} in {len(folds)} folds")
         for fold in range(len(folds)):
             for name in names:
                 folds.advance(name, partial(self._fit, name, effort=effort))
-            self._record(folds.errors(), f"Error on {fold + 1} of {len(folds)} folds")
-            kept = {
-                *_survivors(folds.errors(), fold, large),
-                SIMPLE,
-            }  # which is a baseline too
+            self._record(folds.errors(), f"after {fold + 1} of {len(folds)} folds")
+            kept = {*_survivors(folds.errors(), fold, large), SIMPLE}  # it is a baseline too
             folds.keep(names := [name for name in names if name in kept])
         self._announce(name := _best(folds.errors()))
         return name, *folds.outcome(_best, self.config.get("learn_doubt", True))
 
     def _announce(self, name: str) -> None:
         if len(self.config["candidates"]) > 1:
-            why = "had the least error"
+            why = "had the lowest validation error"
             if self.tried[name] > self.tried.get(name.removeprefix(_AUGMENTED), math.inf):
-                why = "tolerates shifts and was not clearly worse"
+                why = "is more robust to shifts and was not significantly worse"
             self.tell(f"Chose {name}, which {why}")
 
     def _record(self, errors: dict[str, Errors], title: str) -> None:
         scores = {name: each.score() for name, each in errors.items()}
-        self.tried |= scores
         if len(self.config["candidates"]) > 1 or self.config.get("cross_validate"):
-            self.tell(f"{title}: " + ", ".join(f"{n} {score:.4g}" for n, score in scores.items()))
+            if not self.tried:
+                self.tell(f"Validation error ({next(iter(errors.values())).score_name})")
+            self.tell(f"  {title}: " + ", ".join(f"{n} {score:.4g}" for n, score in scores.items()))
+        self.tried |= scores
 
 
 def _best(errors: dict[str, Errors]) -> str:
@@ -208,7 +209,7 @@ def _clearly_worse(errors: Errors, best: Errors) -> bool:
 
 
 def _survivors(errors: dict[str, Errors], fold: int, large: bool) -> list[str]:
-    """Large fits are dear, so they thin out at once. On a few samples, a gap may be luck."""
+    """Large fits are expensive, so they thin out at once. On a few samples, a gap may be luck."""
     leaders = _leaders(errors, _LEFT_BEHIND)
     if large:
         return leaders[: 1 if fold else 2]
