@@ -60,6 +60,27 @@ def test_gradients_match_finite_differences(turned):
     assert torch.autograd.gradcheck(score, numbers, atol=1e-4)
 
 
+def test_the_kernel_has_the_values_and_derivatives_of_plain_torch(monkeypatch):
+    mesh, weights = toy_mesh("plane"), torch.randn(20, 3, 9, 9).double()
+    views = [
+        mn.SO(3).random(20),
+        torch.randn(20, 3),
+        torch.randn(20, 2) / 2,
+    ]  # some leave the frame
+    rotation, light, shift = leaves = [t.double().requires_grad_() for t in views]
+
+    def derivatives(twice):
+        image = render_mesh(mesh, rotation, 9, light=light, shift=shift)
+        first = torch.autograd.grad((image * weights).square().sum(), leaves, create_graph=twice)
+        return torch.autograd.grad(first[0].sum(), leaves) if twice else (image, *first)
+
+    with mn.linalg.use_kernels(False):
+        expected = derivatives(False), derivatives(True)
+    torch.testing.assert_close(derivatives(True), expected[1], rtol=1e-5, atol=1e-4)
+    monkeypatch.setattr("manifoldnet.data.synthetic.rendering._paint", None)
+    torch.testing.assert_close(derivatives(False), expected[0], rtol=1e-6, atol=1e-6)
+
+
 def test_batches_broadcast_and_a_bad_item_spoils_only_itself():
     mesh, rotations, lights = toy_mesh("chair"), mn.SO(3).random(4, 1), mn.Sphere(3).random(5)
     rotations[3] = math.nan
