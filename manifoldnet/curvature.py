@@ -1,4 +1,4 @@
-"""How geodesics spread, on any manifold: differentials of exp, Jacobi fields and curvature.
+"""Differentials of exp, Jacobi fields and curvature, on any manifold.
 
 All of it is forward-mode differentiation of the manifold's own maps, so there is no step size.
 Leading axes broadcast.
@@ -33,7 +33,17 @@ Curve = Callable[[Tensor], Tensor]
 
 
 def exp_differential(manifold: Manifold, x: Tensor, v: Tensor, w: Tensor) -> Tensor:
-    """The derivative of exp(x, ·) at v along w: a tangent at exp(x, v)."""
+    """The derivative of `exp(x, ·)` at v in the direction w.
+
+    Args:
+        manifold: A manifold whose maps have forward-mode derivatives.
+        x: Points `(..., *shape)`.
+        v: The tangents at x where the derivative is taken, `(..., *shape)`.
+        w: The directions, tangents at x, `(..., *shape)`.
+
+    Returns:
+        Tangents `(..., *shape)` at `exp(x, v)`.
+    """
     x, v, w = prepare(manifold, "xvw", [x, v, w])
     return _velocity(manifold, lambda s: manifold.exp(x, v + s * w), x)[1]
 
@@ -41,7 +51,18 @@ def exp_differential(manifold: Manifold, x: Tensor, v: Tensor, w: Tensor) -> Ten
 def exp_second_differential(
     manifold: Manifold, x: Tensor, v: Tensor, u: Tensor, w: Tensor
 ) -> Tensor:
-    """The covariant derivative along u of `exp_differential(x, v, w)`, symmetric in u and w."""
+    """The covariant derivative of `exp_differential(manifold, x, v, w)` as v moves along u.
+
+    Args:
+        manifold: A manifold whose maps have forward-mode derivatives.
+        x: Points `(..., *shape)`.
+        v: The tangents at x where the derivative is taken, `(..., *shape)`.
+        u: One direction, a tangent at x, `(..., *shape)`.
+        w: The other direction. The result is symmetric in u and w.
+
+    Returns:
+        Tangents `(..., *shape)` at `exp(x, v)`.
+    """
     x, v, u, w = prepare(manifold, "xvuw", [x, v, u, w])
     y = manifold.exp(x, v)
 
@@ -55,9 +76,18 @@ def exp_second_differential(
 def jacobi_field(
     manifold: Manifold, x: Tensor, v: Tensor, value: Tensor, slope: Tensor, t: float | Tensor = 1.0
 ) -> Tensor:
-    """J(t) at exp(x, t v), where J'' + R(J, v)v = 0, J(0) = `value` and J'(0) = `slope`.
+    """The Jacobi field J along the geodesic `exp(x, t v)`, which solves J'' + R(J, v)v = 0.
 
-    A tensor t broadcasts with the batch axes.
+    Args:
+        manifold: A manifold whose maps have forward-mode derivatives.
+        x: Points `(..., *shape)`.
+        v: The velocities of the geodesics, `(..., *shape)`.
+        value: J(0), a tangent at x.
+        slope: J'(0), a tangent at x.
+        t: The time: a number, or a tensor that broadcasts with the batch axes.
+
+    Returns:
+        J(t), tangents `(..., *shape)` at `exp(x, t v)`.
     """
     x, v, value, slope = prepare(manifold, ["x", "v", "value", "slope"], [x, v, value, slope])
     time = manifold.per_point(t.to(x.real)) if isinstance(t, Tensor) else t
@@ -70,7 +100,21 @@ def jacobi_field(
 
 
 def sectional_curvature(manifold: Manifold, x: Tensor, u: Tensor, w: Tensor) -> Tensor:
-    """The curvature K of the plane of the tangents u and w, from |J(t)| = t - K t³/6 + ..."""
+    """The sectional curvature K of a tangent plane, from the series |J(t)| = t - K t³ / 6 + ...
+
+    Args:
+        manifold: A manifold whose maps have forward-mode derivatives.
+        x: Points `(..., *shape)`.
+        u: Tangents at x, `(..., *shape)`.
+        w: Tangents that span the plane with u. They need not be orthonormal.
+
+    Returns:
+        The curvatures `(...)`.
+
+    Examples:
+        >>> mn.curvature.sectional_curvature(mn.Sphere(3), *torch.eye(3)).round(decimals=4)
+        tensor(1.)
+    """
     x, u, w = prepare(manifold, "xuw", [x, u, w])
     u, w = (_unit(manifold, x, manifold.to_tangent(x, a)) for a in (u, w))
     w = w - manifold.per_point(manifold.inner(x, u, w)) * u
@@ -89,10 +133,18 @@ def sectional_curvature(manifold: Manifold, x: Tensor, u: Tensor, w: Tensor) -> 
 
 @torch.no_grad()
 def conjugate_distance(manifold: Manifold, x: Tensor, v: Tensor) -> Tensor:
-    """The distance to the first point conjugate to x on the geodesic to exp(x, v), or infinity.
+    """The distance from x to the first conjugate point on the geodesic to `exp(x, v)`.
 
-    There the differential of exp is singular, and past it the geodesic is no shortest path: so this
-    is an upper bound on the injectivity radius. The result has no gradient.
+    The differential of exp is singular there, and beyond it the geodesic is not a shortest path.
+    The distance is therefore an upper bound on the injectivity radius.
+
+    Args:
+        manifold: A manifold of at most 1,024 dimensions, with forward-mode derivatives.
+        x: Points `(..., *shape)`.
+        v: Tangents at x, `(..., *shape)`. The search ends at their length.
+
+    Returns:
+        The distances `(...)`, without gradients; infinity where there is no conjugate point.
     """
     x, v = torch.broadcast_tensors(*prepare(manifold, "xv", [x.detach(), v.detach()]))
     if manifold.dim > MAX_CONJUGATE_DIM:

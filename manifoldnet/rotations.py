@@ -1,6 +1,7 @@
 """Conversions between rotation matrices (..., 3, 3) and other forms, and finite symmetry groups.
 
-A matrix turns column vectors, p ↦ R p, anticlockwise about the axis. Angles are in radians.
+A matrix rotates column vectors, p ↦ R p, anticlockwise about the axis. Angles are in radians. The
+converters have first and second derivatives, and do not check that a matrix is a rotation.
 """
 
 import math
@@ -34,56 +35,123 @@ _LARGEST_ORDER = 100_000
 
 
 def from_quaternion(quaternion: Tensor, *, order: Order) -> Tensor:
-    """The rotation of a quaternion (..., 4), which need not have unit length; NaN for zero.
+    """Rotation matrices from quaternions.
 
-    `order` says where the real part w is: last in SciPy, RoMa and ROS; first in PyTorch3D.
+    Args:
+        quaternion: Quaternions `(..., 4)` of any length. Zero gives NaN.
+        order: Where the real part w is: `"xyzw"` in SciPy, RoMa and ROS, `"wxyz"` in PyTorch3D.
+
+    Returns:
+        Rotation matrices `(..., 3, 3)`.
+
+    Examples:
+        >>> half_turn = torch.tensor([0.0, 0.0, 1.0, 0.0])  # about z
+        >>> mn.rotations.from_quaternion(half_turn, order="xyzw").diagonal()
+        tensor([-1., -1.,  1.])
     """
     checked = as_vectors("quaternion", quaternion, 4)
     return quaternions.quaternion_to_matrix(checked, _real_last(order))
 
 
 def to_quaternion(rotation: Tensor, *, order: Order) -> Tensor:
-    """The unit quaternion (..., 4) with w >= 0. Its negative is the same rotation."""
+    """Unit quaternions from rotation matrices.
+
+    Args:
+        rotation: Rotation matrices `(..., 3, 3)`.
+        order: Where the real part w goes: `"xyzw"` or `"wxyz"`.
+
+    Returns:
+        Unit quaternions `(..., 4)` with w >= 0. The negative of one is the same rotation.
+
+    Examples:
+        >>> mn.rotations.to_quaternion(torch.eye(3), order="wxyz")
+        tensor([1., 0., 0., 0.])
+    """
     return quaternions.matrix_to_quaternion(_matrices(rotation), _real_last(order))
 
 
 def from_rotvec(rotvec: Tensor) -> Tensor:
-    """The turn about a vector (..., 3) by its length."""
+    """Rotation matrices from rotation vectors (the axis-angle form).
+
+    Args:
+        rotvec: The axis times the angle in radians, `(..., 3)`.
+
+    Returns:
+        Rotation matrices `(..., 3, 3)`.
+    """
     return quaternions.vector_to_matrix(as_vectors("rotvec", rotvec, 3))
 
 
 def to_rotvec(rotation: Tensor) -> Tensor:
-    """The axis times the angle (..., 3), of length at most π."""
+    """Rotation vectors (the axis-angle form) from rotation matrices.
+
+    Args:
+        rotation: Rotation matrices `(..., 3, 3)`.
+
+    Returns:
+        The axis times the angle, `(..., 3)`. The angle is at most π.
+    """
     return quaternions.matrix_to_vector(_matrices(rotation))
 
 
 def from_euler(angles: Tensor, axes: str, *, degrees: bool = False) -> Tensor:
-    """Three turns by `angles` (..., 3), in order, about `axes`.
+    """Rotation matrices from Euler angles.
 
-    As in SciPy, lower case ("xyz") means axes fixed in space and upper case ("ZYX") means axes
-    that move with the body.
+    Args:
+        angles: Three angles `(..., 3)`, in the order of `axes`.
+        axes: Three letters, as in SciPy. Lower case (`"xyz"`) means axes fixed in space, and upper
+            case (`"ZYX"`) means axes that move with the body.
+        degrees: Whether the angles are in degrees, not radians.
+
+    Returns:
+        Rotation matrices `(..., 3, 3)`.
+
+    Examples:
+        >>> R = mn.rotations.from_euler(torch.tensor([30.0, 20.0, 10.0]), "ZYX", degrees=True)
+        >>> mn.rotations.to_euler(R, "xyz", degrees=True).round()
+        tensor([10., 20., 30.])
     """
     angles = as_vectors("angles", angles, 3)
     return euler.euler_to_matrix(angles.deg2rad() if degrees else angles, *_axes(axes))
 
 
 def to_euler(rotation: Tensor, axes: str, *, degrees: bool = False) -> Tensor:
-    """The angles (..., 3) of `from_euler`. In gimbal lock, the last is 0.
+    """Euler angles from rotation matrices, by the method of Bernardes and Viollet (2022).
 
-    The outer two lie in [-π, π]. The middle one lies in [0, π] if the outer axes are the same,
-    and in [-π / 2, π / 2] otherwise.
+    Args:
+        rotation: Rotation matrices `(..., 3, 3)`.
+        axes: Three letters, as in `from_euler`.
+        degrees: Whether to return degrees, not radians.
+
+    Returns:
+        Angles `(..., 3)`. The outer two lie in [-π, π]. The middle one lies in [0, π] if the outer
+            axes are the same, and in [-π / 2, π / 2] otherwise. In gimbal lock the last is 0.
     """
     angles = euler.matrix_to_euler(_matrices(rotation), *_axes(axes))
     return angles.rad2deg() if degrees else angles
 
 
 def from_6d(columns: Tensor) -> Tensor:
-    """The rotation that Gram-Schmidt makes of two columns, one after the other in (..., 6)."""
+    """Rotation matrices from two columns, by Gram-Schmidt (Zhou et al., 2019).
+
+    Args:
+        columns: The first column and then the second, `(..., 6)`. They need not be orthonormal.
+
+    Returns:
+        Rotation matrices `(..., 3, 3)`.
+    """
     return triad(as_vectors("columns", columns, 6).unflatten(-1, (2, 3)))
 
 
 def to_6d(rotation: Tensor) -> Tensor:
-    """The first column, then the second (..., 6)."""
+    """The 6-number form of rotation matrices, which is continuous.
+
+    Args:
+        rotation: Rotation matrices `(..., 3, 3)`.
+
+    Returns:
+        The first column and then the second, `(..., 6)`.
+    """
     return torch.cat(_matrices(rotation).unbind(-1)[:2], -1)
 
 
@@ -94,11 +162,23 @@ def symmetry_group(
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
 ) -> Tensor:
-    """The rotations (order, 3, 3) that leave a shape as it is, the identity first.
+    """The rotations that leave a symmetric shape unchanged.
 
-    "C5" is the five turns about `axis`. "D5" adds five half turns across it, one of them about the
-    next axis (x after z). "T", "O" and "I" keep the tetrahedron with a corner at (1, 1, 1), the
-    cube with faces along the axes, and the icosahedron with a corner at (0, 1, golden ratio).
+    Args:
+        name: `"C5"` is the five rotations about `axis`; any other count works too. `"D5"` adds five
+            half turns across that axis, one of them about the next axis (x after z). `"T"` keeps
+            the tetrahedron with a corner at (1, 1, 1), `"O"` the cube with faces along the axes,
+            and `"I"` the icosahedron with a corner at (0, 1, golden ratio).
+        axis: The main axis of the C and D groups.
+        dtype: The dtype of the result.
+        device: The device of the result.
+
+    Returns:
+        The rotation matrices `(order, 3, 3)`, with the identity first.
+
+    Examples:
+        >>> [len(mn.rotations.symmetry_group(name)) for name in ("C5", "D5", "T", "O", "I")]
+        [5, 10, 12, 24, 60]
     """
     found = re.fullmatch(r"([CD])([1-9]\d*)|[TOI]", name.upper())
     if not found or int(found[2] or 1) > _LARGEST_ORDER:

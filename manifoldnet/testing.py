@@ -1,4 +1,4 @@
-"""The contract that every manifold keeps, as one call for a test suite."""
+"""Tests for a manifold of your own, as one call for a test suite."""
 
 import contextlib
 import copy
@@ -28,15 +28,33 @@ def check_manifold(
     seed: int = 0,
     extreme: bool = False,
 ) -> None:
-    """Raise an AssertionError that names the first law which `manifold` breaks.
+    """Test a manifold, and raise an AssertionError that names the first identity that fails.
 
-    Tangents are drawn with lengths up to `radius`, which must be under the injectivity radius; a
-    third of them are zero or tiny. `atol` defaults to 1e-9 in float64 and 1e-4 in float32: widen
-    it for a manifold that is computed numerically. `skip` takes names from `CHECKS`.
+    It tests that the methods agree with each other, and tests broadcasting, NaN handling, autocast
+    and, in float64, two derivatives against finite differences. A third of its tangents are zero or
+    tiny. Run it in float32 too, where overflow shows first.
 
-    The points are also rescaled, whole and along their axes, and `project` must leave those that
-    `contains` accepts. With `extreme`, geodesics between them must be right too. Run it in float32
-    as well, which is where squares overflow.
+    It also rescales points: by 1e-25 and 1e25, by up to 1e-8 along an axis and, for square
+    matrices, by a congruence of condition 1e4. The check `accepted` requires that `project` leaves
+    each one that `contains(x, atol=0)` accepts. The check `units` requires that `dist`, `norm` and
+    `cdist` follow the unit of the entries in `translation_mask()`.
+
+    Args:
+        manifold: The manifold to test.
+        dtype: The precision to test in.
+        device: The device to test on.
+        atol: The tolerance; by default 1e-9 in float64 and 1e-4 in float32. Widen it for a
+            manifold that is computed numerically.
+        radius: The length of the longest tangent. It must be under the injectivity radius.
+        skip: The names of checks to leave out, from `mn.testing.CHECKS`.
+        seed: The seed of the random points.
+        extreme: Whether `exp`, `log`, `geodesic`, `transport` and `cdist` must also agree between
+            the rescaled points.
+
+    Examples:
+        >>> mn.testing.check_manifold(mn.Euclidean(2), dtype=torch.float32)
+        >>> "second_derivatives" in mn.testing.CHECKS
+        True
     """
     if unknown := set(skip) - set(CHECKS):
         raise ValueError(f"cannot skip {sorted(unknown)}: the checks are {list(CHECKS)}")

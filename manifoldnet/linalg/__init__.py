@@ -1,6 +1,6 @@
-"""The batched primitives that geometry is written on, with derivatives that hold at ties.
+"""Batched linear algebra whose derivatives are right at repeated eigenvalues and singular values.
 
-Leading axes broadcast, nothing waits for the device, and a non-finite item spoils only itself.
+Leading axes broadcast, nothing waits for the device, and a non-finite item affects only itself.
 """
 
 from manifoldnet._ops.guard import KernelWarning, use_kernels

@@ -12,14 +12,30 @@ from manifoldnet.linalg.products import matmul
 
 
 def to_complement(x: Tensor, v: Tensor) -> Tensor:
-    """The coordinates (..., n - p, q) of the part of v (..., n, q) that is orthogonal to x."""
+    """Coordinates in an orthonormal basis of the orthogonal complement of a frame.
+
+    Args:
+        x: Frames `(..., n, p)` with orthonormal columns.
+        v: Vectors, as columns `(..., n, q)`.
+
+    Returns:
+        The coordinates `(..., n - p, q)` of the part of v that is orthogonal to x.
+    """
     p = x.shape[-1]
     z, t = _reflector(x)
     return v[..., p:, :] - matmul(x[..., p:, :], matmul(t.mH, matmul(z.mH, v)))
 
 
 def from_complement(x: Tensor, c: Tensor) -> Tensor:
-    """The vectors (..., n, q) orthogonal to x that have the coordinates c (..., n - p, q)."""
+    """Vectors orthogonal to a frame, from the coordinates that `to_complement` gives.
+
+    Args:
+        x: Frames `(..., n, p)` with orthonormal columns.
+        c: Coordinates `(..., n - p, q)`.
+
+    Returns:
+        The vectors, as columns `(..., n, q)`.
+    """
     p = x.shape[-1]
     z, t = _reflector(x)
     padded = torch.nn.functional.pad(c, (0, 0, p, 0))

@@ -18,9 +18,23 @@ from manifoldnet.linalg.products import matmul, skew, sym
 
 
 def svd(a: Tensor, proper: bool = False) -> SVD:
-    """The thin SVD of (..., n, p); u and v are orthonormal whatever the rank.
+    """The thin singular value decomposition, with derivatives of every order.
 
-    With `proper`, for real square matrices, u vᵀ is a rotation and the last value may be negative.
+    Singular vectors of tied values have no derivative. The gradient is still right for their span,
+    for u vᴴ, and for symmetric functions of the values.
+
+    Args:
+        a: Matrices `(..., n, p)`.
+        proper: For real square matrices, whether u vᵀ must be a rotation. The last value may then
+            be negative.
+
+    Returns:
+        The factors `u`, `s` and `v`. Both u and v have orthonormal columns, whatever the rank.
+
+    Examples:
+        >>> u, s, v = mn.linalg.svd(torch.tensor([[0.0, 2.0], [3.0, 0.0]]))
+        >>> s
+        tensor([3., 2.])
     """
     if a.shape[-2] < a.shape[-1]:
         v, s, u = svd(a.mH)
@@ -33,12 +47,33 @@ def svd(a: Tensor, proper: bool = False) -> SVD:
 
 
 def svdvals(a: Tensor) -> Tensor:
-    """The singular values of (..., n, p), descending."""
+    """The singular values, with derivatives of every order.
+
+    Args:
+        a: Matrices `(..., n, p)`.
+
+    Returns:
+        The values `(..., min(n, p))`, descending.
+    """
     return svd(a).s if differentiating(a) else factor.svdvals(a)
 
 
 def eigh(a: Tensor) -> Eigen:
-    """The eigendecomposition of the Hermitian part of a, to within rounding of its norm."""
+    """The eigendecomposition of symmetric or Hermitian matrices, with derivatives of every order.
+
+    Its error is the rounding of the matrix's norm. Eigenvectors of tied values have no derivative.
+    The gradient is still right for their span, and for symmetric functions of the values.
+
+    Args:
+        a: Matrices `(..., n, n)`, of which the Hermitian part is used.
+
+    Returns:
+        The `values`, descending, and the `vectors`.
+
+    Examples:
+        >>> mn.linalg.eigh(torch.tensor([[2.0, 1.0], [1.0, 2.0]])).values.round(decimals=4)
+        tensor([3., 1.])
+    """
     a = sym(a)
     return moving_eigen(a, factor.eigh(a))
 
@@ -53,9 +88,13 @@ def moving_eigen(a: Tensor, eigen: Eigen) -> Eigen:
 
 
 def qr(a: Tensor) -> tuple[Tensor, Tensor]:
-    """The thin Householder QR of (..., n, p); q is orthonormal whatever the rank.
+    """The thin Householder QR factorisation.
 
-    It has derivatives only where the first min(n, p) columns are independent.
+    Args:
+        a: Matrices `(..., n, p)`. Derivatives need the first k = min(n, p) columns independent.
+
+    Returns:
+        q `(..., n, k)`, orthonormal whatever the rank, and the upper triangle r `(..., k, p)`.
     """
     if a.shape[-2] < a.shape[-1]:
         q = qr(a[..., : a.shape[-2]])[0]

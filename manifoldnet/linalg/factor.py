@@ -20,7 +20,13 @@ _NARROW = 8  # up to this size, Jacobi rotations of many matrices at once are th
 
 
 class SVD(NamedTuple):
-    """a = u diag(s) vᴴ, with s descending."""
+    """A thin singular value decomposition, a = u diag(s) vᴴ. For a `(..., n, p)`, k is min(n, p).
+
+    Attributes:
+        u: The left singular vectors, as columns `(..., n, k)`.
+        s: The singular values `(..., k)`, descending.
+        v: The right singular vectors, as columns `(..., p, k)`. torch returns vᴴ instead.
+    """
 
     u: Tensor
     s: Tensor
@@ -28,7 +34,12 @@ class SVD(NamedTuple):
 
 
 class Eigen(NamedTuple):
-    """a = vectors diag(values) vectorsᴴ, with values descending."""
+    """An eigendecomposition, a = vectors diag(values) vectorsᴴ.
+
+    Attributes:
+        values: The eigenvalues `(..., n)`, descending. torch returns them ascending.
+        vectors: The eigenvectors, as columns `(..., n, n)`.
+    """
 
     values: Tensor
     vectors: Tensor
@@ -92,7 +103,15 @@ def qr(a: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def cholesky(a: Tensor) -> tuple[Tensor, Tensor]:
-    """The lower factor of sym(a) and its inverse, differentiable; NaN if a is not definite."""
+    """The Cholesky factor and its inverse, both differentiable.
+
+    Args:
+        a: Positive definite matrices `(..., n, n)`, of which the Hermitian part is used.
+
+    Returns:
+        The lower triangles L and L⁻¹, each `(..., n, n)`, with LLᴴ = a. They are NaN for an item
+            that is not positive definite.
+    """
     lower, inverse = _Cholesky.apply(None, a).unbind(-3)
     return lower, inverse
 

@@ -28,6 +28,8 @@ from manifoldnet.linalg.spectral import (
 def logm(x: Tensor, min: float | None = None) -> Tensor:
     """The logarithm of positive definite matrices.
 
+    Eigenvalues are found in double precision, so float32 keeps its digits at a condition of 1e7.
+
     Args:
         x: Symmetric or Hermitian matrices (..., n, n).
         min: If given, smaller eigenvalues are raised to it first, at no further cost.
@@ -35,7 +37,7 @@ def logm(x: Tensor, min: float | None = None) -> Tensor:
     Returns:
         The logarithms (..., n, n). Without `min`, that of an indefinite matrix is NaN.
 
-    Example:
+    Examples:
         >>> x = mn.SPD(22).random(64)
         >>> torch.allclose(mn.linalg.expm(mn.linalg.logm(x)), x, atol=1e-4)
         True
@@ -66,6 +68,11 @@ def sqrtm(x: Tensor) -> Tensor:
 
     Returns:
         The semidefinite roots (..., n, n). That of an indefinite matrix is NaN.
+
+    Examples:
+        >>> mn.linalg.sqrtm(torch.tensor([[5.0, 4.0], [4.0, 5.0]])).round(decimals=4)
+        tensor([[2., 1.],
+                [1., 2.]])
     """
     return powm(x, 0.5)
 

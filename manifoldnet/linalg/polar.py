@@ -13,9 +13,21 @@ from manifoldnet.linalg.spectral import weigh_in_basis
 
 
 def polar(a: Tensor, factors: SVD | None = None) -> Tensor:
-    """The orthonormal frame nearest to (..., n, p). Pass `factors` where svd(a) is known.
+    """The polar factor u vᴴ: the nearest matrix with orthonormal columns.
 
-    Where rank is lost there are many nearest frames: this is one, with finite derivatives.
+    Its derivatives of every order are right at tied singular values. A rank-deficient matrix has
+    many nearest frames; the result is one of them, with finite derivatives.
+
+    Args:
+        a: Matrices `(..., n, p)` with n >= p.
+        factors: `svd(a)`, if it is already known.
+
+    Returns:
+        Matrices `(..., n, p)` with orthonormal columns.
+
+    Examples:
+        >>> mn.linalg.polar(torch.tensor([[3.0], [4.0]])).flatten()
+        tensor([0.6000, 0.8000])
     """
     if factors is None and a.shape[-1] == 1 and not a.is_complex():
         return unit(a.squeeze(-1)).unsqueeze(-1)
@@ -23,12 +35,28 @@ def polar(a: Tensor, factors: SVD | None = None) -> Tensor:
 
 
 def nearest_rotation(a: Tensor) -> Tensor:
-    """The matrix of determinant +1 nearest to a real square matrix."""
+    """The nearest orthogonal matrix of determinant +1, in the Frobenius norm.
+
+    Args:
+        a: Real matrices `(..., n, n)`.
+
+    Returns:
+        Rotation matrices `(..., n, n)`.
+    """
     return polar(a, svd(a, proper=True))
 
 
 def sylvester(a: Tensor, eigen: Eigen, b: Tensor) -> Tensor:
-    """The x with a x + x a = b, for Hermitian a; a sum of eigenvalues that vanishes counts as 1."""
+    """Solve a x + x a = b. A sum of two eigenvalues that vanishes is replaced by 1.
+
+    Args:
+        a: Symmetric or Hermitian matrices `(..., n, n)`.
+        eigen: `eigh(a)`.
+        b: The right-hand sides `(..., n, n)`.
+
+    Returns:
+        The solutions x `(..., n, n)`.
+    """
     return _Sylvester.apply(None, a, b, *eigen)
 
 

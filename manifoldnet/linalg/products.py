@@ -14,14 +14,31 @@ _FEW = 2048  # numbers, or multiplications, that torch is done with before a ker
 
 
 def matmul(a: Tensor, b: Tensor, c: Tensor | None = None, d: Tensor | None = None) -> Tensor:
-    """a @ b, or a @ b + c @ d in one pass. The two products have the same matrix sizes."""
+    """A product of small or thin matrices, which neither autocast nor TF32 changes.
+
+    Args:
+        a: Matrices `(..., n, k)`.
+        b: Matrices `(..., k, m)`.
+        c: Optional matrices `(..., n, k)` of a second product.
+        d: Optional matrices `(..., k, m)` of a second product.
+
+    Returns:
+        a @ b, or a @ b + c @ d in one pass, `(..., n, m)`.
+    """
     if c is None or d is None:
         return _Matmul.apply(None, a, b)
     return _Matmul.apply(None, a, b, c, d)
 
 
 def gram(a: Tensor) -> Tensor:
-    """aᴴ a."""
+    """The Gram matrix of the columns.
+
+    Args:
+        a: Matrices `(..., n, p)`.
+
+    Returns:
+        aᴴa, `(..., p, p)`.
+    """
     return _Gram.apply(None, a)
 
 
@@ -33,7 +50,16 @@ def einsum(equation: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def dot(a: Tensor, b: Tensor, axes: int) -> Tensor:
-    """The real Frobenius inner product over the last `axes` axes."""
+    """The real Frobenius inner product.
+
+    Args:
+        a: A real or complex tensor.
+        b: A tensor that broadcasts with a.
+        axes: The number of trailing axes to sum over.
+
+    Returns:
+        The real part of Σ conj(a) b, without those axes.
+    """
     if axes and _many(a, b) and a.shape[-axes:] == b.shape[-axes:]:
         return _dots(a.flatten(-axes), b.flatten(-axes))
     product = (a.conj() * b).real if a.is_complex() else a * b
@@ -41,12 +67,26 @@ def dot(a: Tensor, b: Tensor, axes: int) -> Tensor:
 
 
 def sym(a: Tensor) -> Tensor:
-    """The Hermitian part, (a + aᴴ) / 2."""
+    """The symmetric or Hermitian part.
+
+    Args:
+        a: Matrices `(..., n, n)`.
+
+    Returns:
+        (a + aᴴ) / 2, `(..., n, n)`.
+    """
     return _with_transpose(a, 1) if _many(a, a) else (a + a.mH) * 0.5
 
 
 def skew(a: Tensor) -> Tensor:
-    """The skew-Hermitian part, (a - aᴴ) / 2."""
+    """The skew-symmetric or skew-Hermitian part.
+
+    Args:
+        a: Matrices `(..., n, n)`.
+
+    Returns:
+        (a - aᴴ) / 2, `(..., n, n)`.
+    """
     return _with_transpose(a, -1) if _many(a, a) else (a - a.mH) * 0.5
 
 

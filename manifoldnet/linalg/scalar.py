@@ -16,12 +16,28 @@ Scalar = Callable[[Tensor, int], Tensor]
 
 
 def elementwise(f: Scalar, t: Tensor, order: int = 0) -> Tensor:
-    """f(t), or its derivative of this order; differentiable to every order."""
+    """Apply a function that supplies its own derivatives, so that autograd never sees its formula.
+
+    Args:
+        f: A function `f(t, k)` that returns its k-th derivative at each entry of t, for k >= 0.
+        t: A tensor of any shape.
+        order: The derivative to return; 0 for the function itself.
+
+    Returns:
+        `f(t, order)`, differentiable to every order.
+    """
     return _Elementwise.apply((f, order), t)
 
 
 def safe_sqrt(t: Tensor) -> Tensor:
-    """The square root, with derivative 0 at 0: the length of a vector from its square."""
+    """The square root, with derivative 0 at 0. It gives a length from its square.
+
+    Args:
+        t: Non-negative numbers, of any shape.
+
+    Returns:
+        The roots, in the same shape.
+    """
     return _SafeSqrt.apply(None, t)
 
 

@@ -57,7 +57,24 @@ class Floored:
 
 
 def matrix_function(f: Scalar, a: Tensor, eigen: Eigen | None = None) -> Tensor:
-    """f(a) for Hermitian a. Pass `eigen` where the eigendecomposition is already known."""
+    """Apply a scalar function to the eigenvalues of symmetric or Hermitian matrices.
+
+    Derivatives of every order come from divided differences of f (the Daleckii-Krein formula), so
+    they are right at repeated eigenvalues.
+
+    Args:
+        f: A function `f(t, k)` that returns its k-th derivative at each entry of t, for k >= 0.
+        a: Symmetric or Hermitian matrices `(..., n, n)`.
+        eigen: `eigh(a)`, if it is already known.
+
+    Returns:
+        V diag(f(λ)) Vᴴ, `(..., n, n)`.
+
+    Examples:
+        >>> cosine = lambda t, k: torch.cos(t + k * torch.pi / 2)
+        >>> mn.linalg.matrix_function(cosine, torch.pi * torch.eye(2)).diagonal()
+        tensor([-1., -1.])
+    """
     return _Derivative.apply((f, 0), a, *(eigh(a) if eigen is None else eigen))
 
 
@@ -67,7 +84,16 @@ def matrix_differential(f: Scalar, a: Tensor, eigen: Eigen, direction: Tensor) -
 
 
 def trace_function(f: Scalar, a: Tensor, eigen: Eigen) -> Tensor:
-    """tr f(a) for Hermitian a."""
+    """The trace of `matrix_function`, without forming the matrix.
+
+    Args:
+        f: A function `f(t, k)`, as in `matrix_function`.
+        a: Symmetric or Hermitian matrices `(..., n, n)`.
+        eigen: `eigh(a)`.
+
+    Returns:
+        Σ f(λ) over the eigenvalues, `(...)`.
+    """
     return _Trace.apply(f, a, *eigen)
 
 

@@ -1,4 +1,4 @@
-"""The manifolds: plain tensors in, plain tensors out, base point first."""
+"""Manifolds. Points and tangents are plain tensors, and the base point is the first argument."""
 
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.euclidean import Euclidean

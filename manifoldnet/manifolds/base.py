@@ -32,23 +32,47 @@ def steady(inner: Method) -> Method:
 
 
 class Manifold(Layout, ABC):
-    """A Riemannian manifold whose points and tangents are tensors of shape (..., *shape).
+    """The base class of Riemannian manifolds, whose points and tangents are tensors.
 
-    A subclass sets `shape` and `dim` and defines the five abstract members. The defaults of the
-    others assume the metric of the ambient space, unless `inner` says otherwise. Overridden
-    members get their arguments checked and promoted, and run with autocast off.
+    In every method, `x` and `y` are points, `u` and `v` are tangents at `x`, and `a` is any tensor
+    of the ambient space. All have the shape `(..., *shape)`, and their batch axes broadcast. A
+    point or tangent comes back in that shape, and a number such as a distance in the shape `(...)`.
+
+    A subclass sets `shape` and `dim` and defines the five abstract methods. The other methods
+    assume the ambient metric, unless `inner` is overridden. Overrides get their arguments checked
+    and brought to one dtype, and run with autocast off.
+
+    Attributes:
+        shape: The shape of one point.
+        dim: The number of real degrees of freedom.
+        is_complex: Whether points are complex.
+        has_units: Whether its own `inner` and `dist2` square lengths that have a unit. They are
+            then called in float64 wherever float32 would overflow or underflow.
+        resolution: The relative noise of a numerical `log`, at which descents stop.
+        log_iterates: Whether `log` is an iterative search. `fit` then trains on chords.
+        exp_iterates: Whether `exp` iterates too. `fit` then trains on tangents, and `export` fails.
+        injectivity_radius: The distance to the cut locus; `math.inf` if there is none. Means and
+            medians search for a better minimum when samples lie near it.
+        average_is_central: Whether the projected average is a good start for the Karcher mean.
+        replays: Whether CPU heads and losses may record and replay its maps. They must be torch
+            functions of their arguments and of hashable attributes alone. It is not inherited.
+        names: Its name on the command line, then other spellings; `()` for none. The default is
+            the class name, in any letter case and with or without underscores.
+        stored_as: The kind of file that `analyze` reads for it.
+        drawn_as: How reports draw a point. `"entries"` suits any manifold.
+        distance_is_angle: Whether distances are radians, which reports also give in degrees.
     """
 
-    has_units: bool = False  # whether its own `inner` and `dist2` square lengths of any size
-    resolution: float = 0.0  # the relative noise of `log` beyond rounding, at which descents stop
-    log_iterates: bool = False  # whether `log` and `dist` are searches, too slow for every step
-    exp_iterates: bool = False  # whether `exp` and `project` are too, which no export can hold
-    injectivity_radius: float | None = None  # how far off the cut locus is, if that is known
-    average_is_central: bool = False  # whether the projected average lies near the Karcher mean
-    names: tuple[str, ...]  # on the command line; by default the class's own, and never inherited
+    has_units: bool = False
+    resolution: float = 0.0
+    log_iterates: bool = False
+    exp_iterates: bool = False
+    injectivity_radius: float | None = None
+    average_is_central: bool = False
+    names: tuple[str, ...]
     stored_as: Literal["arrays", "landmarks", "outlines", "rotations", "poses"] = "arrays"
-    drawn_as: Drawing = "entries"  # how reports picture a point
-    distance_is_angle: bool = False  # whether it is in radians, which reports turn into degrees
+    drawn_as: Drawing = "entries"
+    distance_is_angle: bool = False
 
     def __init_subclass__(cls) -> None:
         wrap_members(cls)
@@ -61,40 +85,40 @@ class Manifold(Layout, ABC):
 
     @abstractmethod
     def log(self, x: Tensor, y: Tensor) -> Tensor:
-        """The shortest tangent at x whose exp is y; one of them at the cut locus."""
+        """The shortest tangent at x whose `exp` is y. At the cut locus it is one of several."""
 
     @abstractmethod
     def project(self, a: Tensor) -> Tensor:
-        """The point nearest to an ambient tensor. A point is left as it is."""
+        """The point nearest to the ambient tensor a. A point is left as it is."""
 
     @abstractmethod
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        """The orthogonal projection of an ambient tensor on the tangent space at x."""
+        """The orthogonal projection of the ambient tensor a on the tangent space at x."""
 
     @abstractmethod
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        """The tangent v at x, carried to y in parallel along the geodesic that `log` takes."""
+        """The parallel transport of the tangent v from x to y, along the geodesic of `log`."""
 
     @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        """The metric: the inner product of two tangents at x."""
+        """The metric: the inner product of the tangents u and v at x."""
         return dot(spread_over(x, u), v, len(self.shape))
 
     def norm(self, x: Tensor, v: Tensor) -> Tensor:
-        """The length of a tangent, with gradient 0 at 0."""
+        """The length of the tangent v at x. Its gradient at v = 0 is 0."""
         return safe_sqrt(self.wide_square(x, v, v, of="inner")).to(x.real.dtype)
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
-        """The squared geodesic distance, which is smooth at x = y."""
+        """The squared geodesic distance between x and y, which is smooth at x = y."""
         v = self.log(x, y)
         return self.inner(x, v, v)
 
     def dist(self, x: Tensor, y: Tensor) -> Tensor:
-        """The geodesic distance, with gradient 0 at x = y."""
+        """The geodesic distance between x and y. Its gradient at x = y is 0."""
         return safe_sqrt(self.wide_square(x, y, of="dist2")).to(x.real.dtype)
 
     def wide_square(self, *tensors: Tensor, of: str) -> Tensor:
-        """The member `of`, such as `dist2`, in double precision where single may be too narrow."""
+        """The method named `of`, such as `dist2`, on `tensors`; in float64 if they need it."""
         if of == "dist2" and inherits(self, of):
             v = self.log(*tensors)
             return self.wide_square(tensors[0], v, v, of="inner")
@@ -107,37 +131,40 @@ class Manifold(Layout, ABC):
         return self.exp(x, self.log(x, y) * self._per_point_time(t, x))
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
-        """A step that agrees with `exp` to first order and sheds rounding drift."""
+        """A step from x along v that agrees with `exp` to first order, and corrects drift."""
         return self.project(x + v)
 
     def quick_retract(self, x: Tensor, v: Tensor) -> Tensor:
-        """An optimiser's step, for which any retraction will do."""
+        """An optimiser's step from x along v. Override it if some retraction is cheaper."""
         return self.retract(x, v)
 
     def component_inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        """`inner` for each part of a point that Adam scales apart, shaped to multiply tangents."""
+        """`inner` of u and v at x, for each part that Adam scales separately; shaped to scale v."""
         return self.per_point(self.inner(x, u, v))
 
     def bounded_exp(self, x: Tensor, v: Tensor) -> Tensor:
-        """`exp` for heads, which must give a point even where a long tangent would overflow."""
+        """`exp(x, v)` for heads, which must give a point even if a long tangent would overflow."""
         return self.exp(x, v)
 
     def carry_momentum(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        """The tangent v at x, brought along on an optimiser's step to y.
+        """The momentum v of an optimiser, moved from x to y.
 
-        It is `transport`, unless the metric is so near the ambient one that projection will do.
+        It is `transport`, or `to_tangent(y, v)` if the metric is close to the ambient one.
         """
         if getattr(type(self).inner, "is_steady", False):
             return self.to_tangent(y, v)
         return self.transport(x, y, v)
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        """The `dim` real coordinates of v in an orthonormal basis of the tangent space at x."""
+        """The coordinates `(..., dim)` of the tangent v in an orthonormal basis at x.
+
+        The basis can jump as x moves. The default serves points of up to 256 numbers.
+        """
         axis = self.sample_axis
         return self.inner(x.unsqueeze(axis), numerical.tangent_basis(self, x), v.unsqueeze(axis))
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
-        """The tangent at x with coordinates c (..., dim): the inverse of `to_coords`."""
+        """The tangent at x with the coordinates c `(..., dim)`: the inverse of `to_coords`."""
         return (self.per_point(c) * numerical.tangent_basis(self, x)).sum(self.sample_axis)
 
     def random(
@@ -147,7 +174,10 @@ class Manifold(Layout, ABC):
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
     ) -> Tensor:
-        """Random points: uniform ones on the built-in compact manifolds."""
+        """Random points `(*batch, *shape)`, uniform on the built-in compact manifolds.
+
+        `generator`, `dtype` and `device` are as in `torch.randn`.
+        """
         dtype = dtype or torch.get_default_dtype()
         dtype = torch.promote_types(dtype, torch.complex64 if self.is_complex else torch.float32)
         source = device_of(generator, device)
@@ -155,15 +185,18 @@ class Manifold(Layout, ABC):
         return self.from_noise(noise.to(device))
 
     def from_noise(self, noise: Tensor) -> Tensor:
-        """The random point that `random` makes of white ambient noise."""
+        """The point that `random` makes of standard normal `noise` of shape `(..., *shape)`."""
         return self.project(noise)
 
     def contains(self, x: Tensor, atol: float | None = None) -> Tensor:
-        """Whether each item is a point, to within `atol` (by default 1e-4; 1e-6 in float64)."""
+        """Whether each item of x is a point, to within `atol` (by default 1e-4; float64: 1e-6)."""
         return self.largest((self.project(x) - x).abs()) <= self.tolerance(x, atol)
 
     def validate(self, x: Tensor, name: str = "x", *, allow_nan: bool = False) -> None:
-        """Raise a ValueError naming the first item that is not a point. Waits for the device."""
+        """Raise a ValueError for the first item of x that is not a point. It waits for the device.
+
+        The message calls the tensor `name`. With `allow_nan`, non-finite items pass.
+        """
         coarse = isinstance(x, Tensor) and x.dtype in (torch.float16, torch.bfloat16)
         with torch.no_grad():
             # Points saved in single precision and widened later are still accepted.
@@ -181,15 +214,20 @@ class Manifold(Layout, ABC):
             )
 
     cdist = pairwise.cdist
+    """The method `cdist(X, Y=None)`: the distances between all pairs of points."""
     nearest = pairwise.nearest
+    """The method `nearest(X, Y=None, k=1)`: the k nearest neighbours of each point."""
 
     @property
     def embedding_shape(self) -> tuple[int, ...]:
-        """The shape of what `embed` makes of a point."""
+        """The shape of one result of `embed`."""
         return self.shape
 
     def embed(self, x: Tensor) -> Tensor:
-        """Points as numbers that can be averaged and regressed: x itself, unless it wraps."""
+        """The points x as numbers that can be averaged and regressed; by default x itself.
+
+        Chords, the extrinsic mean and `ProjectionHead` use it. Override it if entries wrap around.
+        """
         return x
 
     def unembed(self, a: Tensor) -> Tensor:
@@ -197,7 +235,7 @@ class Manifold(Layout, ABC):
         return self.project(a)
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
-        """The squared straight-line distance between the points as embedded in a vector space."""
+        """The squared straight-line distance between x and y in the embedding space."""
         chord = self.embed(x) - self.embed(y)
         return dot(chord, chord, len(self.embedding_shape))
 
@@ -207,43 +245,43 @@ class Manifold(Layout, ABC):
         return inherits(self, "chordal_dist2") and inherits(self, "embed")
 
     def chordal_dist(self, x: Tensor, y: Tensor) -> Tensor:
-        """The square root of `chordal_dist2`, with gradient 0 at x = y."""
+        """The straight-line distance between x and y in the embedding space."""
         return safe_sqrt(self.wide_square(x, y, of="chordal_dist2")).to(x.real.dtype)
 
     def chordal_norm2(self, x: Tensor) -> Tensor:
-        """The squared length of a point in the embedding of `chordal_dist2`."""
+        """The squared length of x in the embedding space of `chordal_dist2`."""
         x = self.embed(x)
         return dot(x, x, len(self.embedding_shape))
 
     def isotropic_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        """A linear map onto the tangent space that takes numbers of size 1 to lengths of size 1.
+        """A linear map from a to a tangent at x, which takes entries of size 1 to lengths of 1.
 
         Unlike `from_coords` it is continuous in x, so weights learnt through it can be stored.
         """
         return self.to_tangent(x, a)
 
     def riemannian_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """The gradient in this metric, from the ambient gradient that autograd gives."""
+        """The gradient at x in this metric, from the ambient `gradient` that autograd gives."""
         return self.to_tangent(x, gradient)
 
     def mean_log(self, x: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-        """The sum of weights (..., N) times log(x, points), for points (..., N, *shape)."""
+        """The sum of `weights` `(..., N)` times `log(x, points)`, for `(..., N, *shape)` points."""
         axis = self.sample_axis
         return (self.per_point(weights) * self.log(x.unsqueeze(axis), points)).sum(axis)
 
     def center_start(self, points: Tensor, weights: Tensor) -> Tensor | None:
-        """Where searches for a centre of points (..., N, *shape) start; None for a central sample.
+        """The start of searches for a mean or median; None starts them at a central sample.
 
-        `weights` (..., N) sum to 1. Override it where means have many local minima.
+        `points` are `(..., N, *shape)`, and `weights` `(..., N)` sum to 1.
         """
         return None
 
     def exact_mean(self, points: Tensor, weights: Tensor) -> Tensor | None:
-        """The best of many local Karcher means, where no search is needed for it; else None."""
+        """The global Karcher mean of `points` with `weights`, if a formula gives it; else None."""
         return None
 
     def needs_double(self, x: Tensor, residual: Tensor) -> bool:
-        """Whether a search that ended at x in single precision would gain from double."""
+        """Whether a float32 mean that ended at x with `residual` should be finished in float64."""
         return False
 
     @property
@@ -253,7 +291,7 @@ class Manifold(Layout, ABC):
 
     @property
     def has_canonical_frames(self) -> bool:
-        """Whether it is (part of) `Stiefel` with that metric, so that steps can be products."""
+        """Whether it is `Stiefel` or a part of it, so optimisers can step by matrix products."""
         return False
 
     def translation_mask(self) -> Tensor:
@@ -261,17 +299,17 @@ class Manifold(Layout, ABC):
         return torch.zeros(self.shape, dtype=torch.bool)
 
     def dist_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        """One block of `cdist`, without gradients; override it where a product is faster."""
+        """One block `(..., N, M)` of `cdist` between samples `xs` and `ys`, without gradients."""
         return tables.table(self, self.dist, xs, ys)
 
     def chordal_table(self, xs: Tensor, ys: Tensor) -> Tensor:
-        """`dist_table` for `chordal_dist`."""
+        """One block `(..., N, M)` of `chordal_dist` between samples `xs` and `ys`."""
         if self.has_plain_chords and not self.is_complex:
             return tables.flat_table(self.flat_entries(xs), self.flat_entries(ys))
         return tables.table(self, self.chordal_dist, xs, ys)
 
     def isometric(self, points: Tensor) -> tuple["Manifold", Tensor]:
-        """A manifold, and points of it with the same distances, on which `cdist` is cheaper."""
+        """A manifold on which `cdist` is cheaper, and `points` mapped isometrically onto it."""
         return self, points
 
     @property
@@ -280,45 +318,51 @@ class Manifold(Layout, ABC):
         return math.prod(self.shape)
 
     def cut_locus_share(self, x: Tensor, y: Tensor) -> Tensor:
-        """The share of the way from x to its cut locus at which y lies; 0 if it is not known."""
+        """The fraction of the way from x to its cut locus at which y lies; 0 if it is unknown.
+
+        Without an `injectivity_radius`, it looks for a shorter way back from twice as far as y.
+        """
         radius = self.injectivity_radius
         if radius == math.inf or (radius is None and self.log_iterates):
             return self.zero_for_each(x, y)
         return self.dist(x, y) / radius if radius else numerical.cut_locus_share(self, x, y)
 
     def log_volume(self, x: Tensor, v: Tensor) -> Tensor:
-        """The volume element in normal coordinates: log |det| of the derivative of exp at v."""
+        """log |det| of the derivative of `exp(x, ·)` at v, which densities need.
+
+        The default takes finite differences, in up to 256 dimensions.
+        """
         return numerical.log_volume(self, x, v)
 
     def split_factors(self, x: Tensor) -> list[tuple["Manifold", Tensor]]:
-        """Of a product, each factor with its part (..., copies, *shape) of x; otherwise nothing."""
+        """For a product, each factor with its part `(..., copies, *shape)` of x; else `[]`."""
         return []
 
     def join_factors(self, parts: Sequence[Tensor]) -> Tensor:
-        """The point with the parts that `split_factors` gives."""
+        """The point made of the `parts` that `split_factors` gives."""
         raise NotImplementedError(f"{self} is no product")
 
     def spread(self, center: Tensor, points: Tensor) -> Tensor:
-        """The size of a tangent's entries from `center` to points (N, *shape): a head's gain.
+        """The size of the entries of tangents from `center` to `points` `(N, *shape)`.
 
-        It is one number, or one for each column where columns have their own units.
+        It sets a head's gain. It is one number, or one a column if columns have their own units.
         """
         measure = self.chordal_dist2 if self.log_iterates and not self.exp_iterates else self.dist2
         return (measure(center, points).mean() / max(1, self.dim)).sqrt()
 
     @classmethod
     def from_targets(cls, targets: Targets) -> TargetForm:
-        """The manifold whose sizes suit raw targets, and how they become its points."""
+        """A `TargetForm` for raw `targets`, with a manifold whose sizes suit them."""
         return sized_for(cls, targets).read_targets(targets)
 
     def read_targets(self, targets: Targets) -> TargetForm:
-        """The same once the sizes are given. By default, targets are points but for rounding."""
+        """A `TargetForm` for raw `targets`. By default, entries must be within 0.02 of a point."""
         if math.prod(targets.shape) != math.prod(self.shape):
             raise targets.refuse(f"{self} needs {self.shape}: change its sizes")
         return rounded_points(self, f"a point of {self}")
 
     def other_forms(self, points: Tensor, targets: Targets) -> dict[str, Tensor]:
-        """What `predict` writes beside points (N, *shape), by name, after training on `targets`."""
+        """Further arrays for `predict` to write beside `points`, after training on `targets`."""
         return {}
 
 

@@ -10,7 +10,17 @@ from manifoldnet.manifolds.base import Manifold, keeps_geometry
 
 
 class Euclidean(Manifold):
-    """All real tensors of one shape; `Euclidean()` is the line."""
+    """All real tensors of one shape, with the Frobenius distance |x - y|.
+
+    exp(x, v) = x + v and log(x, y) = y - x.
+
+    Args:
+        *shape: The shape of a point. `Euclidean()` is the real line.
+
+    Examples:
+        >>> mn.Euclidean(2).dist(torch.zeros(2), torch.tensor([3.0, 4.0]))
+        tensor(5.)
+    """
 
     names = ("euclidean",)
     replays = True

@@ -19,18 +19,18 @@ _POWERS = (
 
 
 class NamedProduct(Product):
-    """A `Product` in which each factor's distance counts in units of its own scale.
+    """A `Product` whose factors have names and scales, for targets in different units.
 
     The squared distance is the sum of (distance in a factor / its scale)². Points keep their units.
 
     Args:
         factors: The manifolds.
-        keys: A name for each.
-        scales: A length in each; 1 by default.
+        keys: A name for each factor.
+        scales: The distance in each factor that counts as 1; by default 1.
         labelled: The names of the factors that are spheres whose axes stand for classes.
 
-    Example:
-        >>> M = NamedProduct([mn.SO(3), mn.Euclidean(1)], ["pose", "size"], [1.0, 500.0])
+    Examples:
+        >>> M = mn.NamedProduct([mn.SO(3), mn.Euclidean(1)], ["pose", "size"], [1.0, 500.0])
         >>> M.by_name(M.random(4))["pose"].shape
         torch.Size([4, 3, 3])
     """
@@ -57,11 +57,11 @@ class NamedProduct(Product):
         return dict(zip(self.keys, self.split(x), strict=True))
 
     def factor_dists(self, x: Tensor, y: Tensor) -> Tensor:
-        """The distances (..., factors), each in its factor's own units."""
+        """The distances `(..., factors)` between x and y, each in its factor's own units."""
         return self._numbers("dist", x, y)
 
     def scaled_to(self, points: Tensor) -> "NamedProduct":
-        """With the mean distance between two of points (N, *shape) as each factor's scale."""
+        """A copy whose scales are the mean distances between random pairs of `points`."""
         order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
         lengths = self.factor_dists(points[order], points[order.roll(1)]).double().nanmean(0)
         scales = [float(f"{length:.3g}") or 1.0 for length in lengths.nan_to_num(0, 0).tolist()]

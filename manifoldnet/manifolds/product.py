@@ -110,9 +110,18 @@ class _Composite(Manifold):
 
 
 class Product(_Composite):
-    """One point of each factor, flattened and concatenated into a real vector.
+    """The product of manifolds. A point is one point of each, flattened into one real vector.
 
-    `join` builds such a vector and `split` takes it apart; both serve tangents too.
+    Squared distances add, and every map acts on each factor separately. `join` builds a point or a
+    tangent from its parts, and `split` takes it apart.
+
+    Args:
+        *factors: The manifolds.
+
+    Examples:
+        >>> M = mn.Product(mn.SO(3), mn.Euclidean(2))
+        >>> M.join(torch.eye(3), torch.zeros(2)).shape
+        torch.Size([11])
     """
 
     names = ()
@@ -222,7 +231,20 @@ class Product(_Composite):
 
 
 class Power(_Composite):
-    """k points of one manifold, shape (k, *manifold.shape), computed as one batch."""
+    """The product of k copies of one manifold. Points have the shape `(k, *manifold.shape)`.
+
+    Squared distances add, and every map acts on the k parts as one batch.
+    `Power(Grassmann(n, 1), d)` is the direction manifold.
+
+    Args:
+        manifold: The manifold of each part.
+        k: The number of parts.
+
+    Examples:
+        >>> M = mn.Power(mn.Sphere(3), 5)
+        >>> M.shape, M.dim
+        ((5, 3), 10)
+    """
 
     names = ()
     replays = True

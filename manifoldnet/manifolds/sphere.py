@@ -31,7 +31,20 @@ _FEW = 64  # so many numbers are quicker in Python than in one call of torch
 
 
 class Sphere(Manifold):
-    """The unit vectors of Rⁿ, shape (n,). `Sphere(2)` is the circle."""
+    """The unit vectors of Rⁿ, with the metric of Rⁿ. Points have the shape `(n,)`.
+
+    The distance is the angle θ between two vectors, and a tangent at x is orthogonal to x.
+    exp(x, v) = x cos|v| + v sin|v| / |v|, and log(x, y) = (y - x cos θ) θ / sin θ. It is the case
+    p = 1 of the Stiefel manifold in Edelman, Arias and Smith (1998).
+
+    Args:
+        n: The length of the vectors. `Sphere(2)` is the circle.
+
+    Examples:
+        >>> x, y, _ = torch.eye(3)
+        >>> mn.Sphere(3).log(x, y)
+        tensor([0.0000, 1.5708, 0.0000])
+    """
 
     names = ("sphere", "circle")
     drawn_as = "direction"
@@ -78,7 +91,7 @@ class Sphere(Manifold):
         return (dot(x, x, 1).sqrt() - 1).abs() <= self.tolerance(x, atol)
 
     def validate(self, x: Tensor, name: str = "x", *, allow_nan: bool = False) -> None:
-        """With a quick first look, as the full check would take longer than a density."""
+        """The usual check after a quick test, as it would take longer than a density does."""
         if isinstance(x, Tensor) and x.shape[-1:] == self.shape and x.is_floating_point():
             shortest = longest = 0.0
             if x.numel() == self.n <= _FEW:

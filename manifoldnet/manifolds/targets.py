@@ -27,12 +27,16 @@ ROUNDING = 0.02
 
 @dataclass(frozen=True)
 class TargetForm:
-    """How raw targets become points of `manifold`.
+    """How raw targets become points: the result of `from_targets` and `read_targets`.
 
-    `convert` takes finite targets (N, *shape) in double precision and the `eps` of the type that
-    they were stored in, and returns the points and their faults. `options` holds each option of
-    `Targets` that was heeded, with the value that it settled on, and `note` tells the user what
-    was inferred from the data.
+    Args:
+        manifold: The manifold, with its sizes.
+        shape: The shape that each raw target is given before `convert`.
+        convert: Takes finite float64 targets `(N, *shape)` and the `eps` of their stored dtype.
+            Returns the points, and a dict from each fault's message to booleans `(N,)`. The
+            commands name the faulty items or, with `skip_bad`, leave them out.
+        options: The options of `Targets` that were used, with their final values.
+        note: A message for the user about what was inferred from the data.
     """
 
     manifold: Any
@@ -42,7 +46,7 @@ class TargetForm:
     note: str = ""
 
     def points(self, values: np.ndarray, dtype: torch.dtype | None = None) -> tuple[Tensor, Faults]:
-        """From targets as they were read; in double precision, if not in `dtype`."""
+        """The points for raw `values` `(N, ...)`, in `dtype` or float64, and their faults."""
         eps = np.finfo(values.dtype if values.dtype.kind in "fc" else float).eps
         wide = np.ascontiguousarray(values, complex if np.iscomplexobj(values) else float)
         raw = torch.from_numpy(wide).reshape(-1, *self.shape)
@@ -54,16 +58,16 @@ class TargetForm:
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """What is known of the targets before they are read.
+    """What is known about raw targets before they are read: their shape and the user's options.
 
     Args:
-        shape: That of one target.
+        shape: The shape of one target.
         is_complex: Whether they hold complex numbers.
         rank: The dimension of the leading subspace to take from each.
         quaternion: The order of the numbers in a quaternion.
-        mass: The matrix of the inner product between columns, dense or sparse, or its diagonal.
+        mass: The mass matrix, dense or sparse, or its diagonal.
         angles: The unit of angles.
-        largest: Finds the largest size of any finite number among them, by reading them all.
+        largest: A function that reads all targets and returns their largest finite magnitude.
     """
 
     shape: tuple[int, ...]
@@ -72,10 +76,10 @@ class Targets:
     quaternion: Literal["wxyz", "xyzw"] | None = None
     mass: Any = None
     angles: Literal["degrees", "radians"] | None = None
-    largest: Callable[[], float] = lambda: 0.0
+    largest: Callable[[], float] = float
 
     def like(self, values: np.ndarray, largest: Callable[[], float] | None = None) -> "Targets":
-        """With what `values` (N, ...) show of themselves; give `largest` if they are not all."""
+        """A copy that describes `values` `(N, ...)`. Give `largest` if they are only a part."""
         shape = self.shape or values.shape[1:]
         if math.prod(shape) != values[0].size:
             raise ValueError(f"each y has {values[0].size} numbers, unlike --data.shape {shape}")
@@ -83,10 +87,11 @@ class Targets:
         return replace(self, shape=shape, is_complex=np.iscomplexobj(values), largest=largest)
 
     def refuse(self, need: str) -> ValueError:
+        """An error to raise for a wrong shape. `need` completes "each y has shape ..., but"."""
         return ValueError(f"each y has shape {self.shape}, but {need}")
 
     def square_side(self, need: str) -> int:
-        """The side of square matrices, which may have been flattened row by row."""
+        """The side of square matrices, which may be flattened; else raises `refuse(need)`."""
         n = math.isqrt(math.prod(self.shape))
         if self.shape not in [(n, n), (n * n,)]:
             raise self.refuse(need)

@@ -14,16 +14,21 @@ _TURN = 2 * math.pi
 
 
 class Torus(Manifold):
-    """n angles in radians, shape (n,): a product of circles, such as the torsions of a molecule.
+    """A product of n circles, such as a molecule's torsions. Points are `(n,)`, in radians.
 
-    Angles that differ by whole turns are the same point, and results lie in [-π, π]. The distance
-    is the 2-norm of the shorter arcs. Chords are those of the unit circles, 2 sin(arc / 2).
+    Angles that differ by whole turns are the same point. Inputs may lie in any range, and results
+    lie in [-π, π]. The metric is flat: exp(x, v) = x + v and log(x, y) = y - x, both wrapped, so
+    the distance is the 2-norm of the shorter arcs.
+
+    The Karcher mean is the global one, by an exhaustive search in O(N log N) for each angle.
+    Chords, the extrinsic mean and `ProjectionHead` use the cosines and sines. The extrinsic mean is
+    therefore the usual circular mean, and the head can follow an angle all the way round.
 
     Args:
         n: The number of angles.
 
-    Example:
-        >>> Torus(1).dist(torch.tensor([3.0]), torch.tensor([-3.0]))
+    Examples:
+        >>> mn.Torus(1).dist(torch.tensor([3.0]), torch.tensor([-3.0]))
         tensor(0.2832)
     """
 

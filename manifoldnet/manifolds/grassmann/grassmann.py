@@ -44,18 +44,27 @@ from manifoldnet.manifolds.volume import eigenvalues, log_sinc, over_pairs
 
 
 class Grassmann(Manifold):
-    """The p-dimensional subspaces of Rⁿ or Cⁿ, each given by any orthonormal frame (n, p).
+    """The p-dimensional subspaces of Rⁿ or Cⁿ. A point is any orthonormal basis `(n, p)`.
 
-    A tangent at X is an (n, p) matrix H with XᴴH = 0, and belongs to that frame: if X becomes XQ,
-    H becomes HQ. The distance is the 2-norm of the principal angles. Formulas follow Edelman,
-    Arias and Smith (1998), rearranged so that no tall matrix is factorised.
+    A tangent at the frame X is a matrix H `(n, p)` with XᴴH = 0. It belongs to that frame: for the
+    frame XQ of the same subspace it is HQ. The metric is Re tr(UᴴV), so the distance is the 2-norm
+    of the principal angles. With G = HᴴH, exp(X, H) = X cos √G + H sinc √G. The formulas are those
+    of Edelman, Arias and Smith (1998), rearranged so that no n x n matrix is formed.
+
+    Rounding leaves up to 8 √p ε between two frames of one subspace. A smaller distance is returned
+    as 0, with gradient 0.
 
     Args:
         n: The length of the columns.
         p: The dimension of the subspaces.
         complex: Whether frames are complex.
-        mass: A real symmetric positive definite M, dense or sparse (torch, NumPy or SciPy), or its
-            diagonal. Frames then have XᴴMX = I, and every length and angle is measured under M.
+        mass: A real symmetric positive definite matrix M `(n, n)`, dense or sparse (torch, NumPy or
+            SciPy), or its diagonal `(n,)`. Frames then have XᴴMX = I: see `WeightedGrassmann`.
+
+    Examples:
+        >>> G, axes = mn.Grassmann(4, 2), torch.eye(4)
+        >>> G.principal_angles(axes[:, :2], axes[:, 1:3])
+        tensor([0.0000, 1.5708])
     """
 
     names = ("grassmann",)
@@ -89,23 +98,23 @@ class Grassmann(Manifold):
         return Grassmann(self.n, p, self.complex)
 
     def weighted(self, a: Tensor) -> Tensor:
-        """M a for columns (..., n, q); a itself without a mass."""
+        """The product Ma, for columns a `(..., n, q)`. Without a mass it is a."""
         return a
 
     def whitened(self, a: Tensor) -> Tensor:
-        """R a, where M = RᵀR: an isometry onto the Grassmannian without a mass."""
+        """The product Ra, where M = RᵀR. It maps frames a isometrically to those without a mass."""
         return a
 
     def unwhitened(self, a: Tensor) -> Tensor:
-        """The inverse of `whitened`."""
+        """R⁻¹a for columns a `(..., n, q)`: the inverse of `whitened`."""
         return a
 
     def overlap(self, a: Tensor, b: Tensor) -> Tensor:
-        """aᴴMb: the inner products of two sets of columns."""
+        """aᴴMb: the inner products `(..., q, r)` of columns a `(..., n, q)` and b `(..., n, r)`."""
         return matmul(self.weighted(a).mH, b)
 
     def gram(self, a: Tensor) -> Tensor:
-        """aᴴMa."""
+        """aᴴMa: the inner products `(..., q, q)` among the columns a `(..., n, q)`."""
         return gram(a)
 
     def column_factors(self, a: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,10 +170,10 @@ class Grassmann(Manifold):
         return matmul(y, polar(self.overlap(y, x)))
 
     def principal_angles(self, x: Tensor, y: Tensor) -> Tensor:
-        """The principal angles, ascending, each accurate from 0 to π/2.
+        """The principal angles `(..., p)` between the frames x and y, ascending.
 
-        One of the two frames may have another width q. There are then min(p, q) angles, which are
-        all 0 if one subspace contains the other.
+        One of the frames may have another width q. There are then min(p, q) angles, which are all
+        0 if one subspace contains the other. An angle has no derivative where it ties with another.
         """
         x, y = self._columns("x", x), self._columns("y", y)
         if self.p not in (x.shape[-1], y.shape[-1]) or max(x.shape[-1], y.shape[-1]) > self.n:
@@ -191,19 +200,19 @@ class Grassmann(Manifold):
         return matmul(x, basis), matmul(x, basis, chords, basis)
 
     def smallest_angle(self, x: Tensor, y: Tensor) -> Tensor:
-        """The first principal angle: 0 as soon as the subspaces share a direction."""
+        """The first principal angle between x and y. It is 0 if they share a direction."""
         return self.principal_angles(x, y)[..., 0]
 
     @member(2)
     def fubini_study_dist(self, x: Tensor, y: Tensor) -> Tensor:
-        """The angle whose cosine is the product of the cosines of the principal angles."""
+        """The Fubini-Study distance acos Π cos θ, over the principal angles θ between x and y."""
         versines = 0.5 * self.gram(self._chords(x, y))
         log_cosine = trace_function(log_one_minus, versines, right_singular(versines))
         sine2 = above_rounding(-torch.expm1(2 * log_cosine), self.p)
         return torch.atan2(safe_sqrt(sine2), log_cosine.exp())
 
     def chordal_dist2(self, x: Tensor, y: Tensor) -> Tensor:
-        """The sum of the squared sines of the principal angles, |XXᴴ - YYᴴ|² / 2."""
+        """Σ sin²θ over the principal angles between x and y, which is |XXᴴ - YYᴴ|² / 2."""
         overlap = matmul(x.detach().mH, y.detach())
         geometry = (sum_of_squared_sines, weighted_sines, 2)
         return SquaredDistance.apply(geometry, x, y, overlap, overlap.mH)

@@ -19,10 +19,28 @@ from manifoldnet.manifolds.targets import ROUNDING, Faults, TargetForm, Targets
 
 
 class WeightedGrassmann(Grassmann):
-    """What `Grassmann(n, p, mass=M)` returns: frames with XᴴMX = I, and tangents with XᴴMH = 0.
+    """Subspaces under the inner product aᴴMb. `Grassmann(n, p, mass=M)` returns this class.
 
-    Only `to_coords`, `from_coords`, `riemannian_gradient`, `whitened` and `unwhitened` use a
-    root of M. Every other member costs a few products with it.
+    Frames `(n, p)` have XᴴMX = I, tangents have XᴴMH = 0, and the metric is Re tr(UᴴMV). The
+    formulas are those of `Grassmann`, with M in every inner product. M follows the points to their
+    device and precision, and is stored in checkpoints.
+
+    Most methods cost a few products with M, so time and memory are linear in its non-zeros. Only
+    tangent coordinates, `riemannian_gradient`, `whitened`, `unwhitened` and flag means need a root
+    R with M = RᵀR. It is found once, on first use. It is the Cholesky factor, whose sparse solves
+    run on the CPU. Where that would fill in, as for a large 3-D mesh, it is a polynomial in M that
+    is exact to rounding. An ill-conditioned M, as of an energy norm, is always factorised.
+
+    Args:
+        n: The length of the columns.
+        p: The dimension of the subspaces.
+        complex: Whether frames are complex.
+        mass: The matrix M, as in `Grassmann`.
+
+    Examples:
+        >>> W = mn.Grassmann(2, 1, mass=torch.tensor([4.0, 1.0]))
+        >>> W.project(torch.tensor([[3.0], [0.0]])).flatten()
+        tensor([0.5000, 0.0000])
     """
 
     names = ()  # type: ignore[assignment]

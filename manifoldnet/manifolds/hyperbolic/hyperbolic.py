@@ -32,10 +32,24 @@ from manifoldnet.manifolds.targets import ROUNDING, Faults, TargetForm, Targets
 
 
 class Hyperbolic(Manifold):
-    """The hyperboloid -x₀² + x₁² + ... = 1 / curvature in Rⁿ, time first; shape (n,).
+    """Hyperbolic space as the hyperboloid -x₀² + x₁² + ... = 1 / curvature. Points are `(n,)`.
 
-    It has n - 1 dimensions. Every map takes the spatial coordinates as exact and ignores x₀, so
-    gradients in x₀ are zero.
+    The time coordinate x₀ comes first. The metric is the Minkowski product (the Lorentz model of
+    Nickel and Kiela, 2018). With the radius R = 1 / √-curvature, the distance is
+    R acosh(-⟨x, y⟩ / R²), and exp(x, v) = x cosh t + v sinh t / t for t = |v| / R.
+
+    The maps take the spatial coordinates as exact and ignore x₀, so gradients in x₀ are zero.
+    They compute in float64, by formulas that avoid cancellation. Far from the origin, a tangent
+    that is radial to within its rounding is taken as exactly radial.
+
+    Args:
+        n: The number of coordinates. The space has n - 1 dimensions.
+        curvature: The sectional curvature, a negative number.
+
+    Examples:
+        >>> H = mn.Hyperbolic(3)
+        >>> H.dist(*H.from_ball(torch.tensor([[0.0, 0.0], [0.5, 0.0]])))  # log 3
+        tensor(1.0986)
     """
 
     injectivity_radius = math.inf
@@ -73,7 +87,7 @@ class Hyperbolic(Manifold):
         return joined(time2.sqrt(), spatial, a)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        """The tangent with the same spatial coordinates. The orthogonal one would lose them."""
+        """The tangent with the spatial coordinates of a. Orthogonal projection would lose them."""
         return self._tangent(x, widen(a[..., 1:]))
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
@@ -99,9 +113,9 @@ class Hyperbolic(Manifold):
         return self.exp(x, v * (longest / length.clamp_min(longest)))
 
     def carry_momentum(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        """Transport through the origin.
+        """Parallel transport through the origin.
 
-        Far out, rounding puts y well to the side, and the direct way would turn the momentum round.
+        Far out, rounding moves y sideways, and direct transport would reverse the momentum.
         """
         return self._from_coords(y, self._coords(x, v))
 
@@ -153,7 +167,7 @@ class Hyperbolic(Manifold):
         return TargetForm(self, super().read_targets(targets).shape, convert)
 
     def from_ball(self, b: Tensor) -> Tensor:
-        """Points (..., n) from their coordinates (..., n - 1) in the Poincaré ball of radius R."""
+        """Points `(..., n)` from coordinates b `(..., n - 1)` in the Poincaré ball of radius R."""
         b = as_vectors("b", b, self.dim)
         room = 1 + self.curvature * row_dot(widen(b), widen(b))
         if free_to_read(b) and (outside := room[..., 0] <= 0).any():
@@ -166,7 +180,10 @@ class Hyperbolic(Manifold):
 
     @member(1)
     def to_ball(self, x: Tensor) -> Tensor:
-        """Poincaré coordinates (..., n - 1), always inside the ball. float32 ends at about 16 R."""
+        """The Poincaré coordinates `(..., n - 1)` of x, which are always inside the ball.
+
+        In float32 they resolve distances of up to about 16 R from the origin.
+        """
         a, time2 = spatial_part(x, self.radius)
         margin = (2 * torch.finfo(x.dtype).eps * time2.sqrt()).clamp_min(self.radius)
         return (self.radius * a / (time2.sqrt() + margin)).to(x.dtype)

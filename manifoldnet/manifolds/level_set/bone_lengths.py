@@ -22,12 +22,24 @@ _SPHERE = Sphere(3)
 
 
 class BoneLengths(Manifold):
-    """Joint positions (J, 3), each at a fixed distance from its parent, with joint 0 at the origin.
+    """Poses of a skeleton: joint positions `(J, 3)`, each at a fixed distance from its parent.
 
-    `parents[j]` is an earlier joint, or -1 for joint 0. A joint of length 0 lies on its parent; the
-    others are the `moving_joints`. The metric sums the squared motion of each joint relative to its
-    parent, which makes this a product of spheres with the bones as radii. `level_set()` has the
-    same poses, measured by the motion of the joints themselves.
+    Joint 0 is at the origin. The metric sums the squared motion of each joint relative to its
+    parent. So this is a product of spheres whose radii are the bones, with the formulas of `Sphere`
+    and d² = Σ (length x angle)². `level_set()` measures the motion of the joints themselves.
+
+    Args:
+        parents: For each joint, the index of an earlier joint; -1 for joint 0.
+        lengths: The distance from each joint to its parent; 0 for joint 0.
+
+    Attributes:
+        moving_joints: The joints whose bones have a positive length.
+
+    Examples:
+        >>> arm = mn.BoneLengths([-1, 0], [0.0, 2.0])
+        >>> up, out = torch.tensor([[[0.0, 0, 0], [0, 0, 2]], [[0, 0, 0], [2, 0, 0]]])
+        >>> arm.dist(up, out)
+        tensor(3.1416)
     """
 
     names = ()
@@ -105,9 +117,9 @@ class BoneLengths(Manifold):
         return _SPHERE.log_volume(self._directions(x), self._directions(v)).sum(-1)
 
     def level_set(self, tol: float | None = None) -> LevelSet:
-        """The solutions of |e_a - e_b|² = l², in the metric of the joint positions themselves.
+        """The same poses as a `LevelSet` with this `tol`, in the metric of the joint positions.
 
-        Its points are `x[..., moving_joints, :].flatten(-2)`. There a turn of the upper arm also
+        Its points are `x[..., moving_joints, :].flatten(-2)`. There, raising the upper arm also
         counts the motion of the hand, so geodesics have no closed form.
         """
         return LevelSet(_FixedLengths(self.parents, self.lengths), 3 * self.dim // 2, tol=tol)

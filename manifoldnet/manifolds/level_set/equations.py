@@ -14,15 +14,18 @@ from manifoldnet.linalg import cholesky, gram, matmul
 
 
 class Equations(ABC):
-    """k equations on Rⁿ with derivatives in closed form, written in differentiable operations."""
+    """The k equations of a `LevelSet`, with derivatives in closed form in place of autograd's.
+
+    A subclass defines `linearized` and `bending` in differentiable torch operations.
+    """
 
     @abstractmethod
     def linearized(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """f(x) (..., k) and its Jacobian (..., k, n)."""
+        """The values f(x) `(..., k)` and the Jacobian `(..., k, n)`, at x `(..., n)`."""
 
     @abstractmethod
     def bending(self, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-        """The Jacobian, and its derivative along u: the Hessian products Hᵢu (..., k, n)."""
+        """The Jacobian at x, and the products of the Hessians with u; both `(..., k, n)`."""
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.linearized(x)[0]

@@ -42,14 +42,25 @@ _MISSED = (
 
 
 class LevelSet(Manifold):
-    """The points of Rⁿ where f(x) = 0, shape (n,), with the metric of Rⁿ.
+    """The solutions of f(x) = 0 in Rⁿ, with the metric of Rⁿ. Points have the shape `(n,)`.
 
-    `f` is a smooth torch function from (..., n) to (..., k), or to (...), with k independent
-    gradients; or `Equations` with derivatives in closed form. `near` is a point around which
-    `random` draws, in a dtype and on a device that f accepts. `tol` bounds the error of each step
-    of a geodesic, relative to its length: by default 1e-11 in float64 and 1e-5 in float32.
+    With J the Jacobian and H the Hessians of f, a geodesic solves x'' = -J⁺H(x', x') (Sommer, Lauze
+    and Nielsen, 2014). All maps are numerical. An item on which a map fails is NaN, and a
+    `ConvergenceWarning` names it.
 
-    An item on which a map fails is NaN, and a `ConvergenceWarning` names it.
+    Args:
+        f: A smooth torch function from `(..., n)` to `(..., k)`, or to `(...)` for one equation;
+            or an `Equations`. Its k gradients must be independent. It is called in the dtype of the
+            points, and gradients reach any parameters that it holds.
+        n: The dimension of the ambient space.
+        near: A point `(n,)` around which `random` draws. Give it too if f accepts only one device.
+        tol: The error of one step of a geodesic, relative to its length. The default is 1e-11 in
+            float64 and 1e-5 in float32, and the least is 1e-13 and 2e-6.
+
+    Examples:
+        >>> circle = mn.LevelSet(lambda x: x.square().sum(-1) - 1, 2)
+        >>> circle.project(torch.tensor([3.0, 4.0]))
+        tensor([0.6000, 0.8000])
     """
 
     names = ()
@@ -75,16 +86,25 @@ class LevelSet(Manifold):
         self.equations = f if isinstance(f, Equations) else Differentiated(f, self.k)
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
-        """x'' = -J⁺ H(x', x'), integrated with a return to the manifold after each step."""
+        """The end of the geodesic, with derivatives of every order.
+
+        It takes extrapolated midpoint steps, of order 14 in float64, and returns to the manifold
+        after each. Each item has its own steps: at most 2,000, each turning by about one radian.
+        """
         return self._by_rows("exp", _LOST, lambda x, v: self._flow(x, v)[0], x, v)
 
     def log(self, x: Tensor, y: Tensor) -> Tensor:
-        """The velocity of the shortest geodesic found by path straightening and shooting."""
+        """The velocity of the shortest geodesic found, with two implicit derivatives.
+
+        Path straightening on Gauss-Lobatto nodes gives a start. Shooting, in at most 200 steps,
+        is corrected by Gauss-Newton until it ends within 10 `tol` of y. A geodesic at most 1.12
+        times its chord is accepted. A longer one competes with eight more paths around the chord.
+        """
         return self.estimate_log(x, y).point
 
     @member(2)
     def estimate_log(self, x: Tensor, y: Tensor) -> Estimate:
-        """`log`, whether it converged, and the distance by which its geodesic misses y."""
+        """`log(x, y)` as `point`, with `converged`, and the distance that y is missed by."""
         x, y = torch.broadcast_tensors(x, y)
         v, _, miss = self._search(x, y)
         if self._tracked(x, y):
@@ -92,6 +112,7 @@ class LevelSet(Manifold):
         return Estimate(v, length(v)[..., 0].isfinite(), miss)
 
     def dist2(self, x: Tensor, y: Tensor) -> Tensor:
+        """The squared length of `log`, with three derivatives."""
         x, y = torch.broadcast_tensors(x, y)
         v, arrival, _ = self._search(x, y)
         if learns(self.equations, x):
@@ -99,17 +120,20 @@ class LevelSet(Manifold):
         return _Energy.apply(self, x, y, v, arrival)
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        """w' = -J⁺ H(x', w), integrated along with the geodesic."""
+        """w' = -J⁺H(x', w), integrated along with the geodesic. It has two derivatives."""
         return self._by_rows(
             "transport", _LOST, lambda *rows: self._flow(*rows)[1][:, 1], x, self.log(x, y), v
         )
 
     def project(self, a: Tensor) -> Tensor:
-        """The nearest point, by Newton steps and descent: from far away, a locally nearest one."""
+        """The nearest point, by damped Newton steps and descent, with two implicit derivatives.
+
+        From beyond the manifold's radius of curvature, it is only a locally nearest point.
+        """
         return self._by_rows("project", _NO_ZERO, self._nearest, a)
 
     def retract(self, x: Tensor, v: Tensor) -> Tensor:
-        """Newton steps from x + v."""
+        """Newton steps from x + v onto the manifold, with derivatives of every order."""
         return self._by_rows("retract", _NO_ZERO, self._landed, x + v)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:

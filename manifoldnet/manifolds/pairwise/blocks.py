@@ -26,7 +26,12 @@ SECONDS_BEFORE_PROGRESS = 3
 
 
 class Neighbors(NamedTuple):
-    """The k nearest points for each query, nearest first; both have shape (..., N, k)."""
+    """The k nearest points of each query, nearest first.
+
+    Attributes:
+        distances: Their distances, `(..., N, k)`.
+        indices: Their positions in the searched set, `(..., N, k)`.
+    """
 
     distances: Tensor
     indices: Tensor
@@ -41,12 +46,23 @@ def cdist(
     progress: bool = True,
     distributed: bool = False,
 ) -> Tensor:
-    """The distances (..., N, M) between the points X (..., N, *shape) and Y (..., M, *shape).
+    """The distances between all pairs of points, computed in blocks of bounded size.
 
-    Without Y, X is compared with itself, and the result is exactly symmetric with a zero diagonal.
-    `metric` is a symmetric distance to use in place of `dist`, such as `chordal_dist`. A run of
-    more than a few seconds shows `progress`. With `distributed`, every rank of the default process
-    group makes this call with the same points, computes its share, and gets the whole result.
+    For `dist` and `chordal_dist`, a block is one matrix product where the manifold allows. Close
+    pairs are then recomputed, so the table is as accurate as single distances. Other metrics, and
+    gradients, take each pair in turn. A result of over 64 GiB raises an error.
+
+    Args:
+        X: Points `(..., N, *shape)`.
+        Y: Points `(..., M, *shape)`. Without them X is compared with itself, and the result is
+            exactly symmetric with a zero diagonal.
+        metric: A symmetric distance to use in place of `dist`, such as `M.chordal_dist`.
+        progress: Whether to show a progress bar after three seconds.
+        distributed: Whether to split the blocks over the ranks of the default process group. Every
+            rank passes the same points and gets the whole result, which has no gradient.
+
+    Returns:
+        The distances `(..., N, M)`.
     """
     blocks = _Blocks(self, X, Y, metric, progress, distributed)
     shape = (*blocks.batch, blocks.rows, blocks.columns)
@@ -78,9 +94,19 @@ def nearest(
     progress: bool = True,
     distributed: bool = False,
 ) -> Neighbors:
-    """For each point of X, the k nearest points of Y; without Y, the k nearest others of X.
+    """The k nearest neighbours of each point, without holding the table of all distances.
 
-    The full matrix is never held. Non-finite points rank last. Options are those of `cdist`.
+    Args:
+        X: The queries, `(..., N, *shape)`.
+        Y: The points to search, `(..., M, *shape)`; by default the other points of X. Non-finite
+            points rank last.
+        k: The number of neighbours.
+        metric: As in `cdist`.
+        progress: As in `cdist`.
+        distributed: As in `cdist`.
+
+    Returns:
+        The `distances` and the `indices`, both `(..., N, k)`, nearest first.
     """
     blocks = _Blocks(self, X, Y, metric, progress, distributed)
     k = size("k, the number of neighbours,", k, most=blocks.columns - (Y is None))

@@ -28,11 +28,17 @@ _ROTATIONS, _TRANSLATIONS = SO(3), Euclidean(3)
 
 
 class SE3(Manifold):
-    """Rigid motions of R³, as matrices [[R, t], [0, 1]] of shape (4, 4).
+    """Rigid motions of R³, as matrices [[R, t], [0, 1]] of shape `(4, 4)`. They compose by `@`.
 
-    The metric is that of SO(3) x R³: d² = angle² + |t₁ - t₂|², so a unit of length counts as much
-    as a radian. A geodesic turns steadily while its origin moves in a straight line. Screw motions
-    are the geodesics of no Riemannian metric; `group_exp` and `group_log` give them.
+    The metric is that of SO(3) x R³ (Park, 1995): d² = angle² + |t₁ - t₂|². One unit of length
+    therefore counts as much as one radian. Along a geodesic, the body rotates at a constant rate
+    while its origin moves in a straight line. Screw motions are not the geodesics of any Riemannian
+    metric; `group_exp` and `group_log` give them.
+
+    Examples:
+        >>> pose = mn.SE3().join(torch.eye(3), torch.tensor([3.0, 4.0, 0.0]))
+        >>> mn.SE3().dist(torch.eye(4), pose)
+        tensor(5.)
     """
 
     shape = (4, 4)
@@ -146,14 +152,14 @@ class SE3(Manifold):
         return targets.as_quaternions(_turn(points))
 
     def group_exp(self, xi: Tensor) -> Tensor:
-        """The pose after the screw motion with the twist xi = (linear, angular), shape (..., 6)."""
+        """The pose after the screw motion with the twist `xi` = (linear, angular), `(..., 6)`."""
         xi = as_vectors("xi", xi, 6)
         linear, angular = xi[..., :3], xi[..., 3:]
         return _pose(vector_to_matrix(angular), mean_turn(angular, linear, False))
 
     @member(1)
     def group_log(self, x: Tensor) -> Tensor:
-        """The twist (linear, angular) that turns by at most π and whose `group_exp` is x."""
+        """The twist `(..., 6)` whose `group_exp` is x and whose angle is at most π."""
         angular = matrix_to_vector(_turn(x))
         return torch.cat([mean_turn(angular, _shift(x), True), angular], -1)
 
@@ -165,11 +171,11 @@ class SE3(Manifold):
 
     @member(1)
     def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The rotation (..., 3, 3) and the translation (..., 3)."""
+        """The rotation `(..., 3, 3)` and the translation `(..., 3)` of the pose x."""
         return _turn(x), _shift(x)
 
     def join(self, rotation: Tensor, translation: Tensor) -> Tensor:
-        """The pose p ↦ rotation p + translation. Batch axes broadcast."""
+        """The pose `(..., 4, 4)` with a `rotation` `(..., 3, 3)` and a `translation` `(..., 3)`."""
         (rotation,) = prepare(_ROTATIONS, ["rotation"], [rotation])
         translation = as_vectors("translation", translation, 3)
         rotation, column = torch.broadcast_tensors(rotation, translation.unsqueeze(-1))

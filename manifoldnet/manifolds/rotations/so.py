@@ -30,10 +30,25 @@ _KERNEL_SIZE = 48  # beyond it the SVD has no kernel, and elimination is far che
 
 
 class SO(Manifold):
-    """The rotations of Rⁿ: orthogonal matrices (n, n) of determinant 1.
+    """The rotations of Rⁿ: orthogonal matrices `(n, n)` of determinant 1.
 
-    A tangent at X is XΩ with Ω skew. The metric is tr(UᵀV) / 2, so the distance is the 2-norm of
-    the angles by which XᵀY turns its planes: for n = 2 and 3, the angle of rotation.
+    A tangent at X is XΩ with Ω skew, and the metric is tr(UᵀV) / 2. exp(X, V) = X expm(XᵀV) and
+    log(X, Y) = X logm(XᵀY) (for n = 3, see Moakher, 2002). The distance is the 2-norm of the angles
+    by which XᵀY rotates its planes. For n = 2 and 3 that is the angle of rotation. At a half turn,
+    `log` returns one of the shortest tangents, also where several planes rotate by π.
+
+    n = 2 and 3 have closed forms. For larger n, `exp` uses scaling and squaring, and is exact to
+    rounding for tangents of length up to about 10,000. `log` uses the polar factor of I + XᵀY, and
+    `dist` the singular values of X - Y and X + Y. Within δ of a half turn, derivatives of that
+    `log` have a rounding error of about ε / δ; the gradient of `dist` does not.
+
+    Args:
+        n: The size of the matrices.
+
+    Examples:
+        >>> turned = mn.rotations.from_rotvec(torch.tensor([0.0, 0.0, 0.5]))
+        >>> mn.SO(3).dist(torch.eye(3), turned)
+        tensor(0.5000)
     """
 
     names = ("so", "so3", "rotation", "rotations")
@@ -96,7 +111,7 @@ class SO(Manifold):
         return matmul(x, hat(c, self.n))
 
     def from_noise(self, noise: Tensor) -> Tensor:
-        """Haar measure, since turning white noise leaves its law as it is."""
+        """Rotations from the uniform (Haar) distribution."""
         if self.n == 3:
             return quaternions.quaternion_to_matrix(noise.flatten(-2)[..., :4], False)
         return self.project(noise)

@@ -35,10 +35,22 @@ _WIDEST = 1e22  # and up to this one, double precision keeps four
 
 
 class LogEuclideanSPD(Cone):
-    """Symmetric positive definite matrices (n, n) with the flat metric of their logarithms.
+    """Symmetric positive definite matrices `(n, n)`, with the flat metric of their logarithms.
 
-    d(X, Y) = |log X - log Y|, and the mean is exp of the mean logarithm (Arsigny et al. 2007).
-    With `complex`, the matrices are Hermitian.
+    The distance is |log X - log Y|, the geodesic is exp((1 - t) log X + t log Y), and the mean is
+    the exponential of the mean logarithm (Arsigny et al., 2007).
+
+    Unlike `SPD`, this geometry depends on the units of the channels. If their variances differ
+    r-fold, rounding changes correlations by up to about 4e-16 √r, beyond the dtype's own error.
+    For r over 1e22, maps give NaN and `validate` raises an error, unless the matrix is diagonal.
+
+    Args:
+        n: The size of the matrices.
+        complex: Whether they are Hermitian. `dim` is then n².
+
+    Examples:
+        >>> mn.LogEuclideanSPD(2).dist(torch.eye(2), torch.tensor([1.0, torch.e]).diag())
+        tensor(1.)
     """
 
     names = ("log_euclidean_spd",)

@@ -28,12 +28,23 @@ from manifoldnet.manifolds.volume import eigenvalues
 
 
 class SPD(Cone):
-    """Symmetric positive definite matrices (n, n) with the affine-invariant metric.
+    """Symmetric positive definite matrices `(n, n)`, with the affine-invariant metric.
 
-    ⟨U, V⟩ = tr(X⁻¹ U X⁻¹ V). With X = LLᵀ and Y = KKᵀ, all maps go through the singular values of
-    L⁻¹K, whose condition number is the square root of that of X⁻¹Y. A matrix that is not positive
-    definite gives NaN; `validate` names it. With `complex`, the matrices are Hermitian, as
-    cross-spectra are.
+    Tangents are symmetric, and the metric is tr(X⁻¹ U X⁻¹ V) (Pennec, Fillard and Ayache, 2006).
+    The distance |log(X^-½ Y X^-½)| does not depend on the units of the channels. With the Cholesky
+    factor X = LLᵀ, exp(X, V) = L expm(L⁻¹ V L⁻ᵀ) Lᵀ and log(X, Y) = L logm(L⁻¹ Y L⁻ᵀ) Lᵀ.
+
+    With Y = KKᵀ, the maps use the singular values of L⁻¹K, whose condition number is only the
+    square root of that of X⁻¹Y. A matrix that is not positive definite gives NaN.
+
+    Args:
+        n: The size of the matrices.
+        complex: Whether they are Hermitian, as cross-spectra are. `dim` is then n².
+
+    Examples:
+        >>> mn.SPD(2).geodesic(torch.eye(2), 9 * torch.eye(2), 0.5).round(decimals=4)
+        tensor([[3., 0.],
+                [0., 3.]])
     """
 
     names = ("spd",)

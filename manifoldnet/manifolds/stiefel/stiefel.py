@@ -35,14 +35,29 @@ _MAX_ITER = 500
 
 
 class Stiefel(Manifold):
-    """The orthonormal p-frames of Rⁿ, shape (n, p), with the canonical metric.
+    """Matrices `(n, p)` with orthonormal columns, under the canonical metric.
 
-    A tangent at X is XA + H, with A skew and XᵀH = 0, and its squared length is |A|² / 2 + |H|²:
-    turning the frame by θ in any plane has length θ (Edelman, Arias and Smith, 1998). So p = 1 is
-    `Sphere(n)` and p = n - 1 is `SO(n)`. For p = n no path joins frames of opposite determinant:
-    their `log` and `dist` are NaN, with a warning.
+    A tangent at X is XA + H, with A skew and XᵀH = 0. Its squared length is |A|² / 2 + |H|², so a
+    rotation by θ in any plane has length θ (Edelman, Arias and Smith, 1998). So p = 1 gives
+    `Sphere(n)`, and p = n - 1 gives `SO(n)`. `exp` is one matrix exponential of size 2p.
 
-    `log` is found by iteration, and so are `dist`, `geodesic` and `transport`, which rest on it.
+    `log` has no closed form, and `dist`, `geodesic` and `transport` depend on it. A search in
+    float64 shortens the logarithm of a rotation that completes the two frames (Zimmermann, 2017).
+    For distant frames it restarts from other completions; the geodesic that it finds is then
+    likely, but not proven, to be the shortest.
+
+    The gradient of `dist` is cheap, while derivatives of `log` cost O(p⁶). For n < 2p, they keep
+    only three digits in float32 at a few distant pairs. For p = n, frames of opposite determinant
+    are not connected: the result is NaN, with a warning.
+
+    Args:
+        n: The length of the columns.
+        p: The number of columns.
+
+    Examples:
+        >>> axes = torch.eye(3)
+        >>> mn.Stiefel(3, 2).dist(axes[:, :2], axes[:, ::2])
+        tensor(1.5708)
     """
 
     names = ("stiefel",)
@@ -72,9 +87,10 @@ class Stiefel(Manifold):
 
     @member(2)
     def estimate_log(self, x: Tensor, y: Tensor, max_iter: int = _MAX_ITER) -> Estimate:
-        """The logarithm as `point`, and for each item whether the search converged.
+        """`log(x, y)` as `point`, with `converged` and `residual` for each item.
 
-        `residual` bounds the distance from y to the exp of the tangent. A miss also warns.
+        The search takes at most `max_iter` steps, and warns if it does not converge. `residual`
+        bounds the distance from y to the exp of the tangent.
         """
         v, converged, residual = shortest_tangent(x.detach(), y.detach(), max_iter)
         return Estimate(InverseOfExp.apply(None, x, y, v), converged, residual)
