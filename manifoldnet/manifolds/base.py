@@ -59,7 +59,11 @@ class Manifold(Layout, ABC):
         names: Its name on the command line, then other spellings; `()` for none. The default is
             the class name, in any letter case and with or without underscores.
         stored_as: The kind of file that `analyze` reads for it.
-        drawn_as: How reports draw a point. `"entries"` suits any manifold.
+        drawn_as: How reports draw a point: `"entries"`; `"direction"` for unit vectors; `"angles"`;
+            `"frame"` for orthonormal columns; `"ellipsoid"` for covariances; `"landmarks"` or
+            `"outline"`, which call its `outline(x)`; `"ball"`, which uses its `to_ball(x)` and
+            `radius`. If it has `align(x, y)`, predictions are aligned with their targets. A picture
+            that cannot be drawn is left out with a warning.
         distance_is_angle: Whether distances are radians, which reports also give in degrees.
     """
 
