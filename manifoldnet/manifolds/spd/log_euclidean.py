@@ -41,7 +41,7 @@ class LogEuclideanSPD(Cone):
     the exponential of the mean logarithm (Arsigny et al., 2007).
 
     Unlike `SPD`, this geometry depends on the units of the channels. If their variances differ
-    r-fold, rounding changes correlations by up to about 4e-16 √r, beyond the dtype's own error.
+    r-fold, rounding changes correlations by roughly 1e-15 √r, beyond the dtype's own error.
     For r over 1e22, maps give NaN and `validate` raises an error, unless the matrix is diagonal.
 
     Args:
