@@ -118,7 +118,7 @@ def rounded_points(manifold: Any, what: str) -> TargetForm:
 
     def convert(y: Tensor, _: float) -> tuple[Tensor, Faults]:
         points = manifold.project(y)
-        off = ~((points - y).abs().reshape(len(y), -1).amax(1) <= ROUNDING)
+        off = ~((points - y).abs().reshape(y.shape[0], -1).amax(1) <= ROUNDING)
         return points, {f"is not {what}: repair it": off}
 
     return TargetForm(manifold, manifold.shape, convert)

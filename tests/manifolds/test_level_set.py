@@ -260,3 +260,9 @@ def test_pickles_and_serves_statistics():
     mean = mn.stats.karcher_mean(BALL, points)
     assert mean.converged
     close(mean.point, mn.stats.karcher_mean(mn.Sphere(3), points).point)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_it_can_be_made_where_gradients_are_off(mode):
+    with mode():
+        assert mn.LevelSet(ball, 3).dim == 2

@@ -159,3 +159,11 @@ def test_the_discriminant_is_that_of_scikit_learn(count, monkeypatch):
     peer = LinearDiscriminantAnalysis("lsqr", 0.3).fit(x.double(), labels)
     found = head.linear(x).softmax(1).detach()
     np.testing.assert_allclose(found, peer.predict_proba(x.double()), atol=1e-3)
+
+
+def test_poses_as_inputs_export_with_any_batch_size():
+    x = _cluster(mn.SE3())
+    layer = mn.nn.PointScaling((4, 4), "se3")
+    layer.fit(x)
+    program = torch.export.export(layer, (x[:4],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    torch.testing.assert_close(program.module()(x), layer(x))

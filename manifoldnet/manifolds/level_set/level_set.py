@@ -290,6 +290,8 @@ def _report(
         warn_unconverged(f"LevelSet.{name}", fine, residual, remedy)
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def _count_equations(f: Any, n: int, near: Tensor | None) -> int:
     """k, from one call on a batch whose sizes nothing else has."""
     if not callable(f):

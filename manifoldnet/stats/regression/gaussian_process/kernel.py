@@ -39,7 +39,9 @@ class Kernel(NamedTuple):
     def table(self, places: Tensor, others: Tensor) -> Tensor:
         """The covariances (..., M) of places (..., F) with others (M, F)."""
         products = places @ others.mT
-        lengths2 = (places * places).sum(-1, keepdim=True) + (others * others).sum(-1)
+        # The norm makes no copy of the centres, which would cost more than a small product.
+        lengths = torch.linalg.vector_norm(others, dim=-1)
+        lengths2 = (places * places).sum(-1, keepdim=True) + lengths * lengths
         return covariance(self.parts, lengths2 - 2 * products, products)
 
     def variance(self, places: Tensor) -> Tensor:
