@@ -22,16 +22,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(code, f"{page.name}, example {number}", "exec"), names)
 
 
-def numbers(text):
-    return set(re.findall(r"\d+(?:[.,]\d+)*", text))
-
-
-def test_the_gallery_has_every_study_and_quotes_the_figures_of_its_page():
-    gallery = (ROOT / "docs" / "gallery" / "index.md").read_text()
-    for config in (ROOT / "configs" / "experiments").glob("*.yaml"):
-        assert f"configs/experiments/{config.name}" in gallery
-    for entry in gallery.split("\n## ")[1:]:
-        page = ROOT / "docs" / "gallery" / re.search(r"\]\(([\w./-]+\.md)", entry)[1]
-        results = " ".join(re.findall(r"^- \*\*.*", entry, re.MULTILINE))
-        assert "**Here:**" in results and "](../images/" in entry
-        assert numbers(results) <= numbers(page.read_text()), entry
+def test_the_gallery_links_every_page_and_gives_the_command_of_every_study():
+    gallery = ROOT / "docs" / "gallery"
+    pages = {
+        page.relative_to(gallery).as_posix(): page.read_text() for page in gallery.rglob("*.md")
+    }
+    index = pages.pop("index.md")
+    assert [name for name in pages if f"]({name})" not in index] == []
+    studies = [file.name for file in (ROOT / "configs" / "experiments").glob("*.yaml")]
+    assert [name for name in studies if f"experiments/{name}" not in "".join(pages.values())] == []

@@ -1,4 +1,4 @@
-# The tables of docs/guides/classification.md. Needs mnist/ and cifar10/ in $MANIFOLDNET_DATA, and a GPU.
+# The tables of docs/gallery/classification.md. Needs mnist/ and cifar10/ in $MANIFOLDNET_DATA, and a GPU.
 study: classification
 rates: [0.001, 0.004, 0.016]
 seeds: 3

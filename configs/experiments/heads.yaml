@@ -1,4 +1,4 @@
-# The tables of docs/guides/heads.md.
+# The tables of docs/gallery/heads.md.
 study: heads
 rates: [0.004, 0.016]
 steps: 1500

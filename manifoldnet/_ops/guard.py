@@ -30,9 +30,20 @@ class KernelWarning(RuntimeWarning):
 
 @contextmanager
 def use_kernels(enabled: bool) -> Iterator[None]:
-    """Within this context, in all threads, `False` sends every primitive to plain torch.
+    """Switch the Numba and Triton kernels off or on within a `with` block, in all threads.
 
-    `MANIFOLDNET_KERNELS=0` in the environment does so for the whole process, and has the last word.
+    `MANIFOLDNET_KERNELS=0` in the environment keeps them off for the whole process.
+
+    Args:
+        enabled: False makes every primitive use its plain torch version.
+
+    Returns:
+        A context manager.
+
+    Examples:
+        >>> with mn.linalg.use_kernels(False):
+        ...     mn.linalg.svdvals(2 * torch.eye(2))
+        tensor([2., 2.])
     """
     global _enabled
     previous, _enabled = _enabled, enabled and _allowed

@@ -14,14 +14,28 @@ _ROOM = 1e20
 
 
 def full_precision(like: Tensor) -> AbstractContextManager[object]:
-    """A context with autocast switched off on the device of `like`."""
+    """Switch autocast off within a `with` block.
+
+    Args:
+        like: A tensor on the device in question.
+
+    Returns:
+        A context manager.
+    """
     if is_autocasting() or (like.is_mps and torch.is_autocast_enabled("mps")):
         return torch.autocast(like.device.type, enabled=False)
     return nullcontext()
 
 
 def widen(a: Tensor) -> Tensor:
-    """`a` in double precision, on every device that has it."""
+    """Convert to double precision, on every device that has it.
+
+    Args:
+        a: A real or complex tensor.
+
+    Returns:
+        The tensor in float64 or complex128; on Apple's GPUs, the tensor unchanged.
+    """
     return a if a.is_mps else a.to(torch.promote_types(a.dtype, torch.float64))
 
 
