@@ -109,18 +109,27 @@ def print_errors(metrics: dict[str, Any]) -> None:
         return
     test = metrics["test"]
     folds = test.get("folds")
-    samples = f"samples in {folds}-fold cross-validation" if folds else "test samples"
+    samples = f"samples{{}}, by {folds}-fold cross-validation" if folds else "test samples{}"
     # The verdicts on classes compare accuracies.
     is_classes = all("accuracy" in each for each in [test, *metrics["baselines"].values()])
     title = "Accuracy" if is_classes else "Mean geodesic error ± standard error,"
-    print(f"{title} on {test['samples']:,} {samples}")
+    groups = test.get("groups", 0)
+    of_groups = f" of {groups:,} group{'s' * (groups > 1)}" if groups else ""
+    print(f"{title} on {test['samples']:,} {samples.format(of_groups)}")
+    verdicts = _VERDICTS | ({"unclear": "too few groups to tell"} if 0 < groups < 5 else {})
     for name, figures in {"model": test, **metrics["baselines"]}.items():
         error = f" ± {figures['standard_error']:.2g}" if figures["standard_error"] else ""
         figure = (
             f"{figures['accuracy']:.2%}" if is_classes else f"{figures['geodesic']:#.4g}{error}"
         )
-        verdict = _VERDICTS.get(figures.get("model_is"), "")
+        verdict = verdicts.get(figures.get("model_is"), "")
         print(f"  {name.replace('_', ' '):<17} {figure:<20}  {verdict}".rstrip())
+    if "snapshots_missed" in test:  # a reduced model depends on this more than on the distance
+        rivals = {"model": test, **metrics["baselines"]}.items()
+        missed = (
+            f"{name.replace('_', ' ')} {each['snapshots_missed']:.2g}" for name, each in rivals
+        )
+        print("Relative projection error of the snapshots' leading modes:", ", ".join(missed))
     if not is_classes and (balls := metrics.get("conformal")):
         size = "{:.4g} to {:.4g}, depending on the input" if "radius_range" in balls else "{:.4g}"
         print(

@@ -29,9 +29,18 @@ def write_analysis(
     skipped: Sequence[str] = (),
     targets: Targets | None = None,
 ) -> Path:
-    """Write the tables, arrays and report of `analysis` into `folder`; return the report's path.
+    """Write the tables, arrays and HTML report of an analysis, as `manifoldnet analyze` does.
 
-    `targets` says in which form the points were read, so that the mean is written in it too.
+    Args:
+        analysis: What `stats.analyze` returned.
+        folder: Where the files are written.
+        names: A name for each point; by default its index.
+        skipped: A line for each specimen that was left out, to list in the report.
+        targets: The form in which the points were read, such as quaternions. The mean is written
+            in that form too.
+
+    Returns:
+        The path of report.html.
     """
     folder, count = Path(folder), len(analysis.points)
     names = list(map(str, range(count)) if names is None else names)

@@ -26,7 +26,17 @@ def write_flow_analysis(
     names: Sequence[str] | None = None,
     skipped: Sequence[str] = (),
 ) -> Path:
-    """Write the table, arrays and report of `analysis` into `folder`; return the report's path."""
+    """Write the table, arrays and HTML report of an optical-flow analysis.
+
+    Args:
+        analysis: What `flow.analyze` returned.
+        folder: Where the files are written.
+        names: A name for each image; by default its index.
+        skipped: A line for each file that was left out, to list in the report.
+
+    Returns:
+        The path of report.html.
+    """
     folder, graph, images = Path(folder), analysis.graph, analysis.graph.images
     names = list(map(str, range(len(graph))) if names is None else names)
     parts, shown = graph.components(), analysis.charts[:_MOST_CHARTS]

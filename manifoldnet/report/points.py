@@ -67,7 +67,22 @@ def _landmarks(manifold: Any, axes: Axes, point: Tensor, row: Tensor) -> None:
 def strips(
     manifold: Manifold, rows: Sequence[Tensor], titles: Sequence[str], steps: Sequence[str] = ()
 ) -> Figure:
-    """Rows of n points (n, *shape) each, under a title a row and above a label a column."""
+    """Draw rows of points side by side, such as the steps along a mode of variation.
+
+    Args:
+        manifold: The manifold of the points. It decides how each is drawn.
+        rows: For each row, its points (n, *shape).
+        titles: A title for each row.
+        steps: A label for each of the n columns, or none.
+
+    Returns:
+        A Matplotlib figure, which is not registered with pyplot. Save it with `savefig`.
+
+    Examples:
+        >>> figure = mn.report.strips(mn.Sphere(3), [torch.eye(3)[:2]], ["Two directions"])
+        >>> len(figure.axes)
+        2
+    """
     figure = Figure(figsize=(9.6, 1.55 * len(rows) + 0.2), layout="constrained")
     parts = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for part, row, title in zip(parts, rows, titles, strict=True):

@@ -66,11 +66,12 @@ class ManifoldEstimator(NamedColumns):
         config_: Every setting, defaults included.
         classes_: For classes, the labels in the order of the columns of `predict_proba`.
 
-    Example:
-        >>> x = np.random.default_rng(0).normal(size=(25, 2))
-        >>> estimator = ManifoldEstimator("sphere").fit(x, np.c_[x, np.ones(25)])
-        >>> estimator.predict(x[:4]).shape
-        (4, 3)
+    Examples:
+        >>> x = np.linspace(0, 1, 20)[:, None]
+        >>> y = np.c_[np.cos(x), np.sin(x)]  # directions in the plane
+        >>> estimator = mn.training.ManifoldEstimator("sphere", refit=False).fit(x, y)
+        >>> estimator.predict([[0.5]]).round(2)
+        array([[0.88, 0.48]], dtype=float32)
     """
 
     def __init__(
@@ -119,6 +120,9 @@ class ManifoldEstimator(NamedColumns):
             y: Their targets (N, ...), in any form that `manifoldnet fit` reads, or labels (N,).
                 A dict of several needs a list of as many manifolds.
             groups: Labels (N,) that samples share if they must stay on one side of every split.
+
+        Returns:
+            The estimator.
         """
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
@@ -147,10 +151,10 @@ class ManifoldEstimator(NamedColumns):
 
     @naming_settings(argument_name)
     def predict(self, x: Any) -> Any:
-        """Labels (N,) or points (N, *shape) for inputs (N, ...); a dict for several targets.
+        """Labels (N,) or points (N, *shape) for inputs `x` (N, ...); a dict for several targets.
 
-        Points come in the form of the training targets, such as flat rows, quaternions or degrees,
-        if that form holds the same. `model_(x)` always gives points of `model_.manifold`.
+        Points have the form of the training targets where possible, such as flat rows, quaternions
+        or degrees. `model_(x)` always gives points of `model_.manifold`.
         """
         points, header = self._in_blocks(x, lambda part: self.model_(part)), self._header
         manifold: Any = self.model_.manifold
@@ -175,14 +179,14 @@ class ManifoldEstimator(NamedColumns):
     @available_if(_classifies)
     @naming_settings(argument_name)
     def predict_proba(self, x: Any) -> np.ndarray:
-        """The probability (N, classes) of each of `classes_`."""
+        """The probability (N, classes) of each of `classes_`, for inputs `x` (N, ...)."""
         roots = self._in_blocks(x, lambda part: self.model_(part))
         squares = roots.double().square().numpy()[:, self._axes]
         return squares / squares.sum(1, keepdims=True)
 
     @naming_settings(argument_name)
     def radii(self, x: Any, coverage: float = COVERAGE) -> Any:
-        """The distance (N,) from each prediction within which its target lies with that chance."""
+        """Error radii (N,) for inputs `x`. A target lies within one with probability `coverage`."""
         radii = self._in_blocks(x, lambda part: self.model_.radii(part, coverage))
         if (calibration := self.model_.calibration) and not calibration.suffices(coverage):
             warn_of_data(
@@ -195,12 +199,16 @@ class ManifoldEstimator(NamedColumns):
 
     @naming_settings(argument_name)
     def errors(self, x: Any, y: Any) -> np.ndarray:
-        """The geodesic distance (N,) of each prediction from its target."""
+        """The geodesic distance (N,) of the prediction for each of `x` from its target in `y`."""
         return self._errors(self._samples(x, y)).numpy()
 
     @naming_settings(argument_name)
     def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy for classes, and else R², with geodesic distances and the targets' mean."""
+        """The accuracy for classes, and otherwise R², on inputs `x` with targets `y`.
+
+        R² is 1 minus the ratio of the squared geodesic errors to the squared distances from the
+        targets' Fréchet mean. `sample_weight` (N,) weights both.
+        """
         if self._classifies():
             return accuracy_score(y, self.predict(x), sample_weight=sample_weight)
         samples, manifold = self._samples(x, y), self.model_.manifold

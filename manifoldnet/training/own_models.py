@@ -53,12 +53,12 @@ def save_run(
 
     Args:
         model: A `ManifoldRegressor`, or any module or LightningModule from inputs to points.
-        folder: A new or empty one. It also gets the samples, as data.npz.
+        folder: A new or empty folder. It also gets the samples, as data.npz.
         train: The samples that it learnt from: `(x, y)`, `(x, y, groups)`, a Dataset or a
             DataLoader. The baselines learn from them too.
         held_out: Likewise, samples that had no part in its training. Half of them set the radii,
             and the other half are the test split.
-        manifold: Where the targets lie, if the model does not end in a head of `manifoldnet.nn`.
+        manifold: The targets' manifold, if the model does not end in a head of `manifoldnet.nn`.
         **settings: How to read the targets, as for `ManifoldEstimator`: `quaternion="xyzw"`.
 
     Returns:

@@ -99,11 +99,25 @@ def fit(
     data: ManifoldData | None = None,
     tell: Tell = lambda _: None,
 ) -> Result:
-    """Train as `config` says, and write config.yaml, model.ckpt and metrics.json into `out`.
+    """Train a run from a config, as `manifoldnet fit` does. For arrays, use `ManifoldEstimator`.
 
-    With `resume`, a run that `out` already holds goes on from its last saved epoch. `data` is that
-    of `config`, if it is at hand. `tell` is given a line for each step of the choice among
-    candidates. Of several processes, all get the result and the first writes.
+    It writes config.yaml, model.ckpt, metrics.json and errors.npz. `report.write_report` adds the
+    report. With several processes, all get the result and the first writes.
+
+    Args:
+        config: What `read_config` returned.
+        out: A new or empty folder.
+        resume: Continue the run in `out`, if there is one, from its last saved epoch.
+        data: The data module of `config`, if you have built it already.
+        tell: A function such as `print`, called with each step of model selection.
+
+    Returns:
+        The result. Its `metrics()` are those of metrics.json, and its `evaluation` holds each
+        sample's error.
+
+    Examples:
+        >>> config = mn.training.read_config("grassmannnet")  # doctest: +SKIP
+        >>> mn.training.fit(config, "runs/demo").metrics()["test"]  # doctest: +SKIP
     """
     out = Path(out)
     resume = resume and (out / CONFIG_FILE).exists()
@@ -258,7 +272,18 @@ def evaluate_run(
     trust: Iterable[str] = (),
     device: torch.device | str = "cpu",
 ) -> Result:
-    """Score a finished run on its own data, or on the data that `--data.*` overrides select."""
+    """Score a finished run beside its baselines, as `manifoldnet evaluate` does.
+
+    Args:
+        run: A run's folder, or its model.ckpt.
+        overrides: Options that select other data, such as `["--data.path", "new.npz"]`. By
+            default the run's own test split is used.
+        trust: Packages of your own that the run may import.
+        device: Where the model runs.
+
+    Returns:
+        The result, as from `fit`.
+    """
     checkpoint = read_finished(run, trust)
     header = checkpoint[HEADER]
     data = build_data(override_data(header["data"], overrides), header)

@@ -33,13 +33,13 @@ def compare(
     every_setting: bool = False,
     trust: Iterable[str] = (),
 ) -> "Comparison":
-    """Put finished runs and sweeps side by side. Their data is not needed.
+    """Compare the test errors of finished runs and sweeps. Their data is not needed.
 
     Args:
-        runs: Their folders. A sweep gives a row for each of its choices, over seeds and folds.
+        *runs: Their folders. A sweep gives a row for each of its choices, over seeds and folds.
         across: A setting, such as data.rank, whose values become the columns of an overview.
-        reference: A part of the name of the rows that the others are set against. By default each
-            is set against the first that was tested on its samples.
+        reference: A part of the name of the rows that the others are compared with. By default
+            each is compared with the first that was tested on its samples.
         every_setting: Also give rows to the settings that a sweep did not choose, as happens
             anyway where there would be just one row.
         trust: Packages of your own that a run may import, if it has to be scored again.
@@ -48,8 +48,8 @@ def compare(
         A comparison to `print`, with its `rows()` and `csv()`; `report.write_comparison` makes
         its page.
 
-    Example:
-        >>> print(compare("runs/small", "runs/large"))  # doctest: +SKIP
+    Examples:
+        >>> print(mn.training.compare("runs/small", "runs/large"))  # doctest: +SKIP
     """
     folders = list(dict.fromkeys(map(Path, runs)))
     if not folders:
@@ -104,7 +104,14 @@ def _notes_on(found: Sweep, name: str) -> Iterator[str]:
 
 @dataclass
 class Comparison:
-    """What `compare` returns. `print` shows its tables."""
+    """The result of `compare`. `print` shows its tables.
+
+    Attributes:
+        entries: One for each row: a run, or the runs of one setting of a sweep.
+        across: The setting whose values are the columns of the overview, if any.
+        reference: A part of the name of the rows that the others are compared with.
+        remarks: Notes on the sweeps among them.
+    """
 
     entries: list[Entry]
     across: str | None = None
@@ -150,7 +157,7 @@ class Comparison:
         return [key for key, each in grouped(pairs, lambda p: p[0]).items() if len(each) > 1]
 
     def caution(self) -> str:
-        """Empty if all were tested on the same samples."""
+        """A warning that the runs were tested on different samples; empty if they were not."""
         count = max(self.test_sets.values())
         if count == 1:
             return ""
@@ -160,14 +167,15 @@ class Comparison:
         )
 
     def notes(self) -> list[str]:
+        """The sentences that explain the tables."""
         notes = list(self.remarks)
         if any("accuracy" in entry.runs[0].metrics["test"] for entry in self.entries):
-            notes.append("For classes, the error is the share of mistakes.")
+            notes.append("For classes, the error is the misclassification rate.")
         if any(len(entry.runs) > 1 for entry in self.entries):
             notes.append("± is the standard deviation over seeds and folds.")
         if self.differences:
             notes.append(
-                "A difference is the row's error less its reference's, sample by sample. Its 95% "
+                "A difference is the row's error minus its reference's, sample by sample. Its 95% "
                 "interval allows for groups of samples, and for seeds where there are several."
             )
         if unknown := [entry.name for entry in self.entries if not entry.by_content]:
@@ -178,7 +186,7 @@ class Comparison:
         return notes
 
     def tables(self) -> dict[str, list[Row]]:
-        """By title, with every figure as text."""
+        """The rows of each table by its title, with every figure as text."""
         settings = [{"run": entry.name} | self._own_settings(entry) for entry in self.entries]
         tables = {
             f"Test error by {self.across}": self.across and self._overview(self.across),
@@ -253,6 +261,7 @@ class Comparison:
         return rows
 
     def csv(self) -> str:
+        """The `rows` as the text of a CSV file."""
         return as_csv(self.rows())
 
     def __str__(self) -> str:

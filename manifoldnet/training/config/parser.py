@@ -99,6 +99,11 @@ def parse(parser: ArgumentParser, arguments: Sequence[str]) -> dict[str, Any]:
             parser.dump(parser.parse_args(arguments), skip_unset=False, skip_validation=True)
         )
     except ArgumentError as error:
+        # A bare name means our class, whatever else is imported: torchvision has an MLP too.
+        if ours := re.search(r"avoid ambiguity:.*?(manifoldnet[\w.]*\.(\w+))", str(error)):
+            bare = re.compile(rf"""(^|=|: ["']?){ours[2]}(?=["',}}]|$)""", re.MULTILINE)
+            if (full := [bare.sub(rf"\g<1>{ours[1]}", each) for each in arguments]) != [*arguments]:
+                return parse(parser, full)
         raise ValueError(_explain(" ".join(str(error).split()), parser)) from error
     settings = config.get("data", {}).get("init_args", {})
     for key in FILE_SETTINGS:  # a run is resumed and evaluated from anywhere

@@ -54,10 +54,15 @@ def find_config(name: str | os.PathLike[str]) -> Path:
 def read_config(
     *configs: str | os.PathLike[str], overrides: Sequence[str] = (), trust: Iterable[str] = ()
 ) -> Config:
-    """Every setting of a run: those that suit its data, then each config, then `overrides`.
+    """Build the complete config of a run. This reads the data, because defaults depend on it.
 
-    With the setting `init`, that run's settings take the place of those that suit the data, and
-    `trust` names the packages of your own that it may import.
+    Args:
+        *configs: YAML files or names of built-in configs. A later one overrides an earlier one.
+        overrides: Options as on the command line, such as `["--data.rank", "3"]`. They come last.
+        trust: Packages of your own that the run named by the setting `init` may import.
+
+    Returns:
+        Every setting as nested dicts, as in a run's config.yaml.
     """
     return plan_run(*configs, overrides=overrides, trust=trust)[0]
 

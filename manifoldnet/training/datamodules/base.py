@@ -33,7 +33,15 @@ _FROM_THE_SPLITS = ("held", "mean", "scaling", "input_range", "training_samples"
 
 
 class Splits(NamedTuple):
-    """Without a `calibration` split, radii come from the validation split."""
+    """What `ManifoldData.read` returns: the targets' manifold, and the samples of each split.
+
+    Attributes:
+        manifold: The manifold of the targets.
+        train: The samples that the model and the baselines learn from.
+        val: Those that choose the epoch and the candidate.
+        test: Those that are scored.
+        calibration: Those that set the error radii. Without them, the validation split does.
+    """
 
     manifold: Manifold
     train: Samples
@@ -43,10 +51,19 @@ class Splits(NamedTuple):
 
 
 class ManifoldData(LightningDataModule, ABC):
-    """Inputs with targets on a manifold, in three splits.
+    """The base class of data modules. A subclass defines `read`; all else has a default.
 
     Args:
         batch_size: Samples in a training step.
+
+    Examples:
+        >>> class Directions(mn.training.ManifoldData):
+        ...     def read(self):
+        ...         x = torch.randn(30, 3).split([20, 5, 5])
+        ...         parts = [mn.data.Samples.from_pairs(a, mn.Sphere(3).project(a)) for a in x]
+        ...         return mn.training.Splits(mn.Sphere(3), *parts)
+        >>> len(Directions().splits.train)
+        20
     """
 
     image_shape: tuple[int, int] | None = None
@@ -56,13 +73,13 @@ class ManifoldData(LightningDataModule, ABC):
     classes: list[str] | None = None
     """The names of the axes, if targets are classes."""
     packing: Packing | None = None
-    """How each input holds several, if it does."""
+    """For several inputs, how they are joined in one vector."""
     test_is_given = False
     """Whether the user chose the test samples, which no fold and no refit may then learn from."""
     stored: dict[str, Any] | None = None
     """The header of the run that this data belongs to, if it is to be read and split as then."""
     start: Any = None
-    """The `Start` of a run that goes on from a finished one."""
+    """The `Start` of a run that continues from a finished one."""
 
     def __init__(self, batch_size: int = 64) -> None:
         super().__init__()
@@ -82,7 +99,7 @@ class ManifoldData(LightningDataModule, ABC):
         return splits
 
     def validate(self, splits: Splits) -> None:
-        """Refuse empty splits, inputs that are not finite, and targets off the manifold."""
+        """Raise an error if `splits` has an empty split, NaN inputs or targets off the manifold."""
         for name in Splits._fields[1:]:
             if getattr(splits, name) is not None:
                 _validate(getattr(splits, name), name, splits)
@@ -96,15 +113,18 @@ class ManifoldData(LightningDataModule, ABC):
         return []
 
     def all_samples(self) -> Samples | None:
-        """Every split as one, but for a given test split, if a chosen model may learn from them."""
+        """The samples that a chosen model may be refitted to; None if it may not be refitted."""
         return None
 
     def can_fold(self) -> bool:
-        """Whether `all_samples` may be dealt to folds by their units."""
+        """Whether `all_samples` may be cross-validated."""
         return True
 
     def sides(self) -> Tensor | None:
-        """For each of `all_samples`, if they may be dealt anew, its place in `SIDES` or -1."""
+        """The split of each of `all_samples`, or None if they may not be split again.
+
+        0 is training, 1 test, 2 validation, 3 calibration and -1 unused.
+        """
         return None
 
     def with_sides(self, sides: Tensor) -> "ManifoldData":
@@ -112,7 +132,7 @@ class ManifoldData(LightningDataModule, ABC):
         raise NotImplementedError
 
     def with_splits(self, splits: Splits) -> Self:
-        """A copy with other splits, and none of what was found in the training split."""
+        """A copy with other `splits`. What was fitted to the training split is computed again."""
         twin = self._forgetting()
         twin.splits = splits
         return twin
@@ -125,14 +145,14 @@ class ManifoldData(LightningDataModule, ABC):
         return twin
 
     def warn_about(self, head: nn.Module) -> None:
-        """Before training, say what about the targets may trouble `head`."""
+        """Before training, warn if the targets do not suit `head`."""
 
     def identity(self) -> dict[str, Any]:
-        """Plain data that changes if the samples or their split do, beyond the groups' names."""
+        """Plain data that changes whenever the samples or their split change."""
         return {}
 
     def fingerprint(self) -> int:
-        """A checksum of some training inputs, by which data that has moved is known again."""
+        """A checksum of some training inputs, which recognises data that has moved."""
         inputs = self.splits.train.inputs
         some = inputs[spread_over(len(inputs), min(_PROBED, next(blocks(inputs.shape)).stop))]
         return zlib.crc32(some.contiguous().view(torch.uint8).numpy().data)
@@ -161,7 +181,7 @@ class ManifoldData(LightningDataModule, ABC):
         return InputRange.of(inputs, 0 if len(shape) == 1 else axes[likely_layout(shape)])
 
     def as_test_of(self, run: "ManifoldData", identity: dict[str, Any]) -> "ManifoldData":
-        """What to score a run on, which was trained on `run` when that had `identity`."""
+        """The data to score a run on. `run` is its training data, and `identity` was stored."""
         return self
 
     @cached_property
@@ -180,7 +200,7 @@ class ManifoldData(LightningDataModule, ABC):
         return train.subset(spread_over(len(train), 256 + 2 * _HELD_NUMBERS // numbers)).targets()
 
     def pole(self, kind: str) -> Tensor:
-        """A central point, from the training split alone; a subclass may offer more kinds."""
+        """A central point of the training targets. `kind` is `frechet`, or one of a subclass."""
         if kind != "frechet":
             raise ValueError(f"{type(self).__name__} has no pole {kind!r}: use frechet")
         return self.mean
@@ -199,7 +219,7 @@ class ManifoldData(LightningDataModule, ABC):
         return {}
 
     def comparable(self, inputs: Tensor) -> Tensor:
-        """Inputs as the vectors among which baselines look for neighbours."""
+        """`inputs` (N, ...) as the vectors (N, F) in which baselines look for neighbours."""
         if inputs.is_complex():
             inputs = torch.view_as_real(inputs.resolve_conj())
         return inputs.flatten(1) if inputs.is_floating_point() else inputs.flatten(1).float()

@@ -101,11 +101,15 @@ class IlluminationData(ManifoldData):
 
 
 class RenderedFaces(IlluminationData):
-    """Procedural faces under 64 lights. Splits share neither people nor the lights of inputs.
+    """Procedural faces under 64 lights, each paired with its illumination subspace.
+
+    The splits share neither people nor the lights of the input images.
 
     Args:
         people: How many faces to render; `seed` decides which.
         size: Their height and width in pixels.
+        **kwargs: `rank`, `fold`, `folds`, `validation`, `seed`, `fix_signs` and `batch_size`, as
+            in `SubjectFolders`.
     """
 
     def __init__(self, people: int = 250, size: int = 28, **kwargs: Any) -> None:
@@ -116,7 +120,7 @@ class RenderedFaces(IlluminationData):
         return render_faces(self.people, self.size, self.seed)
 
     def views(self) -> Sequence[Views]:
-        """32, 8 and 24 lights, dealt in turn so that each set spans the rig from side to side."""
+        """32, 8 and 24 lights, assigned in turn so that each set spans the rig from side to side."""
         deal = torch.tensor([0, 2, 0, 1, 2, 0, 2, 0]).repeat(len(LIGHTS) // 8)
         return [deal == split for split in range(3)]
 
@@ -124,10 +128,17 @@ class RenderedFaces(IlluminationData):
 class SubjectFolders(IlluminationData):
     """A folder with one sub-folder of aligned images for each subject, such as Extended Yale B.
 
+    Each image is paired with the leading singular vectors of its subject's images. Subjects are
+    split as a whole.
+
     Args:
         path: The folder.
         size: Images are averaged down to this size, or to [height, width].
         exclude: Patterns of file names to leave out, in any letter case.
+        **kwargs: `rank` (5) is the dimension of the subspaces. Fold number `fold` (0) of `folds`
+            (5) holds the test subjects, and `validation` (0.125) is the fraction of the others
+            that is held out. `seed` (0) decides the split. `fix_signs` (true) makes the signs of
+            the singular vectors consistent. `batch_size` (64) is the images in a step.
     """
 
     def __init__(

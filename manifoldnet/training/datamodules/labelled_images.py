@@ -20,11 +20,11 @@ from manifoldnet.training.datamodules.base import ManifoldData, Splits
 
 
 class LabelledImages(ManifoldData):
-    """A published training and test set; validation images are taken from the first.
+    """The base class for labelled images with a fixed test set. A subclass defines `read_images`.
 
     Args:
         path: The data set's folder.
-        validation: The share of the training images that is held out for validation.
+        validation: The fraction of the training images that is held out for validation.
         shift: In training, move each image by up to this many pixels.
         mirror: In training, flip half of the images from left to right.
         seed: Decides which images are held out, whatever the seed of training.
@@ -51,7 +51,7 @@ class LabelledImages(ManifoldData):
 
     @abstractmethod
     def read_images(self, train: bool) -> tuple[Tensor, Tensor]:
-        """Images (N, channels, height, width) and their labels, counted from 0."""
+        """Images (N, channels, height, width) and labels from 0; the test set unless `train`."""
 
     def read(self) -> Splits:
         (images, labels), (test_images, test_labels) = map(self.read_images, (True, False))
@@ -62,6 +62,7 @@ class LabelledImages(ManifoldData):
         return Splits(Sphere(len(axes)), train, val, Samples(test_images, axes, test_labels))
 
     def augment(self, images: Tensor) -> Tensor:
+        """A training batch of `images`, randomly shifted and mirrored."""
         return shift_images(images, self.shift, self.mirror)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
@@ -94,7 +95,13 @@ class TorchvisionImages(LabelledImages):
 
 
 class MNIST(TorchvisionImages):
-    """Handwritten digits. The files may still be gzipped, in a folder that is read-only."""
+    """The MNIST digits, with pixels from 0 to 1.
+
+    Args:
+        path: A folder in torchvision's layout. It may be read-only, with the files still gzipped.
+        download: Let torchvision download the data if it is not there.
+        **kwargs: The other arguments of `LabelledImages`.
+    """
 
     def read_images(self, train: bool) -> tuple[Tensor, Tensor]:
         from torchvision import datasets
@@ -111,7 +118,13 @@ class MNIST(TorchvisionImages):
 
 
 class CIFAR10(TorchvisionImages):
-    """Colour photographs of ten kinds of object."""
+    """The CIFAR-10 photographs, with pixels from 0 to 1.
+
+    Args:
+        path: A folder in torchvision's layout.
+        download: Let torchvision download the data if it is not there.
+        **kwargs: The other arguments of `LabelledImages`.
+    """
 
     def read_images(self, train: bool) -> tuple[Tensor, Tensor]:
         images, labels = self._open("CIFAR10", self.path, train)
@@ -119,7 +132,17 @@ class CIFAR10(TorchvisionImages):
 
 
 class ImageArrays(LabelledImages):
-    """A folder with train.npz and test.npz, each holding images `x` and labels `y`."""
+    """Labelled images in two NumPy files, in any units.
+
+    Args:
+        path: A folder with train.npz and test.npz. Each holds images `x`
+            (N, channels, height, width) and integer labels `y` (N,) from 0.
+        validation: The fraction of the training images that is held out for validation.
+        shift: In training, move each image by up to this many pixels.
+        mirror: In training, flip half of the images from left to right.
+        seed: Decides which images are held out, whatever the seed of training.
+        batch_size: Images in a training step.
+    """
 
     @cached_property
     def scaling(self) -> InputScaling:  # type: ignore[override]

@@ -222,7 +222,8 @@ class Files(DealtData):
         arrays, checked = self.arrays, self.checked
         stored: dict[str, Any] = {"columns": arrays.names, "white": arrays.white, "split": split}
         stored["sample_files"] = dict(arrays.layouts)
-        stored |= {"packing": dict(arrays.packing.shapes)} if arrays.packing else {}
+        if packing := arrays.packing:
+            stored |= {"packing": dict(packing.shapes), "complex_inputs": list(packing.complex)}
         targets = {}
         for role in self._manifolds:
             options = checked.forms[role].options if role in checked.forms else {}

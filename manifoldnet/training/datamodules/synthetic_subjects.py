@@ -17,9 +17,11 @@ class SynthesizedSubjects(SubjectFolders):
     validation and the test use real subjects only.
 
     Args:
+        path: The folder.
         people: How many subjects to synthesise.
         images: How many images of each are inputs.
-        variation: How far they stray from the real ones.
+        variation: How far they differ from the real ones.
+        **kwargs: The other arguments of `SubjectFolders`.
     """
 
     def __init__(

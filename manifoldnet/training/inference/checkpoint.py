@@ -37,10 +37,20 @@ def load(
     device: torch.device | str = "cpu",
     trust: Iterable[str] = (),
 ) -> ManifoldModel:
-    """The trained model in a run folder or checkpoint file, frozen and in evaluation mode.
+    """Load a trained model. This does not import Lightning, and runs no code from the file.
 
-    `trust` names packages of your own from which the checkpoint may import a backbone, a head or a
-    manifold.
+    Args:
+        path: A run's folder, or its model.ckpt.
+        device: Where to put the model.
+        trust: Packages of your own from which the run may import a backbone, a head or a manifold.
+
+    Returns:
+        A `ManifoldModel`, frozen and in evaluation mode. Call it on inputs in the units of
+        training, and use its `radii` method for their error radii.
+
+    Examples:
+        >>> model = mn.load("runs/mine")  # doctest: +SKIP
+        >>> points, radii = model(x), model.radii(x, coverage=0.9)  # doctest: +SKIP
     """
     return restore_model(read_trusted(path, trust), path).to(device)
 
@@ -73,7 +83,9 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
         model.classes, model.columns = header.get("classes"), header.get("columns", {}).get("x")
         if several := header.get("several_targets"):
             model.classes = {n: each["classes"] for n, each in several.items() if each["classes"]}
-        model.packing = header.get("packing") and Packing(header["packing"])
+        model.temperatures = dict(header.get("temperatures", {}))
+        if shapes := header.get("packing"):
+            model.packing = Packing(shapes, header.get("complex_inputs", ()))
         model.input_range = header.get("input_range") and InputRange(**header["input_range"])
         if held_out := checkpoint.get("calibration"):
             model.calibration = restore_calibration(held_out)

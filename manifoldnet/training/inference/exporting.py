@@ -30,10 +30,18 @@ _ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 @names_own_arguments
 def export(model: ManifoldModel, path: str | os.PathLike[str], overwrite: bool = False) -> float:
-    """Write `model`, which is on the CPU, for batches of any size. The suffix picks the format.
+    """Export a model to ONNX or `torch.export`, for batches of any size.
 
-    The file is first run on random inputs. Its largest difference from the model, relative to the
-    largest entry of a point, is returned; a file that is off by over 1e-3 is not written.
+    The file is first run on synthetic inputs. If it differs from the model by more than 1e-3, an
+    error is raised and nothing is written.
+
+    Args:
+        model: What `mn.load` returned, on the CPU.
+        path: A file that ends in .onnx or .pt2. ONNX needs the extra `export`.
+        overwrite: Replace the file if it exists.
+
+    Returns:
+        The largest difference from the model, relative to the largest entry of a point.
     """
     path = Path(path)
     check_exportable(model, path, overwrite)

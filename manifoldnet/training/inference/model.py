@@ -25,13 +25,23 @@ PARTS = (nn.Module, Manifold)
 
 
 class ManifoldModel(nn.Module):
-    """Inputs (..., *input_shape) to points (..., *manifold.shape).
+    """A trained model, as `mn.load` returns it: inputs (..., *input_shape) to points (..., *shape).
 
-    Inputs are the numbers that they hold, in any dtype. The columns of a DataFrame are matched to
-    `columns` by name. On the CPU, inputs far from `input_range` give a warning.
+    Inputs are tensors or arrays of any dtype, in the units of training. The columns of a DataFrame
+    are matched by name. On the CPU, inputs far outside the training range give a warning. Several
+    inputs are given as a dict by name. For several targets, points and radii are dicts by name.
 
-    Several inputs are given as a dict by their names. For several targets, the points and the radii
-    come as dicts by name.
+    Args:
+        backbone: Maps inputs to features (N, F). In a run, its first layer scales the inputs.
+        head: Maps features to points.
+        input_shape: The shape of one input.
+        target_scaling: A last layer that restores the targets' offset and scale, if needed.
+
+    Attributes:
+        classes: For a classifier, the label of each output coordinate. The output is the square
+            root of the class probabilities. For several targets, a dict of such lists.
+        columns: The names of the input columns or arrays, in the order of training.
+        input_range: The `low` and `high` ends of the training inputs.
     """
 
     calibration: Calibration | Calibrations | None = None
@@ -51,6 +61,7 @@ class ManifoldModel(nn.Module):
         self.backbone, self.head, self.input_shape = backbone, head, tuple(input_shape)
         self.target_scaling = target_scaling
         self.learnt_doubt: LearntDoubt | None = None
+        self.temperatures: dict[str, float] = {}  # of the classes among several targets
 
     @property
     def manifold(self) -> Manifold:
@@ -58,23 +69,26 @@ class ManifoldModel(nn.Module):
 
     @property
     def gauge(self) -> Any:
-        """What measures its errors, by `dist(prediction, target)`."""
+        """The object that measures its errors, by `dist(prediction, target)`."""
         return as_head(self.head).metric
 
     @property
     def scaling(self) -> Scaling | None:
-        """The first layer, where the data gave one."""
+        """The layer that scales the inputs, if there is one."""
         first = getattr(self.backbone, "scaling", None)
         return first if isinstance(first, Scaling) else None
 
     def radius(self, coverage: float = COVERAGE) -> Any:
-        """One distance from every prediction within which its target lies with that probability."""
+        """One error radius for all inputs: a target lies within it with probability `coverage`."""
         radius: Any = self._calibration.radius(coverage)
         names = target_names(self.manifold)
         return dict(zip(names, radius, strict=True)) if names else radius
 
     def radii(self, inputs: Any, coverage: float = COVERAGE) -> Any:
-        """Likewise for each of `inputs` (..., *input_shape), and so larger for the hard ones."""
+        """An error radius (...) for each of `inputs` (..., *input_shape), larger for hard ones.
+
+        A target lies within that geodesic distance of its prediction with probability `coverage`.
+        """
         batch, leading = self._batch(inputs)
         radii = self._calibration.radii(self.doubts(batch), coverage)
         if names := target_names(self.manifold):
@@ -89,9 +103,10 @@ class ManifoldModel(nn.Module):
 
     @torch.no_grad()
     def doubts(self, batch: Tensor, features: Tensor | None = None) -> Tensor:
-        """The logarithms (N, 2) of the head's own doubt and of the learnt one; 0 for none.
+        """The logarithms (N, 2) of the head's own uncertainty and of the learnt one; 0 for none.
 
-        For several targets they are (N, K, 2).
+        `batch` is (N, *input_shape), and `features` are its features if you have them already. For
+        K targets the result is (N, K, 2).
         """
         features = self.features(batch) if features is None else features
         own, none = as_head(self.head).doubt(features), features.new_zeros(len(batch))
@@ -102,7 +117,7 @@ class ManifoldModel(nn.Module):
         return torch.stack(logs, -1).cpu()
 
     def scaled(self, batch: Tensor) -> Tensor:
-        """Inputs (N, *input_shape) as the layers behind `scaling` see them."""
+        """The inputs `batch` (N, *input_shape) after the `scaling` layer."""
         batch = as_inputs(batch, self.head, self.backbone)
         return self.scaling(batch) if self.scaling else batch
 
@@ -114,20 +129,28 @@ class ManifoldModel(nn.Module):
         return self.by_name(points.reshape(*leading, *points.shape[1:]))
 
     def by_name(self, points: Tensor) -> Any:
-        """Points as `forward` gives them: of several targets, a dict."""
+        """`points` as `forward` returns them: unchanged, or a dict for several targets."""
         manifold: Any = self.manifold
         return manifold.by_name(points) if target_names(manifold) else points
 
     def unchecked(self, batch: Tensor) -> Tensor:
-        """The points for inputs (N, *input_shape), with no look at their range."""
+        """The points for `batch` (N, *input_shape), without checking its shape or range."""
         return self.points(self.features(batch))
 
     def points(self, features: Tensor) -> Tensor:
+        """The points (..., *shape) for `features` (..., F)."""
         points = self.head(features)
-        return self.target_scaling(points) if self.target_scaling else points
+        points = self.target_scaling(points) if self.target_scaling else points
+        if not self.temperatures:
+            return points
+        manifold: Any = self.manifold
+        parts = manifold.by_name(points)
+        for name, temperature in self.temperatures.items():
+            parts[name] = ((class_logits(parts[name]) / temperature).log_softmax(-1) / 2).exp()
+        return manifold.join(*parts.values())
 
     def features(self, inputs: Tensor) -> Tensor:
-        """What the head reads, for its other methods: `model.head.law(model.features(x))`."""
+        """The features (..., F) of `inputs`, to pass to the head's other methods."""
         batch, leading = self._batch(inputs)
         features = self.backbone(as_inputs(batch, self.head, self.backbone))
         return features.reshape(*leading, features.shape[-1])
@@ -170,6 +193,11 @@ class ManifoldModel(nn.Module):
                 "trained on: rename its columns, or give an array in the order of model.columns"
             )
         return np.asarray(table[names], float).reshape(-1, *self.input_shape)
+
+
+def class_logits(roots: Tensor) -> Tensor:
+    """From the square roots of class probabilities."""
+    return 2 * roots.abs().clamp_min(1e-20).log()
 
 
 def weight_of(module: nn.Module) -> Tensor:

@@ -48,13 +48,26 @@ def predict(
     rank: int | None = None,
     tell: Callable[[str], object] | None = None,
 ) -> int:
-    """Write `y` and `radius` for each input in `path` to `out`, and return how many there are.
+    """Write the predictions for the inputs in a file, as `manifoldnet predict` does.
 
-    Each of several targets is written under its name, with NAME_radius.
+    The output holds the points `y` and their `radius`. Each of several targets is written as NAME
+    and NAME_radius. For arrays in memory, call the model that `mn.load` returns.
 
-    `x` names the inputs, if not as in training. The suffix of `out` picks its format. `tell`
-    is given a text that says what was read from the file, and what was left. `rank` asks a
-    spectral head for frames of that many columns.
+    Args:
+        run: A run's folder, or its model.ckpt.
+        path: The inputs, in any format that `fit` reads.
+        out: A file that ends in .npz, .csv, .h5 or .mat.
+        x: The names of the input arrays or columns, if they differ from those of training.
+        sample_axis: `first` or `last`: the axis along which samples are stacked.
+        coverage: The probability that a target lies within its radius.
+        device: Where the model runs.
+        trust: Packages of your own that the run may import.
+        overwrite: Replace `out` if it exists.
+        rank: For a spectral head, the dimension of the predicted subspaces.
+        tell: A function such as `print`, called with a description of what was read.
+
+    Returns:
+        The number of predictions.
     """
     out = Path(out)
     if out.suffix.lower() not in _WRITERS:

@@ -27,7 +27,7 @@ ATTRIBUTES = frozenset({"shape", "T", "mT", "real", "imag"})
 
 
 class Traced(nn.Module):
-    """The steps that a network's `forward` takes, as `save_run` records them.
+    """A network's `forward` from inputs to outputs, as the steps that `save_run` recorded.
 
     Args:
         layers: The modules that the steps call.
@@ -83,7 +83,12 @@ def _decoded(value: Any, results: list[Any]) -> Any:
 
 
 class PlainOutputs(Head):
-    """For a network with no head: its outputs (..., in_features), projected onto `manifold`."""
+    """The head that `save_run` adds to a network without one. It projects features to points.
+
+    Args:
+        in_features: The number of the network's outputs, which must be that of a point's entries.
+        manifold: The manifold to project onto.
+    """
 
     def __init__(self, in_features: int, manifold: Manifold) -> None:
         super().__init__()

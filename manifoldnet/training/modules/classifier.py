@@ -10,11 +10,16 @@ from manifoldnet.training.modules.regressor import Batch, ManifoldRegressor
 
 
 class SphereClassifier(ManifoldRegressor):
-    """Trains a backbone and a `ClassHead` on batches of `(x, label)` or `(x, √p)`.
+    """A LightningModule that trains a classifier on batches of `(x, label)` or `(x, √p)`.
 
-    Each validation during training sets the head's temperature. Under `val/` and `test/` it logs
-    `accuracy`, `nll`, `calibration_error` and `geodesic`. Its output is √p.
-    It takes the arguments of `ManifoldRegressor`; the head names the loss.
+    Its output is √p, the square root of the class probabilities. Each validation during training
+    sets the head's temperature. Under `val/` and `test/` it logs `accuracy`, `nll`,
+    `calibration_error` and `geodesic`.
+
+    Args:
+        backbone: Maps inputs to features (N, F).
+        head: A `ClassHead`, which also defines the loss.
+        **kwargs: The other arguments of `ManifoldRegressor`.
     """
 
     def __init__(self, backbone: nn.Module, head: nn.Module, *args: Any, **kwargs: Any) -> None:

@@ -7,10 +7,12 @@ from manifoldnet.manifolds import Manifold
 
 
 class FrobeniusLoss(nn.Module):
-    """Squared error between a head's raw output and the target's entries, ignoring the geometry.
+    """Squared error between a head's `ambient` output and the target, as a baseline for geometry.
 
-    It pairs with `ProjectionHead`, whose projection is then used for predictions only. `manifold`
-    is needed where that head reads an embedding of the points, as on a torus.
+    Use it with `ProjectionHead`, whose projection then applies to predictions only.
+
+    Args:
+        manifold: Needed where the head's raw output is an embedding of the points, as on a torus.
     """
 
     reads = "ambient"
@@ -20,7 +22,6 @@ class FrobeniusLoss(nn.Module):
         self.manifold = manifold
 
     def forward(self, ambient: Tensor, target: Tensor) -> Tensor:
-        difference = (ambient - (self.manifold.embed(target) if self.manifold else target)).flatten(
-            1
-        )
+        target = self.manifold.embed(target) if self.manifold else target
+        difference = (ambient - target).flatten(1)
         return torch.linalg.vecdot(difference, difference).real.mean()

@@ -24,10 +24,10 @@ from manifoldnet.training.modules.regressor import with_cosine_schedule
 
 
 class OCAModule(LightningModule):
-    """Learns a projection from batches of `(x, integer class)`, or of `x` alone.
+    """A LightningModule for Optimal Component Analysis, on batches of `(x, label)` or of `x`.
 
-    Neighbours are sought within a batch, so classes must repeat in it: `mn.oca.ClassBatches` sees
-    to that. It logs `criterion` and `accuracy` under `train/`, `val/` and `test/`.
+    Neighbours are found within a batch, so classes must repeat in it: use the batch sampler
+    `mn.oca.ClassBatches`. It logs `criterion` and `accuracy` under `train/`, `val/` and `test/`.
 
     Args:
         in_features: The numbers in one input, which is flattened.
@@ -35,7 +35,7 @@ class OCAModule(LightningModule):
         criterion: What to maximise. By default `Recognition()`.
         space: `grassmann`, `stiefel`, `directions` or `euclidean`.
         init: The start (n_components, in_features), such as an OCA's `components_`; else random.
-        lr: The longest step. It warms up, then falls to zero along a cosine.
+        lr: The peak learning rate. It warms up, then falls to zero along a cosine.
     """
 
     def __init__(
@@ -65,6 +65,7 @@ class OCAModule(LightningModule):
         return self.linear.weight
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """The features (N, n_components) of `inputs` (N, ...)."""
         with full_precision(self.components):  # rounded features would tie as neighbours
             return self.linear(as_inputs(inputs, self).flatten(1))
 

@@ -26,21 +26,27 @@ _LOGGED_TOGETHER = 50
 
 
 class ManifoldRegressor(LightningModule):
-    """Predicts `head(backbone(x))` from batches of `(x, target point)`.
+    """A LightningModule that trains `head(backbone(inputs))` on batches of `(inputs, points)`.
 
     It logs `train/loss`, `val/geodesic` and `test/geodesic`.
 
     Args:
-        backbone: Maps inputs to feature vectors.
-        head: Maps those to points of `head.manifold`.
-        loss: Compares the head's output with the target. None is `head.loss` if there is one,
-            else TangentLoss for a TangentHead and GeodesicLoss for any other.
-        pole: What a new TangentHead that was given no pole gets from the training data before the
-            first step: `frechet`, another kind that the data module offers, or None for nothing.
+        backbone: Maps inputs to features (N, F).
+        head: Maps features to points of `head.manifold`.
+        loss: Compares the head's output with the target. None means `head.loss` if there is one,
+            else `TangentLoss` for a `TangentHead` and `GeodesicLoss` for any other.
+        pole: How a new head without a pole gets one from the training targets: `frechet` for their
+            mean, another kind that the data module offers, or None to leave the head as it is.
         optimizer: Makes the optimizer from the parameters. If some are on manifolds, Adam, AdamW
-            and SGD give way to their Riemannian forms.
+            and SGD are replaced by their Riemannian forms.
         scheduler: Makes a scheduler that steps once an epoch. With None the learning rate rises
             for 5% of all steps, then falls to zero along a cosine.
+
+    Examples:
+        >>> head = mn.nn.ProjectionHead(8, mn.Sphere(3))
+        >>> regressor = mn.training.ManifoldRegressor(torch.nn.Linear(5, 8), head)
+        >>> regressor(torch.randn(4, 5)).shape  # train it with lightning.Trainer
+        torch.Size([4, 3])
     """
 
     def __init__(
@@ -165,7 +171,7 @@ class ManifoldRegressor(LightningModule):
         self._unlogged = (total, seen)
 
     def loss_of(self, features: Tensor, targets: Tensor) -> Tensor:
-        """The training loss, from the backbone's features (N, F) and points (N, *shape)."""
+        """The training loss, from the backbone's `features` (N, F) and `targets` (N, *shape)."""
         if self.loss is None:
             return self.head.loss(features, targets)
         read = getattr(self.head, self.reads) if self.reads else self.head

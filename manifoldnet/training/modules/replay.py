@@ -25,10 +25,23 @@ def train_in_memory(
     weight_decay: float = 0.01,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """Lower `loss(inputs, targets)` by AdamW on the parameters of `model`; return each step's loss.
+    """Train a small model with AdamW in a plain loop, without the overhead of Lightning.
 
-    The learning rate follows `warmup_cosine`, and the model is left in evaluation mode. On CUDA
-    the step is captured in a graph, so `loss` must not wait for the device or branch on values.
+    The learning rate warms up, then falls along a cosine. On CUDA the step is captured in a graph,
+    so `loss` must not synchronise with the device or branch on values.
+
+    Args:
+        model: Trained in place, and left in evaluation mode.
+        loss: Maps a batch of inputs and their target points to a scalar. It calls the model.
+        samples: The training samples. All are moved to the model's device.
+        steps: The number of optimizer steps.
+        batch_size: Samples in a step.
+        lr: The peak learning rate.
+        weight_decay: AdamW's weight decay.
+        generator: Seeds the order of the samples.
+
+    Returns:
+        The loss of each step, (steps,).
     """
     if steps < 1 or not 1 <= batch_size <= len(samples):
         raise ValueError(

@@ -20,6 +20,7 @@ from manifoldnet.training.selection.evaluation import Evaluation, evaluate
 from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.fitting import Training
 from manifoldnet.training.selection.folds import Folds, learning_from
+from manifoldnet.training.selection.temperatures import temperatures_of
 
 Tell = Callable[[str], object]
 
@@ -44,18 +45,18 @@ class Selection:
     def run(self) -> Checkpoint:
         samples, always = self._samples_to_refit(), self.config["refit"] == "always"
         if samples and (count := self._count_folds(samples)):
-            name, evaluation, calibration = self._by_folds(samples, count)
-            return self._refitted(name, samples, evaluation, calibration)
+            return self._by_folds(samples, count)
         name, fitted = self._by_validation(is_final=not always)
         fitted.calibrate(self.config.get("learn_doubt", True))
         if not samples or (fitted.header["history"] and not always):  # a network is expensive
             return self._noted(fitted.checkpoint(), name)
-        splits = self.data.splits
+        splits, temperatures = self.data.splits, temperatures_of(fitted.model)
         if self.data.test_is_given:
-            return self._refitted(name, samples, None, fitted.model.calibration)
+            return self._refitted(name, samples, None, fitted.model.calibration, temperatures)
         # Once they have given their score, the test samples can steady the radius too.
         calibration = fitted.calibration(*filter(None, [splits.calibration, splits.test]))
-        return self._refitted(name, samples, evaluate(fitted.model, self.data), calibration)
+        evaluation = evaluate(fitted.model, self.data)
+        return self._refitted(name, samples, evaluation, calibration, temperatures)
 
     def _samples_to_refit(self) -> Samples | None:
         """All that the final model may learn from, unless it is to see the training split alone."""
@@ -103,6 +104,7 @@ class Selection:
         samples: Samples,
         evaluation: Evaluation | None,
         calibration: Calibration | Calibrations | None,
+        temperatures: dict[str, float],
     ) -> Checkpoint:
         """The candidate fitted to all `samples`. Test samples that the user gave score it anew."""
         test = self.data.splits.test if self.data.test_is_given else None
@@ -111,7 +113,7 @@ class Selection:
         whole = learning_from(self.data, self.data.splits.manifold, samples, test)
         fitted = self._fit(name, whole, trial=False)
         assert calibration is not None
-        fitted.adopt(calibration)
+        fitted.adopt(calibration, temperatures)
         fitted.header["refit"] = True
         if test or evaluation is None:
             evaluation = evaluate(fitted.model, whole)
@@ -153,7 +155,7 @@ class Selection:
         self._record(errors, f"{len(val):,} validation samples, after {stage}")
         return errors
 
-    def _by_folds(self, samples: Samples, count: int) -> tuple[str, Evaluation, Calibration]:
+    def _by_folds(self, samples: Samples, count: int) -> Checkpoint:
         folds = Folds(self.data, samples, count, self.config["data"]["init_args"].get("seed", 0))
         names, large = self.config["candidates"], len(samples) > _FEW_SAMPLES
         effort = _FOLD_EFFORT if large and not self.config.get("cross_validate") else 1.0
@@ -165,7 +167,9 @@ class Selection:
             kept = {*_survivors(folds.errors(), fold, large), SIMPLE}  # it is a baseline too
             folds.keep(names := [name for name in names if name in kept])
         self._announce(name := _best(folds.errors()))
-        return name, *folds.outcome(_best, self.config.get("learn_doubt", True))
+        outcome = folds.outcome(_best, self.config.get("learn_doubt", True))
+        del folds  # its models may be large
+        return self._refitted(name, samples, *outcome)
 
     def _announce(self, name: str) -> None:
         if len(self.config["candidates"]) > 1:

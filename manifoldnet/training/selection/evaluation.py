@@ -30,11 +30,19 @@ _BASELINE_NUMBERS = 1 << 24  # in a batch, for each of which they go through the
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's errors on held-out samples, with their `radii`, and those of each baseline.
+    """The errors of a model and of its baselines on held-out samples.
 
-    `groups` names the units of the errors, if they are groups. `folds` is the number of folds of a
-    cross-validation, or 0 for the test split. With `before_refit`, the scores are those stored with
-    a refitted model, which has since learnt from all samples but those of a given test split.
+    Attributes:
+        model: The model.
+        data: The data module.
+        test: The model's errors. Its `distances` (N,) are the geodesic errors of the samples.
+        baselines: The same for each baseline, by name.
+        scores: The head's own metrics, such as accuracy.
+        radii: Each sample's error radius (N,), if the model is calibrated.
+        groups: The names of the held-out groups, if there are groups.
+        folds: The number of cross-validation folds, or 0 for a test split.
+        examples: A few predictions, for the report.
+        before_refit: Whether these scores were stored before the model was refitted to all samples.
     """
 
     model: ManifoldModel
@@ -50,7 +58,7 @@ class Evaluation:
 
     @property
     def samples(self) -> Samples:
-        """Those that the `rows` of the errors count."""
+        """The samples that were scored."""
         return (self.folds and self.data.all_samples()) or self.data.splits.test
 
     def metrics(self) -> dict[str, Any]:
@@ -113,20 +121,30 @@ class Evaluation:
         return figures
 
     def to_store(self) -> dict[str, Any]:
-        """As plain data, for a model that went on to learn from these samples."""
+        """As plain data for a checkpoint, without the model and the data."""
         plain = {name: value for name, value in vars(self).items() if name not in ("model", "data")}
         baselines = {name: vars(errors) for name, errors in self.baselines.items()}
         return plain | {"test": vars(self.test), "baselines": baselines}
 
     @classmethod
     def restored(cls, model: ManifoldModel, data: ManifoldData, stored: Any) -> "Evaluation":
+        """The evaluation of `model` on `data`, from what `to_store` gave as `stored`."""
         baselines = {name: Errors(**errors) for name, errors in stored["baselines"].items()}
         errors = {"test": Errors(**stored["test"]), "baselines": baselines}
         return cls(model, data, **stored | errors | {"before_refit": True})
 
 
 def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
-    """Score `model` on the test split, beside baselines made from the training split."""
+    """Score a model on a test split, beside baselines that are fitted to the training split.
+
+    Args:
+        model: What `mn.load` returned.
+        data: A data module with targets on the model's manifold. Unlike `evaluate_run`, this does
+            not check that the model has never seen its test samples.
+
+    Returns:
+        The errors. Its `metrics()` summarises them.
+    """
     manifold, test, head = data.splits.manifold, data.splits.test, as_head(model.head)
     if manifold != model.manifold:
         raise ValueError(

@@ -1,5 +1,6 @@
 """A model that has been trained, on its way to a checkpoint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,12 @@ from manifoldnet.training.inference.checkpoint import HEADER, Checkpoint
 from manifoldnet.training.inference.doubt import LearntDoubt
 from manifoldnet.training.inference.model import ManifoldModel
 from manifoldnet.training.selection.evaluation import doubts
+from manifoldnet.training.selection.temperatures import (
+    best_temperatures,
+    class_outputs,
+    set_temperatures,
+    temperatures_of,
+)
 
 _MOST_NUMBERS = 1 << 25
 
@@ -56,13 +63,25 @@ class Fitted:
 
     def calibrate(self, learn_doubt: bool = True) -> None:
         """Set the model's radii on the calibration split, or else on the validation split."""
+        splits = self.data.splits
+        if not as_head(self.model.head).classifies:  # which has set its own temperature
+            set_temperatures(self.model, best_temperatures([class_outputs(self.model, splits.val)]))
         if learn_doubt:
             self.learn_doubt()
-        splits = self.data.splits
         self.model.calibration = self.calibration(splits.calibration or splits.val)
 
-    def adopt(self, calibration: Calibration | Calibrations) -> None:
-        """Take the radii of models that were made in the same way, from fewer samples."""
+    @property
+    def needs_temperatures(self) -> bool:
+        """Whether, with no validation split, its class probabilities would stay uncalibrated."""
+        is_solved = as_head(self.model.head).classifies and not self.header["history"]
+        return bool(temperatures_of(self.model)) and not is_solved
+
+    def adopt(
+        self, calibration: Calibration | Calibrations, temperatures: Mapping[str, float]
+    ) -> None:
+        """Take the calibration of models that were made in the same way, from fewer samples."""
+        if self.needs_temperatures:
+            set_temperatures(self.model, temperatures)
         self.model.calibration = calibration
         if calibration.uses_learnt_doubt:
             self.learn_doubt()
@@ -74,6 +93,7 @@ class Fitted:
         if doubt := model.learnt_doubt:
             header["learnt_doubt"] = {"reads": doubt.reads, "width": doubt.width}
             header["learnt_doubt"] |= {"targets": doubt.targets} if doubt.targets > 1 else {}
+        header |= {"temperatures": model.temperatures} if model.temperatures else {}
         weights = {key: value.cpu() for key, value in model.state_dict().items()}
         calibration = {"calibration": model.calibration.to_store()} if model.calibration else {}
         return {HEADER: header, "state_dict": weights, **calibration}

@@ -99,11 +99,16 @@ def is_first_process(config: Config) -> bool:
 
 
 class Training:
-    """Everything that a config describes, built and checked, but not yet run.
+    """One model of a config, built and checked but not yet trained. `fit` makes these.
 
-    With `resume_file`, the state is saved there after each epoch and taken up if it exists. A head
-    that can `solve` for its weights does so, with no epochs, if the backbone has none to learn.
-    A `trial`, such as a fold, leaves no trace: no checkpoint, progress bar or line in a log.
+    A head that can `solve` for its weights does so, without epochs, if the backbone has no
+    parameters to train.
+
+    Args:
+        config: What `read_config` returned. Its `candidates` are ignored.
+        data: The data module.
+        resume_file: Where the state is saved after each epoch, and resumed from if it exists.
+        trial: Write no checkpoint, progress bar or log, as for a fold of a cross-validation.
     """
 
     def __init__(
@@ -156,7 +161,7 @@ class Training:
             self.regressor.capture_steps()
 
     def fit(self, effort: float = 1.0) -> Fitted:
-        """`run`, and open its checkpoint as a user will, on the device of training."""
+        """`run` with that `effort`, then load the model from its checkpoint, ready to calibrate."""
         checkpoint = self.run(effort)
         device = "cpu" if self.solves else self.trainer.strategy.root_device
         return Fitted(

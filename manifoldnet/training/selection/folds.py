@@ -19,6 +19,11 @@ from manifoldnet.training.selection.evaluation import Evaluation, doubts, score_
 from manifoldnet.training.selection.examples import as_measured, examples_of
 from manifoldnet.training.selection.fitted import Fitted
 from manifoldnet.training.selection.solving import smaller_twin
+from manifoldnet.training.selection.temperatures import (
+    best_temperatures,
+    class_outputs,
+    set_temperatures,
+)
 
 Item = TypeVar("Item")
 
@@ -66,8 +71,9 @@ class Folds:
 
     def outcome(
         self, choose: Callable[[dict[str, Errors]], str], learn_doubt: bool
-    ) -> tuple[Evaluation, Calibration]:
-        """The score of the model that `choose` names from held-out errors, and its radii."""
+    ) -> tuple[Evaluation, Calibration, dict[str, float]]:
+        """The score of the model that `choose` names, its radii and any class temperatures."""
+        temperatures = {name: self._calibrate_classes(name) for name in self.fitted}
         name, folds = choose(self.errors()), range(len(self))
         fitted = self.fitted[name]
         for each in fitted if learn_doubt else ():
@@ -100,7 +106,18 @@ class Folds:
             folds=len(self),
             examples=examples_of(errors, self.data.splits.manifold, predict),
         )
-        return evaluation, calibration(None)
+        return evaluation, calibration(None), temperatures[name]
+
+    def _calibrate_classes(self, name: str) -> dict[str, float]:
+        """Give each fold's model the temperatures from the other folds; return those from all."""
+        fitted = self.fitted[name]
+        if not fitted[0].needs_temperatures:
+            return {}
+        outputs = [class_outputs(each.model, each.data.splits.test) for each in fitted]
+        for fold, each in enumerate(fitted):
+            set_temperatures(each.model, best_temperatures(_all_but(fold, outputs)))
+            self._errors[name][fold] = self._placed(each.errors(each.data.splits.test), fold)
+        return best_temperatures(outputs)
 
     def _baselines(self, name: str) -> dict[str, Errors]:
         head, known = self.fitted[name][0].model.head, [SIMPLE] * (SIMPLE in self.fitted)

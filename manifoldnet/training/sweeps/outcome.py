@@ -20,6 +20,7 @@ class Outcome:
     test: float | None = None
     short: float | None = None
     validation_samples: int = 0
+    score_name: str = ""  # what the validation error measures
     seconds: float = 0.0
     checksum: str = ""
     warnings: list[str] = field(default_factory=list)

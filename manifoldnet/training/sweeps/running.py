@@ -54,17 +54,18 @@ def sweep(
         workers: The trials that run at once, each in a process of its own; 0 runs them in this
             process. By default one for each core, up to 8, or one on a machine with a GPU.
             The results do not depend on it.
-        resume: Go on in `out` although the sweep file has changed, with the trials that still
+        resume: Continue in `out` although the sweep file has changed, with the trials that still
             apply.
-        tell: Is given a line for each trial as it ends.
+        tell: A function such as `print`, called with a line for each finished trial.
 
     Returns:
         The `records` of all trials, and the `choices`, each with its `settings`, `run` and `test`.
 
-    Example:
+    Examples:
         >>> grid = {"model.optimizer.lr": [1e-3, 1e-2], "seed_everything": [0, 1, 2]}
-        >>> found = sweep({"config": "grassmannnet", "grid": grid}, "runs/rates")  # doctest: +SKIP
-        >>> model = manifoldnet.load(found.choices[0].run)  # doctest: +SKIP
+        >>> design = {"config": "grassmannnet", "grid": grid}
+        >>> found = mn.training.sweep(design, "runs/rates")  # doctest: +SKIP
+        >>> model = mn.load(found.choices[0].run)  # doctest: +SKIP
     """
     design, out = read_design(config), Path(out)
     contests = grouped(design.cells, _contest)
@@ -106,7 +107,7 @@ def _begin(design: Design, out: Path, resume: bool, stack: ExitStack) -> None:
     if changed and not resume and any((out / OUTCOMES).glob("*.json")):
         raise FileExistsError(
             f"{out} holds a sweep with other settings: choose another --out, or add --resume to "
-            "go on with the trials that still apply"
+            "keep the trials that still apply"
         )
     write_atomically(saved, text)
 

@@ -111,20 +111,28 @@ class Choice:
             f"Test error of {whose}: {mean_and_spread(self.test)}",
         ]
         if (count := self.best[0].outcome.validation_samples) < _FEW_SAMPLES:
-            lines.append(f"With {count} validation samples it may be luck: set validation_folds")
+            lines.append(f"Only {count} validation samples made this choice: set validation_folds")
         return "\n".join(lines)
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """The `records` of a sweep's trials. `print` shows its choices and their errors."""
+    """The result of `sweep`. `print` shows its choices and their errors.
+
+    Attributes:
+        records: For each trial, its `trial` settings, its `run` folder and its `outcome`.
+        searched: Whether a search proposed the settings.
+    """
 
     records: list[Record]
     searched: bool = False
 
     @property
     def choices(self) -> list[Choice]:
-        """One for each combination of the settings that are compared side by side."""
+        """One for each combination of the settings that are compared side by side.
+
+        Each has the chosen `settings`, the folder of its `run`, and its `test` errors.
+        """
         groups = by_labels(self.records, "compared").items()
         found = (Choice.among(labels, records, self.searched) for labels, records in groups)
         return [choice for choice in found if choice.best]
@@ -155,9 +163,15 @@ class Sweep:
             ]
             parts.append(aligned(rows))
         spread = "; ± is the standard deviation over seeds and splits" * ("±" in "".join(parts))
-        return "\n\n".join([*parts, f"Trials: {_counted(self.records)}{spread}"])
+        names = dict.fromkeys(filter(None, (each.outcome.score_name for each in self.records)))
+        lines = [f"The validation error is the {' or the '.join(names)}."] if names else []
+        if any("geometric" in name for name in names):
+            lines.append("The test error is the mean geodesic distance, so the two do not compare.")
+        lines.append(f"Trials: {_counted(self.records)}{spread}")
+        return "\n\n".join([*parts, "\n".join(lines)])
 
     def write(self, out: Path) -> None:
+        """Write sweep.json and trials.csv into the folder `out`."""
         trials = [asdict(record) | {"run": record.run.name} for record in self.records]
         content = {"format": FORMAT, "searched": self.searched, "trials": trials}
         write_atomically(out / SUMMARY_FILE, json.dumps(content, indent=1) + "\n")

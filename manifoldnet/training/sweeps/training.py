@@ -66,7 +66,7 @@ def _trained(trial: Trial, out: Path, effort: float, plans: Plans) -> Outcome:
     else:
         errors = [each(data).errors(data.splits.val) for each in fits.values()]
     outcome.validation = min(each.score() for each in errors)
-    outcome.validation_samples = len(errors[0].rows)
+    outcome.validation_samples, outcome.score_name = len(errors[0].rows), errors[0].score_name
     return _finite(outcome)
 
 

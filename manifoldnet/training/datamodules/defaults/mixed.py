@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from torch import Tensor
+
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream
 from manifoldnet.data.user_files.packing import Packing
-from manifoldnet.training.candidates import with_changes
+from manifoldnet.training.candidates import OWN, with_changes
 from manifoldnet.training.datamodules.base import ManifoldData, Splits
 from manifoldnet.training.datamodules.defaults.parts import schedule, spec
 from manifoldnet.training.datamodules.defaults.settings import Defaults
@@ -23,19 +25,30 @@ def for_several_inputs(
 ) -> Defaults:
     """`flat` are the defaults for one vector; `alone`, each of the inputs with its own."""
     changes = {"model": _branches(alone), "trainer": schedule(data, _STEPS)}
-    return flat._replace(settings=with_changes(flat.settings, changes))
+    settings = with_changes(flat.settings, changes)
+    more = {}
+    for view, defaults in alone:  # a recording brings the candidates that read its covariance
+        for name, own in defaults.settings["candidate_settings"].items():
+            reads_signal = view.input_kind.signal and "scaling" in own["model"]  # type: ignore[attr-defined]
+            if reads_signal and name in defaults.candidates:
+                parts = _branches(alone, name)
+                parts = parts if "trainer" in own else {"scaling": parts["scaling"]}
+                more[name] = own | {"model": own["model"] | parts}
+    settings["candidate_settings"] |= more
+    return Defaults(settings, list(dict.fromkeys([*flat.candidates, *more])))
 
 
-def _branches(alone: Sequence[tuple[ManifoldData, Defaults]]) -> dict[str, Spec]:
-    """The scaling and the backbone that each input would have alone, side by side."""
-    scalings, shapes, backbones = [], [], []
+def _branches(alone: Sequence[tuple[ManifoldData, Defaults]], name: str = OWN) -> dict[str, Spec]:
+    """The scaling and the backbone that each input would have alone in that candidate."""
+    scalings, shapes, backbones, own = [], [], [], False
     for view, defaults in alone:
-        model = defaults.settings["model"]
+        changes = defaults.settings["candidate_settings"].get(name, {})
+        model = defaults.settings["model"] | changes.get("model", {})
+        own |= bool(model.get("scaling"))
         scaling = model.get("scaling") or describe(view.scaling)
         scalings.append(_for_shape(scaling, view.splits.train.inputs.shape[1:]))
         shapes.append(list(build(scalings[-1]).output_shape))
         backbones.append(_for_shape(model["backbone"], shapes[-1]))
-    own = any(defaults.settings["model"].get("scaling") for _, defaults in alone)
     return {
         "backbone": spec("Branches", shapes=shapes, backbones=backbones),
         **({"scaling": spec("PartScaling", scalings=scalings)} if own else {}),
@@ -51,14 +64,20 @@ def _for_shape(part: Spec, shape: Sequence[int]) -> Spec:
 
 def splits_by_input(splits: Splits, packing: Packing) -> Iterator[Splits]:
     """The same splits with each of the `packing.parts` for their inputs."""
-    for shape, end in zip(packing.parts, accumulate(map(math.prod, packing.parts)), strict=True):
-        parts = [samples and _with_part(samples, end, shape) for samples in splits[1:]]
+    ends = accumulate(map(math.prod, packing.parts))
+    for part in zip(ends, packing.parts, packing.complex_parts, strict=True):
+        parts = [samples and _with_part(samples, *part) for samples in splits[1:]]
         yield Splits(splits.manifold, *parts)  # type: ignore[arg-type]
 
 
-def _with_part(samples: Samples, end: int, shape: tuple[int, ...]) -> Samples:
-    whole, start = samples.inputs, end - math.prod(shape)
+def _with_part(samples: Samples, end: int, shape: tuple[int, ...], is_complex: bool) -> Samples:
+    def part(vectors: Tensor) -> Tensor:
+        values = vectors[:, end - math.prod(shape) : end].unflatten(1, shape)
+        return values if is_complex else values.real
+
+    whole = samples.inputs
     if isinstance(whole, Stream):
-        part = Stream(lambda rows: whole.read(rows)[:, start:end], whole.rows, shape)
-        return replace(samples, inputs=part)
-    return replace(samples, inputs=whole[:, start:end].unflatten(1, shape))
+        return replace(
+            samples, inputs=Stream(lambda rows: part(whole.read(rows)), whole.rows, shape)
+        )
+    return replace(samples, inputs=part(whole))
