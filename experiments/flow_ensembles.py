@@ -1,7 +1,6 @@
 """Known motions: Isomap on flows and pixels, parameters, the cube's charts, random projections."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,103 +8,117 @@ import torch
 from torch import Tensor
 
 import manifoldnet as mn
-from experiments.figures import COLORS, panels, save, write_table
+from experiments.figures import panels, save, write_table
+from experiments.flow_scenes import Render, scenes
 from manifoldnet.report.flow import show_rows
 
 Row = dict[str, str]
-Render = Callable[[Tensor], Tensor]
 
 _LABELS = 5  # along each parameter
 
 
 def run(
     out: Path,
+    ensembles: list[str],
     size: int,
     count: int,
+    estimated: int,
     n_neighbors: list[int],
+    seeds: list[int],
     cube_views: int,
+    tolerances: list[float],
     measurements: list[int],
-    seed: int = 0,
 ) -> None:
     """Write table.md and flow_ensembles.png into `out`.
 
     Args:
         out: The folder for results.
+        ensembles: Names from `flow_scenes.py`. The first is plotted and randomly projected.
         size: Pixels along a side.
         count: Images of each ensemble, at random parameters.
-        n_neighbors: Sizes of neighbourhood. Flows and pixels each get their best one.
+        estimated: For how many of them the parameters are estimated.
+        n_neighbors: Sizes of neighbourhood. Pixels get their best one, and flows the default.
+        seeds: One for each draw of the parameters and the patterns.
         cube_views: Views in a full turn of the cube.
+        tolerances: For the charts of the cube. Those of the last are drawn.
         measurements: Numbers of random projections.
-        seed: For parameters, the texture and projections.
     """
-    generator = torch.Generator().manual_seed(seed)
+    rows, examples = [], []
+    for name in ensembles:
+        draws = []
+        for seed in seeds:
+            dim, render = scenes(size, seed)[name]
+            truth = 2 * torch.rand(count, dim, generator=torch.Generator().manual_seed(seed)) - 1
+            images = render(truth)
+            flows, pixels = mn.flow.embed(images, dim), _best_of_pixels(images, dim, n_neighbors)
+            errors = _parameter_errors(render, truth[:estimated])
+            draws.append([flows.residual_variance[-1], pixels, errors.mean(), errors.max()])
+        rows.append({"Ensemble": name} | _summary(*torch.tensor(draws).T))
+        examples.append((images, flows.points, truth))
 
-    def texture(angles: Tensor, scales: Tensor | float = 1.0) -> Tensor:
-        pattern = torch.Generator().manual_seed(seed)
-        return mn.data.turning_texture(angles, scales, size, generator=pattern)
-
-    # Each takes parameters from -1 to 1.
-    ensembles: dict[str, tuple[int, Render]] = {
-        "Translating disc": (2, lambda p: mn.data.translating_disc(p * size / 5, size)),
-        "Turning texture": (1, lambda p: texture(p[:, 0] * math.radians(40))),
-        "Turning and growing": (2, lambda p: texture(p[:, 0] * 0.4, (p[:, 1] * 0.2).exp())),
-        "Wedgelets": (2, lambda p: mn.data.wedgelets(p[:, 0] * 0.3, p[:, 1] * size / 8, size)),
-    }
-    figure, (pictures, places, curves) = panels(3)
-    rows, distortions, examples = [], [], list[Tensor]()
-    for (name, (dim, render)), color in zip(ensembles.items(), COLORS, strict=False):
-        truth = 2 * torch.rand(count, dim, generator=generator) - 1
-        images = render(truth)
-        flows, pixels = (
-            _best(embed, images, dim, n_neighbors)
-            for embed in (mn.flow.embed, mn.flow.embed_pixels)
-        )
-        rows.append({"Ensemble": name} | _isomaps(flows, pixels) | _parameters(render, truth))
-        errors = mn.flow.projection_distortion(images, measurements, generator=generator)
-        cells = zip(measurements, errors.amax(1).tolist(), strict=True)
-        distortions.append({"Measurements": name} | {str(m): f"{e:.2f}" for m, e in cells})
-        curves.loglog(measurements, errors.amax(1), ".-", c=color, label=name)
-        if flows and not examples:
-            places.scatter(flows.points[:, 0], flows.points[:, 1], c=truth[:, 0], s=14)
-        examples.append(images[:5])
-    turn = torch.arange(cube_views) * math.tau / cube_views
-    cube = mn.flow.FlowGraph(mn.data.turning_cube(turn, size), 4)
-    counts = {f"{e:g}": str(len(mn.flow.charts(cube, e))) for e in (0.15, 0.25, 0.35, 0.5)}
-    write_table(out / "table.md", rows, [{"Tolerance": "Charts of the cube"} | counts], distortions)
-
-    show_rows(pictures, *examples, cube.images[:: max(1, cube_views // 12)][:5])
+    figure, (pictures, places, cubes) = panels(3)
+    show_rows(pictures, *(images[:7] for images, *_ in examples))
     pictures.set_title("The ensembles")
-    places.set(title="Isomap of the disc, by true x", aspect="equal")
-    curves.set(title="Worst distortion of a distance", xlabel="random measurements")
-    curves.legend(frameon=False, fontsize="small")
+    images, points, truth = examples[0]
+    places.scatter(points[:, 0], points[:, -1], c=truth[:, 0], s=14)
+    places.set(title=f"Isomap of {ensembles[0].lower()}, by first parameter", aspect="equal")
+    generator = torch.Generator().manual_seed(seeds[-1])
+    worst = mn.flow.projection_distortion(images, measurements, generator=generator).amax(1)
+    cells = {str(m): f"{e:.2f}" for m, e in zip(measurements, worst.tolist(), strict=True)}
+
+    covers, strips = [], list[Tensor]()
+    turn = torch.arange(cube_views) * math.tau / cube_views
+    for name, lit in [("Constant brightness", False), ("Lit", True)]:
+        cube = mn.flow.FlowGraph(mn.data.turning_cube(turn, size, lit=lit))
+        for tolerance in tolerances:
+            made, cover = _reconstruct(cube, tolerance)
+            covers.append({"Cube": name, "Tolerance": f"{tolerance:g}"} | cover)
+        shown = torch.arange(7) * cube_views // 12
+        strips += [cube.images[shown], made[shown], (made - cube.images)[shown].abs()]
+    show_rows(cubes, *strips)
+    cubes.set_title("Views, their reconstruction and its error")
+    write_table(out / "table.md", rows, covers, [{"Measurements": "Worst distortion"} | cells])
     save(figure, out / "flow_ensembles.png")
 
 
-def _best(
-    embed: Callable[..., mn.flow.Embedding], images: Tensor, dim: int, n_neighbors: list[int]
-) -> mn.flow.Embedding | None:
+def _best_of_pixels(images: Tensor, dim: int, n_neighbors: list[int]) -> float:
     found = []
     for count in n_neighbors:
         with suppress(mn.flow.DisconnectedError):
-            found.append(embed(images, dim, n_neighbors=count))
-    return min(found, key=lambda each: float(each.residual_variance[-1]), default=None)
+            found.append(mn.flow.embed_pixels(images, dim, n_neighbors=count).residual_variance[-1])
+    return float(min(found, default=math.nan))
 
 
-def _isomaps(flows: mn.flow.Embedding | None, pixels: mn.flow.Embedding | None) -> Row:
-    if flows is None or pixels is None:
-        return {"Flows" if flows is None else "Pixels": "not connected"}
-    ours, theirs = flows.residual_variance[-1], pixels.residual_variance[-1]
-    cells = {"Flows": f"{ours:.5f}", "Pixels": f"{theirs:.5f}", "Ratio": f"{ours / theirs:.3f}"}
-    return cells | {"Dimension": f"{flows.dimension:.1f}"}
-
-
-def _parameters(render: Render, truth: Tensor) -> Row:
-    """The error of estimates from a grid of labelled images, over the grid's spacing."""
+def _parameter_errors(render: Render, truth: Tensor) -> Tensor:
+    """The errors of estimates from a grid of labelled images, over the grid's spacing."""
     line = torch.linspace(-1, 1, _LABELS)
     grid = torch.cartesian_prod(*[line] * truth.shape[1]).reshape(-1, truth.shape[1])
-    try:
-        found = mn.flow.ParametricManifold(render(grid), grid).estimate(render(truth))
-    except ValueError:  # the flows between the labelled images are not accepted
-        return {"Mean error": "refused"}
-    errors = (found - truth).norm(dim=-1) / (line[1] - line[0])
-    return {"Mean error": f"{errors.mean():.3f}", "Worst": f"{errors.max():.3f}"}
+    found = mn.flow.ParametricManifold(render(grid), grid).estimate(render(truth))
+    return (found - truth).norm(dim=-1) / (line[1] - line[0])
+
+
+def _summary(flows: Tensor, pixels: Tensor, mean: Tensor, worst: Tensor) -> Row:
+    return {
+        "Flows": f"{flows.mean():.5f}",
+        "Pixels": f"{pixels.mean():.5f}",
+        "Ratio": f"{(flows / pixels).mean():.3f}",
+        "Worst ratio": f"{(flows / pixels).max():.3f}",
+        "Mean error": f"{mean.mean():.3f}",
+        "Worst error": f"{worst.max():.3f}",
+    }
+
+
+def _reconstruct(graph: mn.flow.FlowGraph, tolerance: float) -> tuple[Tensor, Row]:
+    """The images as their charts generate them, and the number and the errors of those charts."""
+    cover, made = mn.flow.charts(graph, tolerance), torch.empty_like(graph.images)
+    for chart in cover:
+        warped = mn.flow.warp(graph.images[chart.reference], chart.flows)
+        made[chart.members] = chart.gains * warped
+    errors = torch.cat([chart.errors for chart in cover])
+    return made, {
+        "Charts": str(len(cover)),
+        "Mean error": f"{errors.mean():.3f}",
+        "Worst error": f"{errors.max():.3f}",
+        "PSNR": f"{-10 * (made - graph.images).square().mean().log10():.1f}",
+        "Without gains": str(len(mn.flow.charts(graph, tolerance, relight=False))),
+    }

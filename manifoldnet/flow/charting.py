@@ -1,6 +1,7 @@
 """Cover an ensemble with a few templates and their flows."""
 
-from collections.abc import Callable
+import functools
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -8,38 +9,74 @@ from torch import Tensor
 
 from manifoldnet.flow.graph import FlowGraph, as_graph
 from manifoldnet.flow.matching import edge_weights, flow_norm, warp_error
+from manifoldnet.flow.refinement import fit_gains, nudge
 from manifoldnet.flow.solvers import in_image_blocks, optical_flow
 from manifoldnet.flow.warping import warp
 from manifoldnet.manifolds.arguments import size
 
-_MOVES = 6
+_MOVES, _NUDGES = 6, 2
+_CLOSE = 0.2  # of the tolerance: a smaller error is not worth a correction
+_WORTHWHILE = 0.8  # gains are used if they leave less than this of the error
 _LOOSEST, _LOOSENING = 2.0, 1.15
+
+Reach = dict[int, Tensor]
+"""The images that a reference generates, and their flows to it."""
 
 
 class Chart(NamedTuple):
-    """`warp(images[reference], flows)` generates `images[members]`, to within `errors`."""
+    """M images that one reference generates: `gains * warp(images[reference], flows)`.
+
+    Attributes:
+        reference: The index of the reference image.
+        members: The indices of the M images, which include the reference.
+        flows: (M, 2, H, W), from each member to the reference.
+        errors: (M,), the RMS error of each generated image, over the member's standard deviation.
+        gains: (M, 1, H, W), factors of brightness. They are 1 if a warp alone does about as well.
+    """
 
     reference: int
     members: list[int]
     flows: Tensor
     errors: Tensor
+    gains: Tensor
 
 
 def charts(
-    images: Tensor | FlowGraph, tolerance: float = 0.25, *, most: int | None = None
+    images: Tensor | FlowGraph,
+    tolerance: float = 0.25,
+    *,
+    most: int | None = None,
+    relight: bool = True,
 ) -> list[Chart]:
-    """Charts that hold every image once, largest first.
+    """Cover the images with a few references, whose warps generate all the others.
 
-    A reference takes all images that its composed flows generate with an RMS error under
-    `tolerance` times their contrast. It then moves to the member nearest their Karcher mean, for as
-    long as it loses none by that, and the next chart starts on the rest. With `most`, the tolerance
-    is raised until that many charts do, or until each connected part has one.
+    Flows to a reference are composed along the graph, and corrected after each step. The reference
+    takes every image that they generate within the tolerance. It moves to the center of those
+    images, or to the furthest, for as long as that wins more. The next chart starts on the rest.
+
+    Args:
+        images: (N, C, H, W), or their graph.
+        tolerance: The largest RMS error of a generated image, over the image's standard deviation.
+            The difference is blurred over 3 x 3 pixels first, which forgives noise.
+        most: If given, the tolerance is raised until this many charts are enough, or until each
+            connected part of the graph has one.
+        relight: Whether a warp may also change brightness, by a factor from 1/4 to 4. The factor is
+            quadratic in a pixel's place and linear in its brightness and chromaticity. With at most
+            9 coefficients for an image, it can neither draw an edge nor change a hue.
+
+    Returns:
+        The charts, largest first. Each image belongs to one, that of its nearest reference.
+
+    Examples:
+        >>> discs = mn.data.translating_disc(torch.tensor([[-2.0, 0], [0, 0], [2, 0]]), size=24)
+        >>> [(chart.reference, chart.members) for chart in mn.flow.charts(discs)]
+        [(1, [0, 1, 2])]
     """
     if not tolerance > 0:
         raise ValueError(f"tolerance must be positive, not {tolerance}")
     graph = as_graph(images)
     enough = len(graph) if most is None else max(size("most", most), len(graph.components()))
-    while len(cover := _cover(graph, tolerance)) > enough:
+    while len(cover := _cover(atlas := _Atlas(graph, tolerance, relight))) > enough:
         tolerance *= _LOOSENING if tolerance < _LOOSEST else torch.inf
     # A later reference may serve an image better than the first that reached it.
     owners = graph.distances(list(cover))
@@ -47,52 +84,96 @@ def charts(
         row[[index for index in range(len(graph)) if index not in reached]] = torch.inf
     owner = owners.argmin(0).tolist()
     found = [
-        _chart(graph, reference, {i: back for i, back in reached.items() if owner[i] == k})
+        atlas.chart(reference, {i: back for i, back in reached.items() if owner[i] == k})
         for k, (reference, reached) in enumerate(cover.items())
     ]
     return sorted(found, key=lambda chart: -len(chart.members))
 
 
-def _cover(graph: FlowGraph, tolerance: float) -> dict[int, dict[int, Tensor]]:
-    """Each reference, and the flows to it from the images that it generates."""
-    left, cover = set(range(len(graph))), {}
+@dataclass(frozen=True)
+class _Atlas:
+    graph: FlowGraph
+    tolerance: float
+    relight: bool
+
+    def reach(self, reference: int) -> tuple[Reach, Reach]:
+        """The flows from `reference` to the images that it generates, and those back."""
+        template, errors = self.graph.images[reference], dict[int, float]()
+
+        def corrected(index: int, flow: Tensor) -> Tensor:
+            image, flows = self.graph.images[index, None], flow[None]
+            for done in range(_NUDGES + 1):
+                error, _, made = self.generate(image, template, flows)
+                errors[index] = float(error)
+                if done == _NUDGES or errors[index] <= _CLOSE * self.tolerance:
+                    break
+                flows = nudge(image, made, flows)
+            return flows[0]
+
+        found = list(
+            self.graph.spread(reference, lambda i, _: errors[i] <= self.tolerance, corrected)
+        )
+        return {i: flow for i, flow, _ in found}, {i: back for i, _, back in found}
+
+    def generate(
+        self, images: Tensor, template: Tensor, flows: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The errors (B,), the gains and the copies of `images` (B, C, H, W) that flows make."""
+        made, gains = warp(template, flows), torch.ones_like(flows[:, :1])
+        errors = warp_error(images, made, gains)
+        if self.relight and (errors > _CLOSE * self.tolerance).any():
+            fitted = fit_gains(images, made)
+            relit = warp_error(images, fitted * made, gains)
+            used = (relit < _WORTHWHILE * errors) & (errors > _CLOSE * self.tolerance)
+            errors, gains = relit.where(used, errors), fitted.where(used.view(-1, 1, 1, 1), gains)
+        return errors, gains, gains * made
+
+    def chart(self, reference: int, reached: Reach) -> Chart:
+        members, template = sorted(reached), self.graph.images[reference]
+
+        def solved_again(images: Tensor, flows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            errors, gains, _ = self.generate(images, template, flows)
+            unlit = (images / gains).clamp(template.min(), template.max())
+            solved = optical_flow(unlit, template, self.graph.solver, start=flows)
+            left, other, _ = self.generate(images, template, solved)
+            better = (left < errors).view(-1, 1, 1, 1)
+            return solved.where(better, flows), left.minimum(errors), other.where(better, gains)
+
+        composed = torch.stack([reached[index] for index in members])
+        found = in_image_blocks(solved_again, self.graph.images[members], composed)
+        return Chart(reference, members, *found)
+
+
+def _cover(atlas: _Atlas) -> dict[int, Reach]:
+    """References that generate all images between them, none of which can be spared."""
+    left, cover = set(range(len(atlas.graph))), dict[int, Reach]()
     while left:
-        reference, best = min(left), (0, 0, dict[int, Tensor]())
-        for _ in range(_MOVES):
-            reached = list(graph.spread(reference, _generated(graph, reference, tolerance)))
-            new = [(index, flow) for index, flow, _ in reached if index in left]
-            if len(new) < best[0]:
-                break
-            best = len(new), reference, {index: back for index, _, back in reached}
-            flows = torch.stack([flow for _, flow in new])
-            offsets = flow_norm(flows - flows.mean(0), edge_weights(graph.images[reference]))
-            if reference == (reference := new[int(offsets.argmin())][0]):
-                break
-        cover[best[1]] = best[2]
-        left -= best[2].keys()
+        reference, reached = _best_reference(atlas, left)
+        cover[reference] = reached
+        left -= reached.keys()
+    for reference in sorted(cover, key=lambda each: len(cover[each])):
+        others = set().union(*(cover[other] for other in cover if other != reference))
+        if others >= cover[reference].keys():
+            del cover[reference]
     return cover
 
 
-def _generated(graph: FlowGraph, reference: int, tolerance: float) -> Callable[[int, Tensor], bool]:
-    return lambda index, flow: bool(
-        _error(graph.images[index], graph.images[reference], flow) <= tolerance
-    )
-
-
-def _error(images: Tensor, template: Tensor, flows: Tensor) -> Tensor:
-    return warp_error(images, warp(template, flows), torch.ones_like(template[:1]))
-
-
-def _chart(graph: FlowGraph, reference: int, reached: dict[int, Tensor]) -> Chart:
-    members = sorted(reached)
-    template = graph.images[reference]
-
-    def refined(images: Tensor, composed: Tensor) -> tuple[Tensor, Tensor]:
-        # Composition drifts, so each flow is solved once more from there; the better one is kept.
-        solved = optical_flow(images, template, graph.solver, start=composed)
-        flows = torch.stack([composed, solved])
-        errors, better = _error(images, template, flows).min(0)
-        return flows[better, range(len(images))], errors
-
-    composed = torch.stack([reached[index] for index in members])
-    return Chart(reference, members, *in_image_blocks(refined, graph.images[members], composed))
+def _best_reference(atlas: _Atlas, left: set[int]) -> tuple[int, Reach]:
+    """One of the images `left` that generates many of them, found by climbing from the first."""
+    reach, best = functools.cache(atlas.reach), min(left)
+    visited = {best}
+    for _ in range(_MOVES):
+        flows = {index: flow for index, flow in reach(best)[0].items() if index in left}
+        new, stacked = list(flows), torch.stack(list(flows.values()))
+        offsets = flow_norm(stacked - stacked.mean(0), edge_weights(atlas.graph.images[best]))
+        center = new[int(offsets.argmin())]
+        # A view of a cube's face is the center of the few views that it generates, so look further.
+        for other in [center] if len(new) == len(left) else [center, new[-1]]:
+            if other not in visited:
+                visited.add(other)
+                if len(left & reach(other)[0].keys()) >= len(new) + (other != center):
+                    best = other
+                    break
+        else:
+            break
+    return best, reach(best)[1]

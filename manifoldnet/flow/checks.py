@@ -1,5 +1,7 @@
 """What images and flows must look like."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -48,13 +50,18 @@ def as_images(images: Tensor, name: str, like: Tensor | None = None) -> Tensor:
             f"{name} has images of {tuple(images.shape[-3:])}, but the others are "
             f"{tuple(like.shape[-3:])}: bring all to one size and number of channels"
         )
-    low, high = images.detach().flatten(-3).aminmax(dim=-1)
-    if (bad := ~((low >= -_OVERSHOOT) & (high <= 1 + _OVERSHOOT))).any():
+    if images.numel() and not _in_range(*map(float, images.detach().aminmax())):
+        low, high = images.detach().flatten(-3).aminmax(dim=-1)
+        bad = ~_in_range(low, high)
         raise ValueError(
             f"{name}{first_item(bad)} runs from {low[bad][0]:.3g} to {high[bad][0]:.3g}: "
             "give finite values from 0 to 1"
         )
     return images
+
+
+def _in_range(low: Any, high: Any) -> Any:
+    return (low >= -_OVERSHOOT) & (high <= 1 + _OVERSHOOT)
 
 
 def as_ensemble(images: Tensor, least: int = 1, like: Tensor | None = None) -> Tensor:

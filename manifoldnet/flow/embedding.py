@@ -60,7 +60,8 @@ def embed(
     """Embed by flow distances. `n_neighbors` is for LLE, and for the graph if images are given."""
     _check_method(method)
     graph = images if isinstance(images, FlowGraph) else FlowGraph(images, n_neighbors)
-    return _embed(graph.lengths, None, n_components, method, n_neighbors, graph.images)
+    lengths = graph.lengths if method == "laplacian" else graph.straight_lengths
+    return _embed(lengths, None, n_components, method, n_neighbors, graph.images)
 
 
 def embed_pixels(

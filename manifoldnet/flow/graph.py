@@ -16,6 +16,7 @@ from manifoldnet._core.blocks import block_slices
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.flow.interpolation import Times, as_times, morph
 from manifoldnet.flow.matching import Tolerance, match, pixel_distances, thumbnails
+from manifoldnet.flow.shortcuts import with_shortcuts
 from manifoldnet.flow.solvers import Solver, block_size, in_image_blocks
 from manifoldnet.flow.warping import compose
 from manifoldnet.manifolds.arguments import size
@@ -24,6 +25,7 @@ MAX_IMAGES = 10_000  # tables of distances are dense
 MAX_FLOW_BYTES = 2**33
 SHORTEST_EDGE = 1e-6  # to SciPy, a length of 0 is no edge
 _SURE = 0.2  # an occluded share
+_WORSE = 3  # times the error of the best flow of either image
 
 
 class DisconnectedError(ValueError):
@@ -65,7 +67,7 @@ class FlowGraph:
             )
         self.tried = len(pairs)
         self._flows: dict[tuple[int, int], Tensor] = {}
-        kept, figures = [pairs[:0]], [torch.empty(2, 0)]
+        kept, figures = [pairs[:0]], [torch.empty(3, 0)]
         blocks = pairs.split(max(1, block_size(images) // 2))
         for block in tqdm(blocks, "flows", delay=3, leave=False, disable=None):
             found = match(self.images[block[:, 0]], self.images[block[:, 1]], solver, tolerance)
@@ -75,16 +77,22 @@ class FlowGraph:
             for (i, j), flows in zip(block[good].tolist(), both, strict=True):
                 self._flows[i, j], self._flows[j, i] = flows
             kept.append(block[good])
-            figures.append(torch.stack([found.distance, found.occluded]).cpu()[:, good])
+            scores = torch.stack([found.distance, found.occluded, found.warp_error])
+            figures.append(scores.cpu()[:, good])
         edges = torch.cat(kept).numpy()
-        lengths, occluded = torch.cat(figures, 1).numpy(force=True)
-        spare = np.zeros(len(edges), bool) if chosen else _spare(edges, occluded < _SURE, count)
+        lengths, occluded, errors = torch.cat(figures, 1).numpy(force=True)
+        spare = np.zeros(len(edges), bool) if chosen else _spare(edges, occluded, errors, count)
         for i, j in edges[spare].tolist():
             del self._flows[i, j], self._flows[j, i]
         self.lengths = symmetric(edges[~spare], lengths[~spare], count)
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @functools.cached_property
+    def straight_lengths(self) -> csr_matrix:
+        """`lengths`, and the lengths of the composed flows that are shorter than their paths."""
+        return with_shortcuts(self.lengths, self.images, self._flows)
 
     def components(self) -> list[np.ndarray]:
         """The indices of each connected part, largest first."""
@@ -97,6 +105,7 @@ class FlowGraph:
         part, place = copy.copy(self), {old: new for new, old in enumerate(kept)}
         if len(place) < len(kept):
             raise ValueError("indices names an image more than once: give each once, or a mask")
+        vars(part).pop("straight_lengths", None)
         part.images = self.images[kept]
         part.lengths = self.lengths[kept][:, kept]
         part._flows = {
@@ -114,7 +123,8 @@ class FlowGraph:
         rows = range(len(self)) if sources is None else list(map(self._index, sources))
         table = self.images.new_empty(len(rows), len(self))
         for block in block_slices(len(rows), table, len(self)):
-            table[block] = torch.from_numpy(csgraph.dijkstra(self.lengths, indices=rows[block]))
+            found = csgraph.dijkstra(self.straight_lengths, indices=rows[block])
+            table[block] = torch.from_numpy(found)
         return table.minimum(table.T) if sources is None else table
 
     def neighbors(self, index: int) -> list[int]:
@@ -147,11 +157,15 @@ class FlowGraph:
         return total
 
     def spread(
-        self, reference: int, admits: Callable[[int, Tensor], bool] = lambda *_: True
+        self,
+        reference: int,
+        admits: Callable[[int, Tensor], bool] = lambda *_: True,
+        correct: Callable[[int, Tensor], Tensor] = lambda _, flow: flow,
     ) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """Each image with its flows from and to `reference`, nearest first.
+        """Yield each image's index and its flows from and to `reference`, nearest first.
 
-        An image for which `admits(index, flow to the reference)` is false is not passed through.
+        Flows are composed step by step. `correct(index, flow)` may improve each flow to the
+        reference. An image for which `admits(index, flow)` is then false is not passed through.
         """
         reference = self._index(reference)
         radii = csgraph.dijkstra(self.lengths, indices=reference)
@@ -164,7 +178,7 @@ class FlowGraph:
             if not (ways := [(radii[p] + step, p) for p, step in edges if p in reached]):
                 continue
             parent = min(ways)[1]
-            back = compose(self.flow(index, parent), reached[parent][1])
+            back = correct(index, compose(self.flow(index, parent), reached[parent][1]))
             if admits(index, back):
                 reached[index] = compose(reached[parent][0], self.flow(parent, index)), back
                 yield index, *reached[index]
@@ -204,8 +218,11 @@ def _distinct_pairs(candidates: Tensor | np.ndarray, count: int) -> Tensor:
     return pairs[pairs[:, 0] != pairs[:, 1]].long().sort().values.unique(dim=0)
 
 
-def _spare(edges: np.ndarray, sure: np.ndarray, count: int) -> np.ndarray:
+def _spare(edges: np.ndarray, occluded: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
     """Doubtful edges that four sure ones bypass. A half-lost flow is short: a false shortcut."""
+    least = np.full(count, np.inf)
+    np.minimum.at(least, edges, errors[:, None])
+    sure = (occluded < _SURE) & (errors < _WORSE * least[edges].max(1) + 0.05)
     step = symmetric(edges[sure], np.ones(sure.sum()), count) + identity(count, format="csr")
     two_steps, spare = step @ step, ~sure
     starts, ends = edges[spare].T

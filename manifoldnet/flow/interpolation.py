@@ -10,6 +10,7 @@ from torch import Tensor
 from manifoldnet._core.convergence import first_item
 from manifoldnet.flow.checks import as_images
 from manifoldnet.flow.matching import Tolerance, match
+from manifoldnet.flow.refinement import nudge
 from manifoldnet.flow.solvers import Solver, in_image_blocks, optical_flow
 from manifoldnet.flow.warping import invert, smooth, warp
 
@@ -88,7 +89,8 @@ def morph(
         if done < _ROUNDS:
             # Brought to the same time, both are half as deformed: a flow finds what they lack.
             ends = torch.stack([early, late])
-            ahead, back = optical_flow(ends, ends.flip(0), solver)
+            flows = optical_flow(ends, ends.flip(0), solver)
+            ahead, back = nudge(ends, warp(ends.flip(0), flows), flows)
             rest = (ahead - back) / 2
             motion = rest + warp(motion, -t * rest).lerp(warp(motion, (1 - t) * rest), t.to(rest))
     frame = torch.stack(frames).mean(0)

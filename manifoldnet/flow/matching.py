@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -63,15 +63,22 @@ def _match(a: Tensor, b: Tensor, solver: Solver | None, most: Tolerance) -> Matc
     flows = optical_flow(images, images.flip(0), solver)
     squares = flows.square().sum(-3, keepdim=True)
     missed = compose(flows, flows.flip(0)).square().sum(-3, keepdim=True)
-    visible = stays_inside(flows) & (missed < 1 + 0.04 * squares)
+    returned = comes_back(missed, squares)
+    visible = stays_inside(flows) & returned
     weights = edge_weights(images)
     occluded = (weights * ~visible).sum(_PIXELS).mean(0)
     error = warp_error(images, warp(images.flip(0), flows), visible).mean(0)
-    length = safe_sqrt(_average(squares, weights * visible).mean(0))
+    # Edges that leave the frame move furthest, so leaving them out would shorten a rotation.
+    length = safe_sqrt(_average(squares, weights * returned).mean(0))
     accepted = (error <= most.warp_error) & (occluded <= most.occluded)
     return Match(
         flows[0], flows[1], torch.cat(visible.unbind(), -3), error, occluded, length, accepted
     )
+
+
+def comes_back(missed: Any, moved: Any) -> Any:
+    """Whether two flows return a pixel, from the squares of what they miss by and of its motion."""
+    return missed < 1 + 0.04 * moved
 
 
 def distance(
@@ -85,7 +92,11 @@ def distance(
 def edge_weights(images: Tensor) -> Tensor:
     """Weights (..., 1, H, W) that sum to 1 and lie on edges: elsewhere a flow is only a guess."""
     slopes = torch.gradient(smooth(images.detach()), dim=(-2, -1))
-    strength = (slopes[0].square() + slopes[1].square()).sum(-3, keepdim=True).sqrt() + 1e-9
+    strength = (slopes[0].square() + slopes[1].square()).sum(-3, keepdim=True).sqrt()
+    # On a plain background, the median is that of the noise.
+    values = strength.flatten(-3)[..., None, None, None, :]
+    floor = torch.minimum(2 * values[..., ::7].median(-1).values, values.amax(-1) / 4)
+    strength = (strength - floor).clamp_min(0) + 1e-9
     return strength / strength.sum(_PIXELS, keepdim=True)
 
 

@@ -1,5 +1,6 @@
 """Motions of the whole image that form a Lie group: translations up to homographies."""
 
+import functools
 from typing import Literal
 
 import numpy as np
@@ -8,25 +9,17 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import first_item
+from manifoldnet.flow.alignment import GENERATORS, align, motion_flow, motion_matrix
 from manifoldnet.flow.checks import as_flow, as_images
-from manifoldnet.flow.matching import Tolerance, edge_weights, warp_error
-from manifoldnet.flow.solvers import Solver, optical_flow
-from manifoldnet.flow.warping import pixel_grid, sharp_warp, stays_inside, warp
+from manifoldnet.flow.matching import Tolerance, edge_weights
+from manifoldnet.flow.solvers import Solver, gray_pairs, in_image_blocks, optical_flow
+from manifoldnet.flow.warping import pixel_grid, sharp_warp, stays_inside
 
 Kind = Literal["translation", "rigid", "similarity", "affine", "projective"]
 
 _SIZES = {"translation": 2, "rigid": 3, "similarity": 4, "affine": 6, "projective": 8}
-_GENERATORS = [
-    [[0, 0, 1], [0, 0, 0], [0, 0, 0]],
-    [[0, 0, 0], [0, 0, 1], [0, 0, 0]],
-    [[0, -1, 0], [1, 0, 0], [0, 0, 0]],
-    [[1, 0, 0], [0, 1, 0], [0, 0, 0]],
-    [[1, 0, 0], [0, -1, 0], [0, 0, 0]],
-    [[0, 1, 0], [1, 0, 0], [0, 0, 0]],
-    [[0, 0, 0], [0, 0, 0], [1, 0, 0]],
-    [[0, 0, 0], [0, 0, 0], [0, 1, 0]],
-]
 _FITTED_PIXELS, _STEPS = 4096, 8
+_SURE = 0.6  # of the tolerance: an alignment with a larger error may be a local minimum
 
 
 class MotionGroup:
@@ -40,7 +33,7 @@ class MotionGroup:
         if kind not in _SIZES:
             raise ValueError(f"kind must be one of {', '.join(_SIZES)}, not {kind!r}")
         self.kind, self.dim = kind, _SIZES[kind]
-        self.generators = torch.tensor(_GENERATORS[: self.dim], dtype=torch.float64)
+        self.generators = torch.tensor(GENERATORS[: self.dim])
 
     def __repr__(self) -> str:
         return f"MotionGroup({self.kind!r})"
@@ -49,8 +42,7 @@ class MotionGroup:
         """The matrices (..., 3, 3) of `coords` (..., dim); differentiable."""
         if coords.shape[-1:] != (self.dim,):
             raise ValueError(f"{self} needs coords (..., {self.dim}), not {tuple(coords.shape)}")
-        coords = coords.to(torch.promote_types(coords.dtype, torch.float32))
-        return torch.matrix_exp((coords[..., None, None] * self.generators.to(coords)).sum(-3))
+        return motion_matrix(coords.to(torch.promote_types(coords.dtype, torch.float32)))
 
     def log(self, matrix: Tensor) -> Tensor:
         """The coordinates of matrices at any positive scale, less what lies outside the group."""
@@ -73,10 +65,7 @@ class MotionGroup:
 
     def flow(self, coords: Tensor, height: int, width: int) -> Tensor:
         """The flow (..., 2, height, width) of a motion."""
-        matrix = self.exp(coords)
-        points = _centered(matrix.new_empty(height, width))
-        moved = (matrix[..., None] * points.flatten(1)).sum(-2).unflatten(-1, (height, width))
-        return moved[..., :2, :, :] / moved[..., 2:, :, :] - points[:2]
+        return motion_flow(self.exp(coords), height, width)
 
     def act(self, coords: Tensor, image: Tensor) -> Tensor:
         """`image` (..., C, H, W) after the motion; differentiable in both."""
@@ -116,18 +105,40 @@ class MotionGroup:
     def between(
         self, a: Tensor, b: Tensor, solver: Solver | None = None, tolerance: Tolerance | None = None
     ) -> Tensor:
-        """The coordinates that take image a to b; NaN where no such motion is found.
+        """The coordinates (..., dim) of the motion that takes images a to b (..., C, H, W).
 
-        Three times, the flow is solved from the last fit and fitted again.
+        The images are aligned directly, by Gauss-Newton steps from coarse to fine that allow for
+        outliers and for a change of exposure. Where that leaves a large residual, dense flows from
+        `solver` give a second start. The result is NaN where the residual still exceeds the
+        `warp_error` of `tolerance`. A motion that the images cannot show, such as that along a
+        straight edge, is zero.
         """
-        weights, sides = edge_weights(as_images(a, "a")), a.shape[-2:]
-        start = a.new_zeros(2, *sides)
+        a = as_images(a, "a")
+        b = as_images(b, "b", like=a).to(a.dtype)
+        work = functools.partial(self._between, solver, (tolerance or Tolerance()).warp_error)
+        return in_image_blocks(work, a, b)[0]
+
+    def _between(self, solver: Solver | None, most: float, a: Tensor, b: Tensor) -> tuple[Tensor]:
+        if not len(a):
+            return (a.new_empty(0, self.dim),)
+        pairs = gray_pairs(a, b).numpy()
+        coords, errors = align(pairs, self.dim)
+        if len(rows := np.flatnonzero(~(errors <= _SURE * most))):
+            start = self._from_flows(a[rows], b[rows], solver).numpy(force=True)
+            found, left = align(pairs[rows], self.dim, start)
+            better = ~(errors[rows] <= left)
+            coords[rows[better]], errors[rows[better]] = found[better], left[better]
+        coords[~(errors <= most)] = np.nan
+        return (torch.from_numpy(coords).to(a),)
+
+    def _from_flows(self, a: Tensor, b: Tensor, solver: Solver | None) -> Tensor:
+        """Three times, the flow is solved from the last fit and fitted again."""
+        weights, start = edge_weights(a), None
         for _ in range(3):
             flow = optical_flow(a, b, solver, start=start)
             coords = self.fit(flow, weights * (stays_inside(flow) + 1e-9))
-            start = self.flow(coords, *sides)
-        error = warp_error(a, warp(b, start), stays_inside(start))
-        return coords.where((error <= (tolerance or Tolerance()).warp_error)[..., None], torch.nan)
+            start = self.flow(coords, *a.shape[-2:])
+        return coords
 
 
 def _centered(like: Tensor) -> Tensor:

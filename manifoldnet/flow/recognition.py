@@ -85,7 +85,7 @@ class NearestManifold(MatchedFilter):
         for label in range(len(self.classes_)):
             own = images[labels == label]
             graph = FlowGraph(own, self.n_neighbors, solver=self.solver)
-            for chart in charts(graph, self.tolerance, most=self.templates):
+            for chart in charts(graph, self.tolerance, most=self.templates, relight=False):
                 sources += [len(templates)] * len(chart.members)
                 owners += [label] * len(chart.members)
                 templates.append(own[chart.reference])

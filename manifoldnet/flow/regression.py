@@ -140,7 +140,9 @@ class ParametricManifold:
         found = match(sources, image, self.graph.solver, self._tolerance)
         if not found.accepted.any():
             return torch.full_like(self._units, torch.nan)
-        best = int(found.distance.where(found.accepted, torch.inf).argmin())
+        # A half-lost flow is short too, but it leaves a larger error than the others.
+        errors = found.warp_error.where(found.accepted, torch.inf)
+        best = int(found.distance.where(errors <= 2 * errors.min() + 0.02, torch.inf).argmin())
         index, offset = int(candidates[best]), image.new_zeros(len(self._units))
         roots = (edge_weights(sources[best]) * found.visible[best, :1]).sqrt()
         for _ in range(2):

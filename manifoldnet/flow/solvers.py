@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,10 @@ from torch.nn import functional
 
 from manifoldnet._core.blocks import block_length
 from manifoldnet._core.color import LUMA
+from manifoldnet.flow.alignment import align, motion_flow, motion_matrix, opencv
 from manifoldnet.flow.checks import as_flow, as_images
-from manifoldnet.flow.warping import compose, sharp_warp, smooth
+from manifoldnet.flow.refinement import without_sliding
+from manifoldnet.flow.warping import compose, sharp_warp, smooth, stays_inside
 from manifoldnet.manifolds.arguments import size
 
 Solver = Callable[[Tensor, Tensor], Tensor]
@@ -23,6 +24,11 @@ Solver = Callable[[Tensor, Tensor], Tensor]
 
 # OpenCV checks none of these. Its patches have 8 pixels, and it indexes a padded image in 16 bits.
 _PATCH, _MOST_SMOOTHNESS, _MOST_REFINEMENTS, _LONGEST_SIDE = 8, 1e6, 10_000, 32_000
+_AFFINE = 6  # coordinates
+_HELPFUL = 0.7  # an affine motion serves as the start if it leaves less than this of the residual
+_BETTER = 1.25  # a ratio of RMS residuals
+_ROUNDING = 0.4  # the squared shift, in pixels, that rounding the place of an edge may cause
+_VISIBLE = 0.03  # a residual, as a share of the range of the images
 
 
 @dataclass(frozen=True)
@@ -52,23 +58,26 @@ class DIS:
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = _as_pairs(a, b)
         size("the longer side of the images", max(a.shape[-2:]), most=_LONGEST_SIDE)
-        if find_spec("cv2") is None:
-            raise ModuleNotFoundError(
-                "optical flow needs OpenCV: pip install opencv-python-headless"
-            )
-        pairs = torch.stack([a, b], 1).detach()
-        gray = pairs[:, :, 0] if a.shape[1] == 1 else _gray(pairs)
-        # OpenCV takes 8 bits: stretch each pair over them, so that dim images keep their detail.
-        gray -= gray.amin((1, 2, 3), keepdim=True)
-        gray *= 255 / gray.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
-        levels = gray.round().byte().numpy(force=True)
+        gray = gray_pairs(a, b)
+        coords = torch.from_numpy(align(gray.numpy(), _AFFINE)[0]).float()
+        affine = motion_flow(motion_matrix(coords), *a.shape[-2:])
+        first, second = gray.split(1, 1)
+        moved, inside = sharp_warp(second, affine), stays_inside(affine)
+        misfit = _misfit(first, moved, inside)
+        helps = _mean(misfit) < _HELPFUL**2 * _mean(_misfit(first, second, inside))
+        levels = (255 * torch.cat([first, moved.where(helps, second)], 1)).round().byte()
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            flows = torch.from_numpy(np.stack(list(pool.map(self._solve, levels))))
-        return _without_sliding(flows.to(a), gray[:, 0])
+            rest = torch.from_numpy(np.stack(list(pool.map(self._solve, levels.numpy()))))
+        dense = compose(without_sliding(rest, first), affine * helps)
+        # A dense flow also fits noise, so it must be clearly better: overall, or in some patch.
+        left = _misfit(first, sharp_warp(second, dense), stays_inside(dense))
+        misfit = (misfit - _jaggedness(gray)).clamp_min(0)
+        better = _mean(misfit) > _BETTER**2 * _mean(left)
+        better |= (misfit - 4 * left).amax((2, 3), True) > _VISIBLE**2
+        return dense.where(better, affine).to(a)
 
     def _solve(self, pair: np.ndarray) -> np.ndarray:
-        import cv2
-
+        cv2 = opencv()
         solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
         solver.setFinestScale(0)
         solver.setPatchStride(self.stride)
@@ -95,25 +104,45 @@ def _as_pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return a, b
 
 
+def gray_pairs(a: Tensor, b: Tensor) -> Tensor:
+    """Grey pairs (B, 2, H, W) on the CPU, each stretched from 0 to 1 so that 8 bits hold it."""
+    pairs = torch.stack([a, b], 1).detach()
+    gray = pairs[:, :, 0] if a.shape[1] == 1 else _gray(pairs)
+    gray -= gray.amin((1, 2, 3), keepdim=True)
+    gray /= gray.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
+    return gray.to("cpu", torch.float32)
+
+
+def _misfit(image: Tensor, copy: Tensor, mask: Tensor) -> Tensor:
+    """The mean squared residual (B, 1, h, w) within `mask` of overlapping patches."""
+    return _patches(smooth((image - copy) * mask).square())
+
+
+def _jaggedness(gray: Tensor) -> Tensor | float:
+    """The misfit that is due to edges which lie on whole pixels, as those of a binary mask do."""
+    steps = [gray.diff(dim=-1).abs(), gray.diff(dim=-2).abs().mT]
+    ramps = sum((step[..., 1:] * step[..., :-1]).sum((1, 2, 3), True) for step in steps)
+    jagged = ramps < 0.05 * sum(step.square().sum((1, 2, 3), True) for step in steps)
+    if not jagged.any():
+        return 0.0
+    down, across = torch.gradient(smooth(gray[:, :1]), dim=(-2, -1))
+    return jagged * _ROUNDING * _patches(down * down + across * across)
+
+
+def _patches(fields: Tensor) -> Tensor:
+    return functional.avg_pool2d(fields, min(_PATCH, *fields.shape[-2:]), 4, ceil_mode=True)
+
+
+def _mean(fields: Tensor) -> Tensor:
+    return fields.mean((2, 3), True)
+
+
 def _gray(pairs: Tensor) -> Tensor:
     """The luma of pairs (B, 2, 3, H, W) or, where colours are equally bright, the best channel."""
     luma = pairs.movedim(2, -1) @ pairs.new_tensor(LUMA)
     contrast, best = pairs.std((-2, -1)).mean(1).max(1)
     flat = luma.std((-2, -1)).mean(1) < 0.1 * contrast  # pure blue on black has 0.114
     return pairs[range(len(pairs)), :, best].where(flat[:, None, None, None], luma)
-
-
-def _without_sliding(flows: Tensor, gray: Tensor) -> Tensor:
-    """Where all edges of an image are parallel, motion along them is noise: take it out."""
-    down, across = torch.gradient(smooth(gray), dim=(-2, -1))
-    xx, xy, yy = (p.sum((1, 2)) for p in (across * across, across * down, down * down))
-    parallel = torch.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-12)  # 1 for stripes, 0 for a disc
-    if not (parallel > 0.95).any():
-        return flows
-    angle = torch.atan2(2 * xy, xx - yy) / 2
-    along = torch.stack([-angle.sin(), angle.cos()], 1)[..., None, None]
-    share = ((parallel - 0.95) / 0.03).clamp(0, 1)[:, None, None, None]
-    return flows - share * along * (flows * along).sum(1, keepdim=True)
 
 
 class RAFT(nn.Module):
@@ -178,6 +207,11 @@ def optical_flow(
 
 def in_image_blocks(routine: Callable[..., Any], *fields: Tensor) -> list[Tensor]:
     """The outputs of `routine` on blocks (B, C, H, W) of fields, whose batch axes broadcast."""
+    if all(each.ndim == 3 for each in fields):
+        return [part[0] for part in routine(*(each[None] for each in fields))]
+    alike = all(each.shape[:-3] == fields[0].shape[:1] for each in fields)
+    if alike and len(fields[0]) <= block_size(fields[0]):
+        return list(routine(*fields))
     batch = torch.broadcast_tensors(*(each[..., 0, 0, 0] for each in fields))[0].shape
     flat = (each.expand(*batch, -1, -1, -1).reshape(-1, *each.shape[-3:]) for each in fields)
     length, outputs = block_size(fields[0]), list[Tensor]()

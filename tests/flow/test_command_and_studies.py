@@ -62,9 +62,10 @@ def numbers(name, out, row, *overrides):
 
 
 def test_study_of_known_motions(tmp_path):
-    small = ["--size=40", "--count=10", "--n_neighbors=[6]", "--cube_views=8"]
-    flows, pixels, *_, worst = numbers("flow_ensembles", tmp_path, "Turning texture", *small)
-    assert flows < pixels and worst < 0.1
+    small = ["--size=40", "--count=16", "--estimated=4", "--seeds=[0]", "--n_neighbors=[6]"]
+    small += ["--ensembles=[Wedgelets]", "--cube_views=3", "--tolerances=[0.25]"]
+    flows, pixels, *_, worst = numbers("flow_ensembles", tmp_path, "Wedgelets", *small)
+    assert flows < pixels / 4 and worst < 0.1
 
 
 def test_study_of_coil(tmp_path, data_dir):

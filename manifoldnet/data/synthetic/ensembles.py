@@ -54,13 +54,13 @@ def turning_texture(
     return patches * _edge(scales * (0.38 * size - torch.hypot(u, v)))
 
 
-def turning_cube(angles: Tensor, size: int = 64, tilt: float = 0.5) -> Tensor:
+def turning_cube(angles: Tensor, size: int = 64, tilt: float = 0.5, *, lit: bool = True) -> Tensor:
     """A cube of six colours, turned about its upright axis and seen from `tilt` above."""
     angles = _real(angles)
     about_x = angles.new_tensor([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
     about_y = angles.new_tensor([[0, 0, 1], [0, 0, 0], [-1, 0, 0]])
     rotations = (tilt * about_x).matrix_exp() @ (angles[..., None, None] * about_y).matrix_exp()
-    return render_mesh(toy_mesh("cube"), rotations, size)
+    return render_mesh(toy_mesh("cube"), rotations, size, ambient=0.2 if lit else 1.0)
 
 
 def _real(values: Tensor) -> Tensor:
