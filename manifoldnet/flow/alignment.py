@@ -36,7 +36,7 @@ _OUTLIER = 4.0  # Cauchy's loss halves a weight at this many times the mean squa
 _STIFFNESS = 0.5  # the price of a strain, beside that of the motion which it causes
 # A motion counts as invisible if less than a share of it crosses edges. The share grows with the
 # residual, or a motion that does not fit would slide far to gain a little.
-_UNSEEN, _MISFIT = 0.005, 0.2
+_UNSEEN, _MISFIT, _MOST_UNSEEN = 0.005, 0.2, 0.05
 
 
 def opencv() -> Any:
@@ -130,7 +130,7 @@ def _step(
     terms = np.concatenate([moments, mass * spread, mass * spread**2, gram[:, 0, :1]], 1)
     metric = (terms @ _metric_terms(free)).reshape(-1, free, free)
     unseen = _UNSEEN + _MISFIT * gram[:, free:, free:] / (mass[..., None] * pixel**2)
-    damped = np.linalg.solve(hessian + unseen * metric, gram[:, :free])
+    damped = np.linalg.solve(hessian + np.minimum(unseen, _MOST_UNSEEN) * metric, gram[:, :free])
     # Its eigenvalues are near 0 for invisible motions, and near 1 for others: push them there.
     visible, eye = damped[..., :free], np.eye(free)
     newton = (2 * eye - visible) @ damped[..., free:]

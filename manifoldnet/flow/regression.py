@@ -1,7 +1,7 @@
 """From parameters to images and back, given a few labelled images."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,12 +10,14 @@ from torch import Tensor
 from manifoldnet.flow.checks import as_ensemble, as_images
 from manifoldnet.flow.graph import FlowGraph, nearest_pairs
 from manifoldnet.flow.interpolation import FlowWarning
-from manifoldnet.flow.matching import Tolerance, edge_weights, match, thumbnails
+from manifoldnet.flow.matching import Tolerance, edge_weights, match, thumbnails, warp_error
 from manifoldnet.flow.solvers import Solver
-from manifoldnet.flow.warping import push
+from manifoldnet.flow.warping import push, smooth, stays_inside, warp
 from manifoldnet.manifolds.arguments import size
 
 _CANDIDATES = 4
+_RIDGE = 0.2  # on the quadratic terms, so that one far neighbor does not decide them
+_ALONG = 0.4  # the weight of motion along an edge, which a flow only guesses
 
 
 class ParametricManifold:
@@ -109,13 +111,27 @@ class ParametricManifold:
         wrapped = plain - periods * (plain / periods.where(periods > 0, 1)).round()
         return (wrapped / self._units).to(self._dtype)
 
-    def _tangents(self, index: int, offset: Tensor) -> Tensor:
-        """The flows (K, 2, H, W) of unit steps from an image, most exact towards `offset`."""
-        others = self.graph.neighbors(index)
-        steps = self._offsets(self._labels[others], self._labels[index])
-        weights = 1 / ((steps - offset).square().sum(-1) + 0.05)
+    def _around(self, index: int) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The flows (E, 2, H, W) from an image, and how to mix them (K, E) into unit steps.
+
+        The steps are secants towards an offset, of the quadratic that fits best near there.
+        """
+        others, images = self.graph.neighbors(index), self.graph.images
         flows = torch.stack([self.graph.flow(index, other) for other in others])
-        return torch.tensordot(torch.linalg.pinv(weights[:, None] * steps) * weights, flows, 1)
+        errors = warp_error(images[index], warp(images[others], flows), stays_inside(flows))
+        trust = ((errors.min() + 0.03) / (errors + 0.03)) ** 4  # a half-lost flow fits badly
+        steps = self._offsets(self._labels[others], self._labels[index])
+        terms = torch.cat([steps, (steps[:, :, None] * steps[:, None]).flatten(1)], 1)
+        count = steps.shape[1]
+        ridge = _RIDGE * torch.eye(terms.shape[1]).to(terms)[count:]
+
+        def mixtures(offset: Tensor) -> Tensor:
+            weights = trust / ((steps - offset).square().sum(-1) + 0.05)
+            fit = torch.linalg.pinv(torch.cat([weights[:, None] * terms, ridge]))
+            fit = fit[:, : len(others)] * weights
+            return fit[:count] + offset @ fit[count:].reshape(count, count, -1)
+
+        return flows, mixtures
 
     def _synthesize(self, target: Tensor) -> Tensor:
         offsets = -self._offsets(self._labels, target)
@@ -128,9 +144,10 @@ class ParametricManifold:
                 FlowWarning,
                 stacklevel=3,
             )
-        flows = [
-            torch.tensordot(offsets[i], self._tangents(i, offsets[i]), 1) for i in nearest.tolist()
-        ]
+        flows = []
+        for index in nearest.tolist():
+            known, mixtures = self._around(index)
+            flows.append(torch.tensordot(offsets[index] @ mixtures(offsets[index]), known, 1))
         weights = 1 / (radii.square() + 1e-9)
         moved = push(self.graph.images[nearest], torch.stack(flows))
         return torch.tensordot(weights / weights.sum(), moved, 1)
@@ -142,13 +159,36 @@ class ParametricManifold:
             return torch.full_like(self._units, torch.nan)
         # A half-lost flow is short too, but it leaves a larger error than the others.
         errors = found.warp_error.where(found.accepted, torch.inf)
-        best = int(found.distance.where(errors <= 2 * errors.min() + 0.02, torch.inf).argmin())
-        index, offset = int(candidates[best]), image.new_zeros(len(self._units))
-        roots = (edge_weights(sources[best]) * found.visible[best, :1]).sqrt()
-        for _ in range(2):
-            tangents = (self._tangents(index, offset) * roots).flatten(1)
-            offset = (found.forward[best] * roots).flatten() @ torch.linalg.pinv(tangents)
-        return self._labels[index] + offset * self._units
+        rows = (errors <= 2 * errors.min() + 0.02).nonzero()[:, 0].tolist()
+        weights = edge_weights(sources[rows]) * found.visible[rows, :1]
+        offsets = torch.stack(
+            [
+                self._locate(int(candidates[row]), found.forward[row], each)
+                for row, each in zip(rows, weights, strict=True)
+            ]
+        )
+        # The mean of the estimates from all sides, as offsets from the nearest labelled image.
+        shares, labels = 1 / (offsets.square().sum(1) + 1e-6), self._labels[candidates[rows]]
+        origin = labels[shares.argmax()]
+        offsets = offsets + self._offsets(labels, origin)
+        shares = shares * ((offsets - offsets[shares.argmax()]).norm(dim=1) < 0.5)
+        return origin + (shares / shares.sum()) @ offsets * self._units
+
+    def _locate(self, index: int, flow: Tensor, weights: Tensor) -> Tensor:
+        """The step (K,) from an image whose flow is nearest to `flow`, above all across edges."""
+        slopes = torch.stack(torch.gradient(smooth(self.graph.images[index]), dim=(-1, -2)), 1)
+        normals = slopes / (slopes.square().sum((0, 1)).sqrt() + 1e-6)
+
+        def measured(flows: Tensor) -> Tensor:
+            across = (flows.unsqueeze(-4) * normals).sum(-3)
+            return (torch.cat([across, _ALONG * flows], -3) * weights.sqrt()).flatten(-3)
+
+        known, mixtures = self._around(index)
+        offset, known, target = flow.new_zeros(len(self._units)), measured(known), measured(flow)
+        for _ in range(3):
+            tangents = mixtures(offset) @ known
+            offset = tangents @ target @ torch.linalg.pinv(tangents @ tangents.T)
+        return offset
 
 
 def _spacing(values: Tensor, column: int) -> Tensor:

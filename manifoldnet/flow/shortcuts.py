@@ -17,7 +17,7 @@ from manifoldnet.flow.matching import comes_back, edge_weights
 _POINTS = 256  # that are followed from each image
 _REACH = 64  # the images that they visit
 _MOST_LOST = 0.35  # of the points, by being hidden or leaving the frame
-_MOST_TURN = 0.5  # radians: beyond that, the manifold's own curvature would be cut short
+_MOST_TURN = 0.75  # radians: beyond that, the manifold's own curvature would be cut short
 _LEAST_SAVING = 0.02  # of the path: a smaller one may be noise
 
 
@@ -32,8 +32,9 @@ def with_shortcuts(
     shortcuts = []
     for source, image in enumerate(images):
         tree = list(_nearest(around, source))
-        chords = _follow(edge_weights(image)[0].numpy(force=True), tree, arrays)
-        for (path, index, _), chord in zip(tree, chords.tolist(), strict=True):
+        ratios = _follow(edge_weights(image)[0].numpy(force=True), tree, arrays)
+        for (path, index, _), ratio in zip(tree, ratios.tolist(), strict=True):
+            chord = ratio * path
             if index > source and (source, index) not in flows:
                 found[source, index] = chord
             elif (other := found.pop((index, source), None)) is not None:
@@ -65,7 +66,11 @@ def _follow(
     tree: list[tuple[float, int, int]],
     flows: dict[tuple[int, int], np.ndarray],
 ) -> np.ndarray:
-    """How far (RMS) the root's edges travel to each image of `tree`; inf if they get lost."""
+    """How straight the root's edges travel to each image of `tree`; inf if they get lost.
+
+    That is their RMS displacement over the length of their path. Other images have other edges, so
+    this ratio holds better along the path than the displacement itself.
+    """
     height, width = weights.shape
     pixels = np.searchsorted(weights.cumsum(dtype=float), (np.arange(_POINTS) + 0.5) / _POINTS)
     corner = np.float32([[width - 1], [height - 1]])
@@ -80,14 +85,19 @@ def _follow(
         visited[index] = _, pixels = row, y * width + x
         backs[row] = flows[index, parent].take(pixels, 1)
         parents.append(before)
-    seen = comes_back(np.square(steps + backs).sum(1), np.square(steps).sum(1))
+    squares = np.square(steps).sum(1)
+    seen = comes_back(np.square(steps + backs).sum(1), squares)
+    on_path = np.eye(len(tree))
     for row, before in enumerate(parents):
         seen[row] &= seen[before]
+        on_path[row, :row] = on_path[before, :row]
     shares = seen / np.maximum(seen.sum(1, keepdims=True), 1)
     ends = places[:, 0] + 1j * places[:, 1]
     start = ends[0] - (shares * ends[0]).sum(1, keepdims=True)
     turn = np.angle((shares * start.conj() * ends).sum(1))
     # The points of a turning object move on arcs, which are longer than their chords.
-    arcs = np.sqrt((shares * np.abs(ends - ends[0]) ** 2).sum(1)) / np.sinc(turn / (2 * np.pi))
+    straight = np.sqrt((shares * np.abs(ends - ends[0]) ** 2).sum(1)) / np.sinc(turn / (2 * np.pi))
+    travelled = (on_path * np.sqrt(shares @ squares.T)).sum(1)
     seen &= (np.abs(places - corner / 2) <= corner / 2 + 0.5).all(1)
-    return np.where((seen.mean(1) >= 1 - _MOST_LOST) & (abs(turn) <= _MOST_TURN), arcs, np.inf)
+    valid = (seen.mean(1) >= 1 - _MOST_LOST) & (abs(turn) <= _MOST_TURN)
+    return np.where(valid, (straight + 1e-9) / (travelled + 1e-9), np.inf)
