@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import manifoldnet as mn
 from experiments.figures import write_table
-from experiments.silhouettes import read_silhouettes
+from experiments.silhouettes import read_silhouettes, stretched_copies
 
 
 def run(
@@ -48,9 +48,8 @@ def run(
     # Every seventh shape is held out. The others, stretched at random, make up the numbers.
     held = np.arange(len(shapes)) % 7 == 0
     known, queries = np.flatnonzero(~held), shapes[held]
-    sources = np.resize(known, in_hierarchy)
-    stretches = (0.1 * torch.randn(in_hierarchy, 2, generator=generator)).exp()
-    stored = space.from_outline([outlines[i] * s for i, s in zip(sources, stretches, strict=True)])
+    sources, copies = stretched_copies(outlines, known, in_hierarchy, generator)
+    stored = space.from_outline(copies)
     tree = timed(
         f"A hierarchy of {in_hierarchy:,} shapes",
         lambda: mn.shapes.ShapeHierarchy(space, random_state=0).fit(stored),
@@ -71,7 +70,7 @@ def run(
         "The same against all", lambda: space.nearest(queries, stored), lambda n: right(n.indices)
     )
     timed(
-        f"A tangent normal law for each of {len(set(labels))} classes, and the same queries",
+        f"Fitting {len(set(labels))} class models, and the same queries",
         lambda: (
             mn.shapes.ShapeClassifier(space).fit(shapes[known], classes[known]).predict(queries)
         ),

@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,3 +22,12 @@ def read_silhouettes(masks: str, cache: Path | None = None) -> tuple[list[Tensor
     if cache:
         torch.save((outlines, classes), cache)
     return outlines, classes
+
+
+def stretched_copies(
+    outlines: list[Tensor], known: np.ndarray, count: int, generator: torch.Generator
+) -> tuple[np.ndarray, list[Tensor]]:
+    """The `known` outlines in turn, stretched by about 10% along each axis; and their indices."""
+    sources = np.resize(known, count)
+    stretches = (0.1 * torch.randn(count, 2, generator=generator)).exp()
+    return sources, [outlines[i] * s for i, s in zip(sources, stretches, strict=True)]

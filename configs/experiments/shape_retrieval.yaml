@@ -1,4 +1,4 @@
-# Needs the MPEG-7 silhouettes under $MANIFOLDNET_DATA. See docs/guides/shapes.md.
+# Needs the MPEG-7 silhouettes under $MANIFOLDNET_DATA. See docs/gallery/shapes.md.
 study: shape_retrieval
 masks: $MANIFOLDNET_DATA/mpeg7
 spaces: [kendall, angle, elastic]

@@ -15,7 +15,12 @@ from manifoldnet.stats.sample import Points
 
 
 class Clusters(NamedTuple):
-    """`labels` (N,) number the clusters in order of first appearance."""
+    """A partition of N points.
+
+    Attributes:
+        labels: The cluster of each point, `(N,)`, numbered in order of first appearance.
+        cost: The value of the objective that `anneal_clusters` minimises.
+    """
 
     labels: Tensor
     cost: float
@@ -29,12 +34,26 @@ def anneal_clusters(
     restarts: int = 4,
     generator: torch.Generator | None = None,
 ) -> Clusters:
-    """Minimise the sum over clusters of 2 / size times the squared distances of their pairs.
+    """Cluster points from their distances alone, by simulated annealing.
 
-    `distances` are (N, N). From a random partition, points are moved to other clusters or swapped,
-    each with its Gibbs probability at a falling temperature (Srivastava, Joshi, Mio and Liu 2005).
-    A sweep is N such steps. The best of the `restarts` is returned; no single move improves it. It
-    runs on the CPU.
+    It minimises Σ (2 / size) Σ d², over the clusters and the pairs within each (Srivastava, Joshi,
+    Mio and Liu 2005). Each step moves a point to another cluster or swaps two points, with its
+    Gibbs probability at a falling temperature. It runs on the CPU.
+
+    Args:
+        distances: All pairwise distances `(N, N)`, as `cdist` gives them.
+        n_clusters: The number of clusters. None of them is left empty.
+        sweeps: The length of a run, in units of N steps.
+        restarts: The number of runs, each from a random partition.
+        generator: Seeds the runs.
+
+    Returns:
+        The best partition found. No move of a single point improves it.
+
+    Examples:
+        >>> x = torch.tensor([[0.0], [9], [1], [10]])
+        >>> mn.shapes.anneal_clusters(torch.cdist(x, x), 2)
+        Clusters(labels=tensor([0, 1, 0, 1]), cost=2.0)
     """
     distances = distance_table(distances)
     squares = torch.empty(distances.shape, dtype=torch.float64, device="cpu")

@@ -20,9 +20,12 @@ _MEAN_STEPS = 4
 
 
 class Retrieved(NamedTuple):
-    """The shapes found for each query (Q, k), nearest first, and the distances it took (Q,).
+    """The k shapes found for each of Q queries, nearest first.
 
-    Where the search met fewer than k shapes, the distance is infinite and the index -1.
+    Attributes:
+        distances: Their distances `(Q, k)`. Infinite where the search met fewer than k shapes.
+        indices: Their rows in the fitted data, `(Q, k)`, or -1 in that case.
+        comparisons: The number of distances computed for each query, `(Q,)`.
     """
 
     distances: Tensor
@@ -31,10 +34,27 @@ class Retrieved(NamedTuple):
 
 
 class ShapeHierarchy(NamedColumns):
-    """Annealed clusters of about `branching` shapes, then clusters of their means, and so on.
+    """A tree of clusters for approximate nearest-neighbour search, on any manifold.
 
-    `fit` sets `levels_`, the shapes of each level from the data upward, and `parents_`, which for
-    each level but the top holds the place of each shape's cluster in the next.
+    The shapes are grouped by `anneal_clusters`, then the means of those clusters, and so on
+    (Srivastava, Joshi, Mio and Liu 2005). Fitting computes all pairwise distances, and takes up to
+    20,000 shapes.
+
+    Args:
+        manifold: The space of the shapes.
+        branching: The average number of shapes in a cluster.
+        random_state: Seeds the clustering.
+
+    Attributes:
+        levels_: The shapes of each level, from the data upward.
+        parents_: For each level but the top, the index of each shape's cluster in the next level.
+
+    Examples:
+        >>> space = mn.Kendall(5)
+        >>> shapes = space.random(12)
+        >>> tree = mn.shapes.ShapeHierarchy(space, branching=4, random_state=0).fit(shapes)
+        >>> tree.retrieve(shapes[7:9]).indices.tolist()
+        [[7], [8]]
     """
 
     def __init__(
@@ -45,7 +65,7 @@ class ShapeHierarchy(NamedColumns):
         self.random_state = random_state
 
     def fit(self, X: Points, y: Any = None) -> Self:
-        """Build the levels over shapes X (N, *shape)."""
+        """Build the levels over the shapes X (N, *shape), and return the tree. `y` is ignored."""
         points, generator = data_set(self.manifold, X), generator_from(self.random_state)
         branching = size("branching", self.branching, least=2)
         if len(points) > MAX_POINTS:
@@ -69,7 +89,18 @@ class ShapeHierarchy(NamedColumns):
         return self
 
     def retrieve(self, X: Points, k: int = 1, beam: int = 3) -> Retrieved:
-        """For X (Q, *shape), descend from the top, always into the `beam` nearest clusters."""
+        """Search the tree from the top for the shapes nearest to each query.
+
+        Args:
+            X: The queries `(Q, *shape)`.
+            k: The number of shapes to return for each.
+            beam: The number of nearest clusters to open at each level. More is slower and misses
+                fewer neighbours.
+
+        Returns:
+            `distances` and `indices` `(Q, k)`, nearest first, and the number of `comparisons`
+            `(Q,)`. Where the search met fewer than k shapes, they are infinity and -1.
+        """
         check_is_fitted(self)
         queries = data_set(self.manifold, self._as_fitted(X), self.levels_[0])
         k, beam = size("k", k, most=len(self.levels_[0])), size("beam", beam)

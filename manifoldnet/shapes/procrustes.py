@@ -15,10 +15,14 @@ _GOWER_STEPS = 20
 
 
 class Procrustes(NamedTuple):
-    """The full Procrustes mean (..., k, m), and the specimens turned onto it at size 1.
+    """The result of a generalised Procrustes analysis.
 
-    `sizes` (..., N) are the centroid sizes of the raw specimens, and `distances` their angles ρ to
-    the mean. The full Procrustes fits are `aligned` times cos ρ.
+    Attributes:
+        mean: The full Procrustes mean `(..., k, m)`, oriented like the first specimen.
+        aligned: The specimens `(..., N, k, m)`, centred, of size 1 and rotated onto the mean.
+            Multiply them by cos ρ for the full Procrustes fits.
+        sizes: The centroid sizes `(..., N)` of the raw specimens.
+        distances: The angle ρ `(..., N)` of each specimen to the mean, in radians.
     """
 
     mean: Tensor
@@ -28,7 +32,22 @@ class Procrustes(NamedTuple):
 
 
 def generalized_procrustes(landmarks: Points, *, mirror: bool = False) -> Procrustes:
-    """Align raw landmarks (..., N, k, m) on their mean, which is turned like the first specimen."""
+    """Remove translation, scale and rotation from specimens, and find their mean shape.
+
+    Args:
+        landmarks: Raw coordinates `(..., N, k, m)` of N specimens with k landmarks each. None may
+            be missing.
+        mirror: Remove reflections too.
+
+    Returns:
+        The mean, the aligned specimens, their sizes and their distances to the mean.
+
+    Examples:
+        >>> square = torch.tensor([[1.0, 1], [-1, 1], [-1, -1], [1, -1]]) / 8**0.5
+        >>> fit = mn.shapes.generalized_procrustes(torch.stack([square, 3 * square.roll(1, 0) + 5]))
+        >>> fit.sizes.round(decimals=3), fit.distances.round(decimals=3)
+        (tensor([1., 3.]), tensor([0., 0.]))
+    """
     if isinstance(landmarks, list | tuple) and len(set(counts := [*map(len, landmarks)])) > 1:
         odd = next(n for n, count in enumerate(counts) if count != counts[0])
         raise ValueError(

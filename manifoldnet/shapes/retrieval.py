@@ -10,9 +10,17 @@ from manifoldnet.stats.sample import Points
 
 
 def bulls_eye(distances: Points, labels: Any) -> float:
-    """The share of each shape's class, itself included, among twice as many nearest shapes.
+    """The bull's-eye score of shape retrieval.
 
-    `distances` are (N, N), and `labels` (N,).
+    For a shape whose class has n members, it counts those members among the 2n nearest shapes. The
+    shape itself is included.
+
+    Args:
+        distances: All pairwise distances `(N, N)`.
+        labels: The class of each shape, `(N,)`.
+
+    Returns:
+        The sum of the counts, as a share of the largest possible sum.
     """
     distances = distance_table(distances)
     classes = encode_labels(labels, len(distances))[1].to(distances.device)

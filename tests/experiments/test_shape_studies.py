@@ -37,6 +37,12 @@ def test_clusters_and_class_models_of_regular_polygons(study):
     assert "adjusted Rand index 1.00" in table and table.count("right class for 100.0%") == 3
 
 
+def test_class_models_and_their_rivals_recognise_regular_polygons(study):
+    small = "--samples 24 --folds 2 --copies 12 --views null --landmarks null"
+    table = (study("shape_classes", *small.split()) / "classes.md").read_text()
+    assert "| MPEG-7 | 12 | 100.0% |" in table and table.count("100.0% (+0.0 ± 0.0)") >= 6
+
+
 def test_the_picture_of_geodesics(study):
     with Image.open(study("elastic_matching", "--pairs", "0") / "shape_geodesics.png") as image:
         assert image.width > image.height > 200

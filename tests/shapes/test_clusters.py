@@ -5,9 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import multivariate_t
 from sklearn.base import clone
 
 import manifoldnet as mn
+from manifoldnet.shapes.densities import Student
 
 SPACE = mn.Kendall(6)
 
@@ -69,6 +71,45 @@ def test_class_models_classify_and_their_samples_belong_to_their_class():
     mean = mn.stats.karcher_mean(SPACE, points[labels == 1]).point
     spreads = [SPACE.dist2(mean, each).mean().item() for each in (drawn, points[labels == 1])]
     assert spreads[0] == pytest.approx(spreads[1], rel=0.15)
+
+
+def test_class_models_follow_classes_that_are_curved():
+    turns, labels = torch.rand(240, 1) * 2 * torch.pi, np.arange(240) % 2
+    # Two interlocked rings, one of which passes through the mean of the other.
+    rings = torch.cat([turns.cos(), turns.sin(), 0 * turns], 1)
+    rings[1::2] = rings[1::2][:, [0, 2, 1]] + torch.tensor([1.0, 0, 0])
+    points = rings + 0.15 * torch.randn(240, 3)
+    model = mn.shapes.ShapeClassifier(mn.Euclidean(3), n_prototypes=40)
+    assert model.fit(points[:120], labels[:120]).score(points[120:], labels[120:]) > 0.97
+
+
+def test_class_models_pool_a_shared_covariance_and_are_calibrated():
+    scales, labels = torch.arange(1.0, 9), np.arange(2160) % 20
+    centers = torch.randn(20, 8) * scales * 0.8
+    points = centers[labels] + scales * torch.randn(2160, 8)
+    model = mn.shapes.ShapeClassifier(mn.Euclidean(8)).fit(points[:160], labels[:160])
+    assert model.weights_[1] > 2 * model.weights_[0] and model.weights_[2] == 0
+    queries, truth = points[160:], labels[160:]
+    accuracy, apart = model.score(queries, truth), model.log_likelihood(queries).argmax(1).numpy()
+    assert accuracy > np.mean(apart == truth) + 0.05
+    assert model.predict_proba(queries).max(1).mean() == pytest.approx(accuracy, abs=0.1)
+
+
+def test_leaving_a_row_out_of_a_density_equals_the_density_without_it():
+    rows, query = torch.randn(1, 4, 6).double(), torch.randn(1, 1, 6).double()
+    student = Student.of(query, rows, 0.3, 4)
+    scatter = 0.7 * rows[0, 1:].T @ rows[0, 1:] + 0.3 * rows.square().sum() / 6 * torch.eye(6)
+    expected = multivariate_t(shape=scatter, df=4).logpdf(query[0, 0])
+    constant = multivariate_t(shape=np.eye(6), df=4).logpdf(np.zeros(6))
+    assert student.log_density(query, rows[:, :1]).item() + constant == pytest.approx(expected)
+
+
+def test_class_models_take_copies_of_shapes_but_not_a_class_of_one_shape():
+    points, labels = classes(2, 2)
+    copies = points.repeat(40, 1, 1), np.tile(labels, 40)
+    assert mn.shapes.ShapeClassifier(SPACE).fit(*copies).score(*classes(2, 3)) == 1
+    with pytest.raises(ValueError, match=r"class 1: .*coincide"):
+        mn.shapes.ShapeClassifier(SPACE).fit(points[:3], labels[:3])
 
 
 def test_the_bulls_eye_takes_arrays_and_refuses_what_is_no_table():

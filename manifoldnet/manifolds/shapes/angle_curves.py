@@ -26,11 +26,35 @@ _OVERSAMPLING = 4
 
 
 class AngleCurves(CurveSpace):
-    """Closed curves of length 1 by the direction θ of their m equal edges, modulo the start point.
+    """Closed planar curves that bend but do not stretch, as angle functions.
 
-    A point (m,) has mean π and Σ cos θ = Σ sin θ = 0, and the metric is the mean of u v (Klassen,
-    Srivastava, Mio and Joshi 2004). With `mirror`, a reflection is the same shape. The start point
-    moves by Fourier interpolation, which keeps the curve closed up to sampling.
+    A point `(m,)` holds the directions θ of m equal edges, with mean π and Σ cos θ = Σ sin θ = 0.
+    The metric is the mean of u v (Klassen, Srivastava, Mio and Joshi 2004). Translation, scale,
+    rotation and the start point are ignored. Make points with `from_outline`.
+
+    The best start point is found by an FFT, and refined below one sample by Newton's method. The
+    distance is the length of the geodesic among closed curves, found by path straightening. It is
+    exactly symmetric. An outline with a loop raises an error.
+
+    The start point minimises the chord, so `log` inverts `exp` less well for longer and rougher
+    tangents. In float64, `check_manifold` passes at these settings:
+
+    | m | `radius` | `atol` | Derivatives checked |
+    |---|---|---|---|
+    | 16 | 0.005 | 1e-7 | yes |
+    | 100 | 0.1 | 1e-3 | no |
+    | 50 | 0.7 | 0.03 | no |
+
+    Args:
+        m: The number of edges, from 8 to 4,000.
+        mirror: Count a reflection as the same shape.
+
+    Examples:
+        >>> space = mn.AngleCurves(32)
+        >>> square = torch.tensor([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+        >>> x, y = space.from_outline([square, 5 * square.flip(0) + 2])
+        >>> x.shape, round(space.dist(x, y).item(), 3)
+        (torch.Size([32]), 0.0)
     """
 
     names = ("angle_curves", "angle")
@@ -44,7 +68,10 @@ class AngleCurves(CurveSpace):
         self.preshapes = LevelSet(_Closure(), self.m, near=_ramp(torch.empty(self.m, device="cpu")))
 
     def from_outline(self, points: Outline) -> Tensor:
-        """The shape of a raw polygon (..., n, 2), or of each in a list."""
+        """Convert raw outlines to shapes (..., *shape), sampled as by `resample_outline`.
+
+        `points` is a polygon (n, 2), a batch (..., n, 2), or a list of polygons of any lengths.
+        """
         edges, dtype = edges_of(points, self.m)
         turns = _turning_once((edges * edges.roll(1, -1).conj()).angle())
         theta = turns.cumsum(-1)

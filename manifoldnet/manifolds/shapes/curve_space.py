@@ -42,7 +42,10 @@ class CurveSpace(ShapeSpace):
 
     @abstractmethod
     def from_outline(self, points: Outline) -> Tensor:
-        """The shape of a raw polygon (..., n, 2), or of each in a list."""
+        """Convert raw outlines to shapes (..., *shape), sampled as by `resample_outline`.
+
+        `points` is a polygon (n, 2), a batch (..., n, 2), or a list of polygons of any lengths.
+        """
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The geodesic among closed curves, by integration."""
@@ -73,7 +76,10 @@ class CurveSpace(ShapeSpace):
         return out
 
     def center_start(self, points: Tensor, weights: Tensor) -> Tensor:
-        """The medoid of up to 16 curves, drawn evenly by weight from smoothest to roughest."""
+        """The medoid of up to 16 curves, chosen by weight from the smoothest to the roughest.
+
+        Means of curves have local minima. This start does not depend on the order of the points.
+        """
         axis = self.sample_axis
         points = torch.broadcast_tensors(points, self.per_point(weights))[0]
         order = self._roughness(points)[..., 0].argsort(-1)

@@ -34,14 +34,43 @@ _TEMPLATE_ROUNDS = 6
 
 
 class ElasticCurves(CurveSpace):
-    """Closed curves modulo translation, scale, rotation, start point and re-parametrisation.
+    """Closed planar curves that bend and stretch, as square-root velocity functions (SRVF).
 
-    A point (m, 2) is the square-root velocity e / √|e| of the m edges of a polygon of length 1
-    (Srivastava, Klassen, Joshi and Jermyn 2011). With `mirror`, a reflection is the same shape.
-    A re-parametrisation moves the vertices along the cubic spline through them.
+    A point `(m, 2)` holds e / √|e| for the m edges e of a polygon of length 1 (Srivastava, Klassen,
+    Joshi and Jermyn 2011). Translation, scale, rotation, the start point and the parametrisation
+    are ignored. Make points with `from_outline`.
 
-    A tangent keeps the directions in which vertices slide along the curve, although they hardly
-    change its shape, and the laws of a manifold hold up to sampling.
+    To match two curves, dynamic programming finds a warp with slopes from 1/8 to 8 from each of 20
+    start points. The best four are refined with a free start and rotation. Gauss-Newton steps then
+    move the vertices along the cubic spline through the other curve. A penalty on the detail that a
+    warp would drop keeps enough vertices on thin parts. This search can miss the best warp. Its
+    cost grows as m². On smooth curves at m = 100, warped copies are under 0.006 apart, and
+    distances from 0.02 upward are within 2% of the exact ones.
+
+    `log(x, y)` leads to y as sampled at the vertices of x. Its length differs a little from that
+    of `log(y, x)`, and `dist` is the root mean square of the two. `exp(x, log(x, y))` misses parts
+    of y that x has no vertices for, but `geodesic` resamples on the way and ends at y.
+
+    A tangent may slide vertices along the curve, which hardly changes the shape. `log` undoes a
+    slide of more than 0.5 / m, and then returns a shorter tangent than `exp` was given. In float64,
+    `check_manifold` passes at these settings:
+
+    | m | `radius` | `atol` | Derivatives checked |
+    |---|---|---|---|
+    | 12 | 0.003 | 1e-8 | yes |
+    | 12 | 0.03 | 1e-7 | no |
+    | 100 | 0.005 | 1e-7 | no |
+
+    Args:
+        m: The number of edges, from 8 to 2,000.
+        mirror: Count a reflection as the same shape.
+
+    Examples:
+        >>> space = mn.ElasticCurves(32)
+        >>> square = torch.tensor([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+        >>> x, y = space.from_outline([square, square * torch.tensor([3, 1])])
+        >>> space.outline(space.geodesic(x, y, torch.linspace(0, 1, 5))).shape
+        torch.Size([5, 32, 2])
     """
 
     names = ("elastic_curves", "elastic")
@@ -58,7 +87,10 @@ class ElasticCurves(CurveSpace):
         self._sphere = Sphere(2 * self.m)
 
     def from_outline(self, points: Outline) -> Tensor:
-        """The shape of a raw polygon (..., n, 2), or of each in a list."""
+        """Convert raw outlines to shapes (..., *shape), sampled as by `resample_outline`.
+
+        `points` is a polygon (n, 2), a batch (..., n, 2), or a list of polygons of any lengths.
+        """
         edges, dtype = edges_of(points, self.m)
         # Central differences, so that a corner counts alike on a sample and between two.
         return view_as_real(velocity_root(edges + edges.roll(1, -1))).to(dtype)
@@ -89,9 +121,10 @@ class ElasticCurves(CurveSpace):
         return self.exp(x, t.unsqueeze(-1) * self._log_aligned(x, y))
 
     def center_start(self, points: Tensor, weights: Tensor) -> Tensor:
-        """The medoid, moved toward the mean and resampled until the average warp is none.
+        """The medoid, moved toward the mean and resampled until the average warp is the identity.
 
-        Its vertices are then spread as the samples need them, not as the medoid had them.
+        Its vertices are then spread as all the curves need them. From there, the search for a mean
+        stops once its steps are noise, at a `residual` of at most 16% of the spread.
         """
         x, weights = super().center_start(points, weights), weights.unsqueeze(-1)
         for _ in range(_TEMPLATE_ROUNDS):

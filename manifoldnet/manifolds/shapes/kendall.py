@@ -31,10 +31,28 @@ _THIN = 1e-5  # landmarks this near to a line count as on it
 
 
 class Kendall(ShapeSpace):
-    """k landmarks in m dimensions, modulo translation, scale and rotation; shape (k, m).
+    """Kendall's shape space: landmarks modulo translation, scale and rotation.
 
-    A point is a centred configuration of norm 1, as `project` makes of raw landmarks. With
-    `mirror`, a reflection is the same shape too. The distance is Kendall's angle ρ, at most π / 2.
+    A point `(k, m)` is a centred configuration of norm 1, which `project` makes of raw landmarks.
+    `dist` is Kendall's angle ρ ≤ π / 2. `chordal_dist` is the full Procrustes distance sin ρ,
+    so `stats.extrinsic_mean` is the full Procrustes mean. All maps have closed forms, except that
+    `transport` is integrated numerically for m > 2.
+
+    Collinear landmarks in 3-D are singular. A tangent there is defined only up to a rotation
+    about their line, and `transport` and `to_coords` drop that one direction.
+
+    `check_manifold` passes at `radius=0.7` in the plane, and at 0.3 in 3-D or with `mirror`.
+
+    Args:
+        k: The number of landmarks, at least 3 and at least m.
+        m: The number of coordinates of each.
+        mirror: Count a reflection as the same shape.
+
+    Examples:
+        >>> space = mn.Kendall(3)
+        >>> x = space.project(torch.tensor([[0.0, 0], [2, 0], [1, 3**0.5]]))  # equilateral
+        >>> round(space.dist(x, x.flip(-1)).item(), 3)  # its mirror image is farthest, at π / 2
+        1.571
     """
 
     names = ("kendall",)

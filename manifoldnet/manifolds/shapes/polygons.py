@@ -17,10 +17,17 @@ Outline = Tensor | np.ndarray | Sequence[Any]
 
 
 def resample_outline(points: Outline, m: int) -> Tensor:
-    """m points (..., m, 2) at equal steps along a closed polygon, anticlockwise.
+    """Sample a closed polygon anticlockwise, at equal steps of arc length.
 
-    The first is the vertex farthest from the centroid, so the result does not depend on where the
-    polygon starts, which way it runs, or which of its points are repeated.
+    The first point is the vertex farthest from the centroid. So the result does not depend on where
+    the polygon starts, which way it runs, or which of its points are repeated.
+
+    Args:
+        points: A polygon `(n, 2)`, a batch `(..., n, 2)`, or a list of polygons of any lengths.
+        m: The number of points to return.
+
+    Returns:
+        Points `(..., m, 2)`, in the coordinates of the input.
     """
     vertices, dtype = _resampled(points, m)
     return torch.view_as_real(vertices).to(dtype)

@@ -32,12 +32,12 @@ class ShapeSpace(Manifold):
 
     @member(2)
     def align(self, x: Tensor, y: Tensor) -> Tensor:
-        """The shape y, as the pre-shape that lies nearest to x."""
+        """y (..., *shape), rotated or re-parametrised to lie nearest to x. Its shape is kept."""
         return self._aligned(x, y)[0]
 
     @abstractmethod
     def outline(self, x: Tensor) -> Tensor:
-        """The centred points (..., n, 2 or 3) that draw x."""
+        """The centred coordinates (..., n, 2 or 3) with which to draw the shape x."""
 
     @steady
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:

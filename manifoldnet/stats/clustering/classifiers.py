@@ -23,10 +23,24 @@ from manifoldnet.stats.sample import Center, Points, normalized
 
 
 class KNeighborsClassifier(ClassifierMixin, NamedColumns):
-    """A vote of the nearest training points, by geodesic distance or another `metric`.
+    """Classifies points by a vote of the nearest training points.
 
-    With `weights="distance"` a vote counts by its inverse distance. A tied vote goes to the first
-    of `classes_`. The full distance matrix is never held.
+    A tied vote goes to the first of `classes_`. The full distance matrix is never held in memory.
+
+    Args:
+        manifold: The space of the points.
+        n_neighbors: The number of points that vote.
+        weights: With `"distance"`, a vote counts by the inverse of its distance.
+        metric: A function of two batches of points, such as `manifold.chordal_dist`. `None` is the
+            geodesic distance.
+
+    Attributes:
+        classes_: The sorted labels.
+
+    Examples:
+        >>> model = mn.stats.KNeighborsClassifier(mn.Sphere(3), 1).fit(torch.eye(3), list("xyz"))
+        >>> model.predict([[0.6, 0.8, 0.0]]).tolist()
+        ['y']
     """
 
     def __init__(
@@ -53,7 +67,10 @@ class KNeighborsClassifier(ClassifierMixin, NamedColumns):
         return self
 
     def kneighbors(self, X: Points | None = None, n_neighbors: int | None = None) -> Neighbors:
-        """Distances and indices, nearest first; without X, for each training point its others."""
+        """The distances and indices (N, n_neighbors) of the training points nearest to each of X.
+
+        The nearest comes first. Without X, each training point is a query and is itself left out.
+        """
         check_is_fitted(self)
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         if X is None:
@@ -62,7 +79,10 @@ class KNeighborsClassifier(ClassifierMixin, NamedColumns):
         return self.manifold.nearest(queries, self._points, k, metric=self.metric)
 
     def predict_proba(self, X: Points | None) -> np.ndarray:
-        """The shares of the vote. None stands for the training points, each left out in turn."""
+        """The share (N, classes) of the vote for each of the points X (N, *shape).
+
+        `None` stands for the training points, each left out in turn.
+        """
         distances, indices = self.kneighbors(X)
         votes = torch.ones_like(distances)
         if self.weights == "distance":
@@ -86,15 +106,15 @@ class _BayesRule(ClassifierMixin, NamedColumns):
         raise NotImplementedError
 
     def predict_log_proba(self, X: Points) -> np.ndarray:
-        """The log-posteriors (N, classes), in the order of `classes_`."""
+        """The log-posteriors (N, classes) of the points X, in the order of `classes_`."""
         return self._log_joint(X).log_softmax(-1).numpy(force=True)
 
     def predict_proba(self, X: Points) -> np.ndarray:
-        """The posteriors (N, classes)."""
+        """The posterior probabilities (N, classes) of the points X (N, *shape)."""
         return np.exp(self.predict_log_proba(X))
 
     def decision_function(self, X: Points) -> np.ndarray:
-        """The log-posteriors; for two classes, the log-odds of the second."""
+        """The log-posteriors of the points X; for two classes, the log-odds (N,) of the second."""
         logs = self.predict_log_proba(X)
         return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
@@ -105,10 +125,26 @@ class _BayesRule(ClassifierMixin, NamedColumns):
 
 
 class NearestCentroid(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _BayesRule):
-    """The class whose centre, one of `centroids_`, is nearest: minimum distance to mean.
+    """Assigns each point to the class with the nearest centre (minimum distance to mean, MDM).
 
-    Probabilities are those of equally likely, isotropic normal classes with one variance for each
-    dimension, `variance_`. They do not depend on the unit of length.
+    Its probabilities are those of equally likely, isotropic normal classes with one shared
+    variance. They do not depend on the unit of length.
+
+    Args:
+        manifold: The space of the points.
+        center: The function that finds the centre of a class, such as `karcher_mean`.
+        metric: A function of two batches of points. `None` is the geodesic distance.
+
+    Attributes:
+        classes_: The sorted labels.
+        centroids_: The centre of each class, `(classes, *shape)`.
+        variance_: The variance within the classes, for each dimension.
+
+    Examples:
+        >>> x = torch.tensor([[0.0], [2], [8], [10]])
+        >>> model = mn.stats.NearestCentroid(mn.Euclidean(1)).fit(x, [0, 0, 1, 1])
+        >>> model.centroids_.tolist(), model.predict([[6.0]]).tolist()
+        ([[1.0], [9.0]], [1])
     """
 
     def __init__(
@@ -137,7 +173,7 @@ class NearestCentroid(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _BayesR
         return self
 
     def transform(self, X: Points) -> Tensor:
-        """The distances (N, classes) to the centres."""
+        """The distances (N, classes) from the points X (N, *shape) to the centres."""
         return self._distances(X)
 
     def _log_joint(self, X: Points) -> Tensor:
@@ -151,11 +187,19 @@ class NearestCentroid(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _BayesR
 
 
 class LikelihoodClassifier(_BayesRule):
-    """One law for each class, and Bayes' rule; for two classes, the likelihood-ratio test.
+    """Fits one distribution to each class, and classifies by Bayes' rule.
 
-    `law.fit(points)`, or else `law(points)`, returns an object with `log_prob(points)`. All laws
-    must share one reference measure. `priors` follow the order of `classes_`, and are by default
-    the class frequencies. `fit` sets `laws_` and `priors_`.
+    For two classes of equal prior, `decision_function` is the log-likelihood ratio.
+
+    Args:
+        law: How to fit a distribution. `law.fit(points)`, or else `law(points)`, must return an
+            object with `log_prob(points)`. All densities must share one reference measure.
+        priors: The probability of each of `classes_`. `None` takes the class frequencies.
+
+    Attributes:
+        classes_: The sorted labels.
+        laws_: The fitted distribution of each class.
+        priors_: The prior probability of each class.
     """
 
     def __init__(self, law: Any, priors: Sequence[float] | None = None) -> None:
@@ -177,7 +221,7 @@ class LikelihoodClassifier(_BayesRule):
         return self
 
     def log_likelihood(self, X: Points) -> Tensor:
-        """The log-density (N, classes) of each point under each class's law."""
+        """The log-density (N, classes) of the points X (N, *shape) under each of `laws_`."""
         check_is_fitted(self)
         points = detached(self._as_fitted(X), self.priors_)
         table = torch.stack([law.log_prob(points) for law in self.laws_], -1).detach()
@@ -192,10 +236,13 @@ class LikelihoodClassifier(_BayesRule):
         return self.log_likelihood(X) + self.priors_.log()
 
     def _fitted_law(self, label: Any, points: Tensor) -> Any:
-        law = copy.deepcopy(self.law)  # its fit may change it and return it, as an estimator's does
         try:
-            return getattr(law, "fit", law)(points)
+            return self._law_of(label, points)
         except ValueError as error:
             raise ValueError(
                 f"among the {len(points)} samples of class {label}: {error}"
             ) from error
+
+    def _law_of(self, label: Any, points: Tensor) -> Any:
+        law = copy.deepcopy(self.law)  # its fit may change it and return it, as an estimator's does
+        return getattr(law, "fit", law)(points)
