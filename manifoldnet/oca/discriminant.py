@@ -56,7 +56,7 @@ class ClassRegression:
             self.scores,
         )
 
-    def least_left_out_error(self) -> tuple[float, float]:
+    def least_left_out_error(self, ridges: list[float] = _RIDGES) -> tuple[float, float]:
         """That error, and the ridge that gives it."""
         judges = _judges(self.labels)
         scores, labels = self.scores[judges], self.labels[judges].unsqueeze(1)
@@ -67,7 +67,7 @@ class ClassRegression:
             errors.scatter_(1, labels, errors.gather(1, labels) - 1)
             return float((errors / self._slack(squares, ridge)).square().sum())
 
-        return min((error(ridge), ridge) for ridge in _RIDGES)
+        return min((error(ridge), ridge) for ridge in ridges)
 
     def gains(self) -> Tensor:
         """How strongly each item (N, 1) shows its class: little in a dark image, for instance."""
@@ -128,20 +128,22 @@ class ClassRegression:
         return (1 - leverage).clamp_min(1e-14).unsqueeze(1)
 
 
-def better_units(rows: Tensor, labels: Tensor) -> Tensor | None:
-    """Each feature's deviation, if they differ widely and dividing by them classifies better."""
-    deviations = rows.std(0)
-    varying = deviations[deviations > 0]
-    if not len(varying) or varying.max() < 30 * varying.min():
-        return None
+def feature_units(rows: Tensor, labels: Tensor) -> Tensor | None:
+    """The range of each feature, or None if the given units clearly classify better.
+
+    They do for principal components, say. The standard deviation would inflate rare pixels.
+    """
+    low, high = rows.aminmax(dim=0)
+    varies = high - low > 8 * torch.finfo(rows.dtype).eps * high.abs()
+    units = torch.where(varies, high - low, torch.where(high == 0, 1, high.abs()))
+    if not varies.any() or units[varies].max() < 4 * units[varies].min():
+        return units
     judges = _judges(labels)
     rows, labels = rows[judges], labels[judges].unique(return_inverse=True)[1]
-    units = torch.where(deviations > 0, deviations, 1)
-    plain, scaled = (
-        ClassRegression(Spectrum.of(each), labels, 1).least_left_out_error()[0]
-        for each in (rows, rows / units)
-    )
-    return units if scaled < plain else None
+    given, scaled = (ClassRegression(Spectrum.of(each), labels, 1) for each in (rows, rows / units))
+    # A tiny ridge would hide bad units from the regression, but not from the searches.
+    error = given.least_left_out_error([ridge for ridge in _RIDGES if ridge >= 0.01])[0]
+    return None if error < 0.96 * scaled.least_left_out_error()[0] else units
 
 
 def _judges(labels: Tensor) -> Tensor:

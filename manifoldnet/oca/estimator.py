@@ -16,7 +16,7 @@ from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.bases import Space, as_basis, as_point, basis_manifold
 from manifoldnet.oca import pyramid
-from manifoldnet.oca.climb import Climber
+from manifoldnet.oca.ascent import Ascent
 from manifoldnet.oca.criteria import (
     Criterion,
     Function,
@@ -25,7 +25,7 @@ from manifoldnet.oca.criteria import (
     Sparseness,
     Variance,
 )
-from manifoldnet.oca.discriminant import better_units
+from manifoldnet.oca.discriminant import feature_units
 from manifoldnet.oca.sample import Items
 from manifoldnet.oca.searches import GradientSearch, Search, StochasticSearch
 from manifoldnet.oca.solver import Data, Solver
@@ -147,7 +147,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             solver = self._solver(criterion, data.train, generator, bar)
             shape, units = self._image_shape(rows.shape[1]), None
             if solver.regularize and labels is not None and not self.levels:
-                units = better_units(rows, labels)
+                units = feature_units(rows, labels)
             if units is not None:
                 data = data.mapped(lambda each: each / units)
                 if isinstance(solver.init, Tensor):
@@ -159,7 +159,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             basis = as_basis(manifold, as_point(manifold, basis))
         self.components_ = basis.T.to(rows.dtype).contiguous().cpu().numpy()
         self.mean_ = rows.mean(0).cpu().numpy()
-        self.n_iter_ = solver.climber.steps
+        self.n_iter_ = solver.ascent.steps
         return self
 
     def transform(self, X: Any) -> Any:
@@ -262,7 +262,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             search = GradientSearch(0.05)  # in pixels, longer steps lose what FDA has found
         batch_size = size("batch_size", self.batch_size, 8)
         return Solver(
-            Climber(criterion, self.space, search, batch_size, generator, progress),
+            Ascent(criterion, self.space, search, batch_size, generator, progress),
             d,
             init,
             size("n_chains", self.n_chains),

@@ -1,6 +1,5 @@
 """The two ways to fit: the search as published, and the regularised one."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,15 +9,18 @@ import torch
 from torch import Tensor
 
 from manifoldnet.oca import pyramid
-from manifoldnet.oca.climb import Climber, Record
+from manifoldnet.oca.ascent import Ascent, Record
 from manifoldnet.oca.criteria import require_defined
 from manifoldnet.oca.discriminant import ClassRegression, Discriminant
+from manifoldnet.oca.likelihood import PenalizedLikelihood
 from manifoldnet.oca.sample import Items, Sample, by_class
 from manifoldnet.oca.spectrum import Spectrum, centered_product
 from manifoldnet.oca.starts import Start, discriminants, independent_components
 
+_CONDITIONING = 0.1  # the ridge of the coordinates in which the likelihood is maximised
+_START, _REACH = 0.7, 3  # its first scale within a class, and the factor on its steps
 _JITTER = 0.4  # in deviations within a class
-_HANDICAPS = {"points": 1, "rays": 1.2}  # gains are fitted to all items, which flatters rays
+_RAY_HANDICAP = 1.2  # gains are fitted to all items, which flatters rays
 _MOST_HELD_OUT = 2000
 _SCATTER = 0.3  # how far further chains start from the first, for each unit column
 
@@ -44,20 +46,11 @@ class Solution(NamedTuple):
     ridge: float | None = None
 
 
-class _Plan(NamedTuple):
-    """The model of a class (None: try both), the start to refine from, and the step to stop at."""
-
-    model: str | None = None
-    chain: int = 0
-    step: int = 0
-
-
 class _Candidate(NamedTuple):
-    """A basis in the coordinates of `fisher`, with its left-out error."""
+    """A basis (r, d) along the principal axes, its left-out error, and its search's records."""
 
-    error: float
-    fisher: Discriminant
     basis: Tensor
+    error: float
     history: list[Record]
 
 
@@ -65,7 +58,7 @@ class _Candidate(NamedTuple):
 class Solver:
     """The settings of `OCA`, checked. Its docstring says what they mean."""
 
-    climber: Climber
+    ascent: Ascent
     d: int
     init: Start | Tensor
     chains: int
@@ -96,7 +89,7 @@ class Solver:
         if reduce is None:  # the axes cost about as much as `count` steps of one column each
             pays = spectral or self.steps * self.chains * max(10, self.d) > 2 * count
             seen = count + (len(data.queries.rows) if data.queries else 0)
-            reduce = pays and 2 * seen < n and not self.climber.criterion.reads_basis
+            reduce = pays and 2 * seen < n and not self.ascent.criterion.reads_basis
         spectrum = Spectrum.of(rows, self.d) if spectral or reduce else None
         fisher = None
         if spectrum and labels is not None and _is(init, "fda"):
@@ -115,71 +108,101 @@ class Solver:
             data, spectrum = data.mapped(lambda each: each - mean), None
         starts = self._chains(start).to(rows.dtype)
         sample = Sample(data.train, data.queries)
-        summit = self.climber.climb("search", sample, starts, self.steps, data.validation)
-        basis = spectrum.axes @ summit.basis.double() if spectrum else summit.basis.double()
-        return Solution(basis, summit.history)
+        end = self.ascent.run("search", sample, starts, self.steps, data.validation)
+        basis = spectrum.axes @ end.basis.double() if spectrum else end.basis.double()
+        return Solution(basis, end.history)
 
     def _regularized(self, data: Data) -> Solution:
-        """Validation makes the plan. Items that were held out for that then join a second fit."""
+        """Validation chooses the model. Items that were held out for that join a second fit."""
         self._require_defined(data)
-        if data.validation:
-            return self._two_stages(data)[0]
-        trial = self._hold_out(data)
-        plan = self._two_stages(trial, label="trial: ")[1] if trial else _Plan()
-        del trial  # a copy of the data
-        return self._two_stages(data, plan)[0]
+        models: tuple[str, ...] = ("points", "rays", "likelihood")
+        if not data.validation:
+            trial = self._hold_out(data)
+            models = (self._best_of(models, trial, "trial: ")[1],) if trial else models[:2]
+            del trial  # a copy of the data
+        return self._best_of(models, data)[0]
 
-    def _two_stages(
-        self, data: Data, plan: _Plan | None = None, label: str = ""
-    ) -> tuple[Solution, _Plan]:
-        """Search among the discriminants, then refine among all directions."""
+    def _best_of(
+        self, models: tuple[str, ...], data: Data, label: str = ""
+    ) -> tuple[Solution, str]:
+        """The solution of the best of `models`, and its name."""
         rows, labels = data.train
         assert labels is not None
         spectrum = Spectrum.of(rows, self.d)
         regression, found = ClassRegression(spectrum, labels, self.ridge), {}
-        models = ["points", "rays"] if len(regression.shares) > self.d + 1 else ["points"]
-        for model in [plan.model] if plan and plan.model else models:
-            fisher = regression.discriminant(regression.gains() if model == "rays" else None)
-            found[model] = self._among_discriminants(data, spectrum, fisher, label + model)
-        model = min(found, key=lambda name: found[name].error * _HANDICAPS[name])
-        _, fisher, start, history = found[model]
+        for model in models:
+            if model == "likelihood":
+                found[model] = self._by_likelihood(data, spectrum, label + model)
+            elif model == "points" or len(regression.shares) > self.d + 1:
+                fisher = regression.discriminant(regression.gains() if model == "rays" else None)
+                found[model] = self._among_discriminants(data, spectrum, fisher, label + model)
 
-        data = _in_coordinates(data, spectrum, fisher.whitening)
-        sample = Sample(data.train, data.queries, fisher.shifts.to(rows.dtype))
-        # Classes made of several clusters can hide from the discriminants, but not from PCA.
-        others = [fisher.inverse[:, : self.d]] if _is(self.init, "auto") else []
-        starts = torch.stack([_unit_columns(each) for each in (start, *others)]).to(rows.dtype)
-        climb = functools.partial(self.climber.climb, f"{label}refinement", sample)
-        if plan:
-            summit = climb(starts[plan.chain, None], self.steps, stop=plan.step)
-        else:
-            summit = climb(starts, self.steps, data.validation, cautious=True)
-            plan = _Plan(model, summit.chain, summit.step)
-        basis = spectrum.axes @ (fisher.whitening @ summit.basis.double())
-        return Solution(basis, history + summit.history, regression.ridge), plan
+        def merit(model: str) -> float:
+            if not data.validation:
+                return -found[model].error * (_RAY_HANDICAP if model == "rays" else 1)
+            # A few validation items cannot settle it, and the likelihood is most often the best.
+            benefit = (model == "likelihood") / len(data.validation.rows)
+            return self._validated(found[model].basis, data, spectrum) + benefit
+
+        best = max(found, key=merit)
+        basis, _, history = found[best]
+        return Solution(spectrum.axes @ basis, history, regression.ridge), best
 
     def _among_discriminants(
         self, data: Data, spectrum: Spectrum, fisher: Discriminant, stage: str
     ) -> _Candidate:
         rows, m = data.train.rows, fisher.rank
-        init = "fda" if _is(self.init, "auto") else self.init
-        start = fisher.inverse @ (spectrum.axes.T @ self._start(init, rows, spectrum, fisher))
-        if m <= self.d:
-            return _Candidate(0, fisher, start, [])
-        data = _in_coordinates(data._replace(validation=None), spectrum, fisher.whitening[:, :m])
+        start = self._whitened_start(rows, spectrum, fisher)
+        if m <= self.d:  # nothing is left to search
+            m, steps, starts, jitter = len(start), 0, _unit_columns(start).unsqueeze(0), 0.0
+        else:
+            steps, starts = self.steps, self._chains(start[:m])
+            jitter = _JITTER * float(fisher.deviations[: self.d].square().mean().sqrt())
+        whitening = fisher.whitening[:, :m]
+        data = _in_coordinates(data._replace(validation=None), spectrum, whitening)
         sample = Sample(data.train, data.queries, fisher.shifts.to(rows.dtype))
-        starts = self._chains(start[:m]).to(rows.dtype)
-        jitter = _JITTER * float(fisher.deviations[: self.d].square().mean().sqrt())
-        summit = self.climber.climb(stage, sample, starts, self.steps, jitter=jitter)
-        record = next(each for each in summit.history if each["iteration"] == summit.step)
-        end = torch.nn.functional.pad(summit.basis, (0, 0, 0, len(start) - m)).double()
-        return _Candidate(1 - record["accuracy"], fisher, end, summit.history)
+        end = self.ascent.run(stage, sample, starts.to(rows.dtype), steps, jitter=jitter)
+        return _Candidate(whitening @ end.basis.double(), 1 - end.record["accuracy"], end.history)
+
+    def _by_likelihood(self, data: Data, spectrum: Spectrum, stage: str) -> _Candidate:
+        """Search all directions, and the scale of each, for the best penalised likelihood."""
+        rows, labels = data.train
+        assert labels is not None
+        regression = ClassRegression(spectrum, labels, _CONDITIONING)
+        fisher = regression.discriminant()
+        starts = self._chains(self._whitened_start(rows, spectrum, fisher)) * (_START / _REACH)
+        whitening, means = _REACH * fisher.whitening, regression.moments / regression.shares
+        within = (spectrum.variances - (regression.moments * means).sum(0)).clamp_min(0)
+        likelihood = PenalizedLikelihood(
+            len((data.queries or data.train).rows),
+            (means @ whitening).to(rows.dtype),
+            (spectrum.axes @ whitening * math.sqrt(regression.unit)).to(rows.dtype),
+            (within / regression.unit).to(rows.dtype),
+            self.ascent.generator,
+        )
+        train, queries, validation = _in_coordinates(data, spectrum, whitening)
+        sample, starts = Sample(train, queries), starts.to(rows.dtype)
+        end = self.ascent.run(stage, sample, starts, self.steps, validation, surrogate=likelihood)
+        # The decay shrinks a useless component towards nothing, but the basis must keep its rank.
+        left, scales, right = torch.linalg.svd(end.basis.double(), full_matrices=False)
+        basis = left * scales.clamp_min(1e-3 * scales[0]) @ right
+        return _Candidate(whitening @ basis, 1 - end.record["accuracy"], end.history)
+
+    def _validated(self, basis: Tensor, data: Data, spectrum: Spectrum) -> float:
+        """The criterion on the validation items, for a basis along the principal axes."""
+        train, _, validation = _in_coordinates(data, spectrum, basis)
+        axes = torch.eye(self.d).to(train.rows)
+        return float(self.ascent.criterion(Sample(train, validation).project(axes)))
+
+    def _whitened_start(self, rows: Tensor, spectrum: Spectrum, fisher: Discriminant) -> Tensor:
+        init = "fda" if _is(self.init, "auto") else self.init
+        return fisher.inverse @ (spectrum.axes.T @ self._start(init, rows, spectrum, fisher))
 
     def _hold_out(self, data: Data) -> Data | None:
         """A share of each class, of which two items stay. None if that leaves nothing to hold."""
         labels = data.train.labels
         assert labels is not None
-        order, ranks = by_class(labels, self.climber.generator)
+        order, ranks = by_class(labels, self.ascent.generator)
         sizes = labels.bincount()[labels[order]]
         share = min(self.validation_fraction, _MOST_HELD_OUT / len(labels))
         held = ranks < torch.minimum((share * sizes).ceil(), sizes - 2)
@@ -206,7 +229,7 @@ class Solver:
         if init == "pca":
             return spectrum.axes[:, : self.d]
         if init == "ica":
-            seed = self.climber.generator.initial_seed()
+            seed = self.ascent.generator.initial_seed()
             return independent_components(spectrum, self.d, seed)
         assert fisher is not None
         return discriminants(spectrum, fisher, self.d)
@@ -219,13 +242,13 @@ class Solver:
         return torch.cat([start.unsqueeze(0), others])
 
     def _noise(self, *shape: int, like: Tensor) -> Tensor:
-        return like.new_empty(shape).normal_(generator=self.climber.generator)
+        return like.new_empty(shape).normal_(generator=self.ascent.generator)
 
     def _require_defined(self, data: Data) -> None:
-        rows, climber = data.train.rows, self.climber
-        batch = next(Sample(data.train, data.queries).batches(256, climber.generator))
+        rows, ascent = data.train.rows, self.ascent
+        batch = next(Sample(data.train, data.queries).batches(256, ascent.generator))
         basis = torch.linalg.qr(self._noise(rows.shape[1], self.d, like=rows))[0]
-        require_defined(climber.criterion, climber.space, batch.project(basis))
+        require_defined(ascent.criterion, ascent.space, batch.project(basis))
 
 
 def _is(init: Start | Tensor, *names: Start) -> bool:

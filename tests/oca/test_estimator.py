@@ -171,7 +171,7 @@ def test_progress_is_shown_when_asked(grid, capsys):
     OCA(max_iter=5).fit(*grid)
     assert not capsys.readouterr().err
     OCA(max_iter=5, verbose=True).fit(*grid)
-    assert "refinement" in capsys.readouterr().err
+    assert "likelihood" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
