@@ -88,7 +88,7 @@ def plan_on_arrays(
                 raise ValueError(
                     f"x must have the columns of init, in its order: {abridged(columns)}"
                 )
-    given = GivenArrays.of(x, y, groups, mass)
+    given = GivenArrays.of(x, y, groups, mass, chosen.get("data.rank") is not None)
     chosen |= {f"data.{key}": value for key, value in given.settings(Path()).items()}
     objects = {
         key.removeprefix("trainer."): chosen.pop(key)

@@ -116,7 +116,8 @@ class ManifoldEstimator(NamedColumns):
         """Choose, train, calibrate and score a model.
 
         Args:
-            x: Inputs (N, ...): an array, a tensor or a DataFrame; or a dict of several.
+            x: Inputs (N, ...): an array, a tensor or a DataFrame; a list of recordings, whose
+                lengths may differ; or a dict of several inputs.
             y: Their targets (N, ...), in any form that `manifoldnet fit` reads, or labels (N,).
                 A dict of several needs a list of as many manifolds.
             groups: Labels (N,) that samples share if they must stay on one side of every split.
@@ -242,6 +243,7 @@ class ManifoldEstimator(NamedColumns):
                 raise ValueError(f"x must be a dict of {', '.join(names)}, as in fit")
             found = GivenArrays.of({name: x[name] for name in names}, x[names[0]]).arrays().found
             x = found["x"][np.arange(found["x"].shape[0])]
+        x = self.model_.at_length(x)
         values = as_array(self._as_fitted(x), "x")
         if values.dtype.kind not in "biufc":
             raise ValueError(f"x holds {values.dtype}: give plain numbers")
@@ -267,8 +269,9 @@ class ManifoldEstimator(NamedColumns):
         return torch.cat(answers)
 
     def _samples(self, x: Any, y: Any) -> Samples:
-        given = GivenArrays.of(self._inputs(x), in_order(y, self._target_columns, "y"))
         settings = self._header["data"]["init_args"] | {"skip_bad": False}
+        y = in_order(y, self._target_columns, "y")
+        given = GivenArrays.of(self._inputs(x), y, snapshots=settings["rank"] is not None)
         checked = InMemory(given, settings, self._header).checked
         if checked.manifold.shape != self.model_.manifold.shape:
             raise ValueError(

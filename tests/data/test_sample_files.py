@@ -11,6 +11,7 @@ import manifoldnet as mn
 from manifoldnet.cli import main
 from manifoldnet.data.user_files.arrays import read_arrays
 from manifoldnet.training import Files
+from manifoldnet.training.datamodules.in_memory import GivenArrays
 
 RANDOM = np.random.default_rng(0)
 CLASSES = {"x": None, "y": None, "group": None, "split": None}
@@ -120,6 +121,9 @@ def test_a_run_reads_new_recordings_as_it_read_its_own(tmp_path, trials, monkeyp
     table("new/0.csv", ["b", "spare", "a"], np.c_[long[:, 1], np.ones(40), long[:, 0]])
     mn.training.predict("run", "new", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")["y"], mn.load("run")(long[None, :31]), atol=1e-6)
+    model = mn.load("run")
+    for inputs in (["new/0.csv"], long[None], [long, long[:9]]):
+        np.testing.assert_allclose(model(inputs)[:1], np.load("out.npz")["y"], atol=1e-6)
     table("new/0.csv", ["a", "c"], long)
     with pytest.raises(ValueError, match="and no b"):
         mn.training.predict("run", "new", "other.npz")
@@ -129,3 +133,29 @@ def test_a_run_that_recorded_no_columns_keeps_all_of_them(tmp_path, trials):
     data = Files(tmp_path / "all.csv", "classes", y="gait")
     data.stored = {"columns": {"x": ["file"], "y": ["gait"]}}
     assert data.checked.samples.inputs.shape == torch.Size([12, 31, 4])
+
+
+def test_a_recording_with_decimal_commas(tmp_path):
+    (tmp_path / "0.csv").write_text("a;b\n0,5;-1,5\n2,25;3,5\n4,5;1,5\n")
+    found = whole(read_arrays(tmp_path, {"x": None}))
+    assert found.tolist() == [[[0.5, -1.5], [2.25, 3.5], [4.5, 1.5]]]
+
+
+def test_lists_of_unequal_arrays_in_python(trials):
+    snapshots = [RANDOM.normal(size=(5, 2 + k % 2)) for k in range(12)]
+    arrays = GivenArrays.of(trials, snapshots, snapshots=True).arrays()
+    np.testing.assert_array_equal(whole(arrays), [np.resize(s, (31, 2)) for s in trials])
+    for given, padded in zip(snapshots, whole(arrays, "y"), strict=True):
+        np.testing.assert_allclose(padded @ padded.T, given @ given.T)
+    with pytest.raises(ValueError, match="y is ragged"):
+        GivenArrays.of(trials, snapshots)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [("velocity", "not among its columns, speed .m/s., gait, y"), ("gait", "holds text.*one-hot")],
+)
+def test_a_table_names_its_columns_and_its_categories(tmp_path, x, message):
+    (tmp_path / "a.csv").write_text("speed [m/s],gait,y\n1,walk,2\n3,run,4\n")
+    with pytest.raises(ValueError, match=message):
+        read_arrays(tmp_path / "a.csv", {"x": x, "y": None})

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from manifoldnet.data.formats.reading import abridged, plain_label, reading, require_loadable
-from manifoldnet.data.formats.sample_axes import SampleAxis, samples_first
+from manifoldnet.data.formats.sample_axes import SampleAxis, SamplesFirst, samples_first
+from manifoldnet.data.user_files.lengths import unequal_shapes
 from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.data.user_files.packing import Packed, Packing
 from manifoldnet.data.user_files.roles import (
@@ -140,9 +141,10 @@ def read_roles(
         taken = take(path, roles, keep_empty)
         read = _Files(path if path.is_dir() else path.parent, FileOptions(**files), taken.names)
         for role, names in taken.names.items():
-            for name in (n for n in names if isinstance(taken.arrays.get(n), Listing)):
+            for name in filter(taken.arrays.__contains__, names if taken.lines is None else ()):
                 shape = input_shape if role == "x" and not names[1:] else None
-                taken.arrays[name] = read(taken.arrays[name], name if names[1:] else role, shape)
+                key = name if names[1:] else role
+                taken.arrays[name] = read.joined(taken.arrays[name], key, shape)
         for role in ("group", "split"):
             taken = _without_lone_label(taken, roles, role)
         found = taken.arrays
@@ -183,9 +185,23 @@ class _Files:
         """`values`, or what the files hold that they name. `key` is a role or an input's name."""
         if isinstance(values, np.ndarray) and values.dtype.kind == "U":
             values = listed_pages(values, self.folder, option_of(key))
+        return self.joined(values, key, shape)
+
+    def joined(self, values: Any, key: str, shape: Sequence[int] | None) -> Any:
+        """One array for a `Listing`, or for samples of unequal shapes; anything else as it is."""
+        is_input = key == "x" or (key not in self.names and key in self.names["x"])
+        if shapes := unequal_shapes(values):
+            if not (resize := self.options.resizing(shapes, key, is_input, shape)):
+                odd = next(place for place, each in enumerate(shapes) if each != shapes[0])
+                raise ValueError(
+                    f"{key}: entry {odd + 1} has size {shapes[odd]} but the first {shapes[0]}: "
+                    "give all the same size, or --data.rank for snapshots"
+                )
+            self.layouts[key] = {"shape": list(resize.shape)}
+            self.notes += resize.notes
+            return np.stack([resize(each) for each in values]).view(SamplesFirst)
         if not isinstance(values, Listing):
             return values
-        is_input = key == "x" or (key not in self.names and key in self.names["x"])
         others = {name.lower() for role in self.names.keys() - {"x"} for name in self.names[role]}
         found = file_array(values, key, self.options, shape, others if is_input else None)
         self.layouts[key] = found.layout

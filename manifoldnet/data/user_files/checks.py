@@ -212,7 +212,8 @@ def read_numbers(arrays: Arrays, role: str, rows: np.ndarray) -> np.ndarray:
     except OSError as error:
         raise ValueError(f"cannot read {role} from {arrays.path} ({error}): restore it") from error
     if values.dtype.kind not in "biufc":
-        raise ValueError(f"{arrays.path}: {role} holds {values.dtype}: save it as plain numbers")
+        kind = "text" if values.dtype.kind in "US" else values.dtype
+        raise ValueError(f"{arrays.path}: {role} holds {kind}: save it as plain numbers")
     return values
 
 

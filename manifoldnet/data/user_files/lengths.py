@@ -1,6 +1,7 @@
 """Bring samples of unequal lengths to one shape: recordings, and matrices of snapshots."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,55 +11,62 @@ _SHORTEST = 16  # steps of what can be a recording
 _LONGEST = 2  # times the median, so that one long recording does not set the length of all
 
 
-def recording_shape(
-    shapes: Sequence[Shape], length: int | None, known: Sequence[int] | None
-) -> Shape | None:
-    """The one shape for recordings; None if there is nothing to change, or they are no recordings.
-
-    Time is the one axis that varies, or else the longer. `known` is the shape that a model takes.
-    """
-    if len(set(map(len, shapes))) > 1 or len(shapes[0]) not in (1, 2):
-        return None
-    sizes = np.array(shapes)
-    (varying,) = np.ptp(sizes, axis=0).nonzero()
-    axis = int(np.median(sizes, 0).argmax())
-    steps = sizes[:, axis]
-    if set(varying) - {axis} or not (length or (varying.size and np.median(steps) >= _SHORTEST)):
-        return None
-    if known and len(known) == sizes.shape[1]:
-        length = known[axis]
-    length = length or int(min(steps.max(), _LONGEST * np.median(steps)))
-    return (*shapes[0][:axis], length, *shapes[0][axis + 1 :])
-
-
-def snapshots_shape(shapes: Sequence[Shape]) -> Shape | None:
-    """That of the widest, if they are matrices that differ only in their number of columns."""
-    alike = {(len(shape), shape[:1]) for shape in shapes} == {(2, shapes[0][:1])}
-    return max(shapes) if alike else None
-
-
-def differs_in_length(own: Shape, shape: Shape) -> bool:
-    """Whether they differ at most along the longer axis of `shape`."""
-    if len(own) != len(shape):
-        return False
-    return all(a == b or b == max(shape) for a, b in zip(own, shape, strict=True)) and min(own) > 0
-
-
-def with_shape(values: np.ndarray, shape: Shape, zeros: bool) -> np.ndarray:
-    """Cut at the end, or extended: by `zeros`, or else by starting again from the beginning.
+class Resizing(NamedTuple):
+    """Samples are cut at the end to `shape`, or extended by `zeros` or else by repeating them.
 
     Columns of zeros change no singular vector. A repeated recording keeps its sampling rate, and
     nearly its mean and covariance, all of which zeros or resampling would change.
     """
-    values = values[tuple(map(slice, shape))]
-    more = [(0, size - own) for size, own in zip(shape, values.shape, strict=True)]
-    return np.pad(values, more, "constant" if zeros else "wrap")
+
+    shape: Shape
+    zeros: bool = False
+    notes: Sequence[str] = ()
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        values = values[tuple(map(slice, self.shape))]
+        more = [(0, size - own) for size, own in zip(self.shape, values.shape, strict=True)]
+        return np.pad(values, more, "constant" if self.zeros else "wrap")
 
 
-def length_note(shapes: Sequence[Shape], shape: Shape) -> str:
-    """What `with_shape` does to recordings of these `shapes`."""
-    steps, length = np.array(shapes)[:, np.argmax(shape)], max(shape)
-    changes = {"repeated": (steps < length).sum(), "cut": (steps > length).sum()}
+def for_snapshots(shapes: Sequence[Shape]) -> Resizing | None:
+    """None unless they are matrices that differ at most in their number of columns."""
+    alike = {(len(shape), shape[:1]) for shape in shapes} == {(2, shapes[0][:1])}
+    return Resizing(max(shapes), zeros=True) if alike else None
+
+
+def for_recordings(
+    shapes: Sequence[Shape], length: int | None = None, shape: Sequence[int] | None = None
+) -> Resizing | None:
+    """To a given `shape` or `length`; else, only if lengths vary, to about the longest.
+
+    Time is the longer axis. None if there is nothing to do, or if they differ in another way.
+    """
+    if {len(each) for each in [*shapes, shape or shapes[0]]} not in ({1}, {2}):
+        return None
+    sizes = np.array(shapes)
+    axis = int(np.argmax(shape or np.median(sizes, 0)))
+    steps, new = sizes[:, axis], list(shape or shapes[0])
+    if not shape:
+        if not (length or (np.ptp(steps) and np.median(steps) >= _SHORTEST)):
+            return None
+        new[axis] = length or int(min(steps.max(), _LONGEST * np.median(steps)))
+    if np.delete(sizes - new, axis, 1).any() or not steps.all():
+        return None
+    if np.argmax(new) != axis:
+        raise ValueError(f"--data.length is {length}: give more steps than there are channels")
+    changes = {"repeated": (steps < new[axis]).sum(), "cut": (steps > new[axis]).sum()}
     done = " and ".join(f"{count:,} are {word}" for word, count in changes.items() if count)
     span = " to ".join(f"{each:,}" for each in np.unique([steps.min(), steps.max()]))
-    return done and f"The recordings have {span} steps: {done} to the model's length of {length:,}"
+    note = f"The recordings have {span} steps: {done} to the model's length of {new[axis]:,}"
+    return Resizing(tuple(new), notes=[note] * bool(done))
+
+
+def unequal_shapes(values: Any) -> list[Shape]:
+    """The shapes in a list of arrays, if they differ; nothing for anything else."""
+    is_cells = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
+    if not (is_cells or isinstance(values, list | tuple)) or not all(
+        hasattr(each, "shape") for each in values
+    ):
+        return []
+    shapes = [tuple(each.shape) for each in values]
+    return shapes if len(set(shapes)) > 1 else []

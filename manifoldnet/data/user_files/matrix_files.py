@@ -15,6 +15,7 @@ from manifoldnet.data.formats.headers import bare_header, find_header
 from manifoldnet.data.formats.matlab import open_mat
 from manifoldnet.data.formats.reading import abridged, reading
 from manifoldnet.data.formats.tables import Table
+from manifoldnet.data.user_files.lengths import Resizing, Shape, for_recordings, for_snapshots
 
 ARCHIVES = {".npz": open_npz, ".mat": open_mat}
 _TIME = re.compile(r"(?i)time.*|.*[\W_]time(stamp)?")
@@ -57,6 +58,18 @@ class FileOptions:
             settings.get("rank") is not None,
             header.get("sample_files", {}),
         )
+
+    def resizing(
+        self, shapes: Sequence[Shape], key: str, is_input: bool, input_shape: Sequence[int] | None
+    ) -> Resizing | None:
+        """How samples of these `shapes` get one shape, if they may. `key` is that of `layouts`."""
+        if not is_input:
+            return for_snapshots(shapes) if self.snapshots else None
+        # A model of equally long recordings takes others only where no one length is meant.
+        shape = self.layouts.get(key, {}).get("shape")
+        if not shape and input_shape and for_recordings(shapes):
+            shape = input_shape
+        return for_recordings(shapes, self.length, shape)
 
     def named(self, names: Sequence[str]) -> list[str]:
         """Those of `names` that `variables` asks for, in its order."""
@@ -108,7 +121,7 @@ class MatrixReader:
 
     def _from_table(self, file: Path) -> Matrix:
         header = bare_header(file) or find_header(
-            file, lambda names: any(names[1:] or names), "give it numbers alone, or one header"
+            file, _could_be_header, "give it numbers alone, or one header"
         )
         table = Table(file, header)
         cells = {name: table.typical(name) for name in header.names if name}
@@ -145,13 +158,18 @@ class MatrixReader:
         return [n for n in numeric if n not in about and not _is_clock(table, n)] or numeric
 
 
+def _could_be_header(names: list[str]) -> bool:
+    """A row with decimal commas would seem wider than its header, if it were split at them."""
+    return any(names[1:] or names) and not any(";" in name or "\t" in name for name in names)
+
+
 def _is_clock(table: Table, name: str) -> bool:
     """Time stamps are no channel, and would tell a model when each class was recorded."""
     is_named = _TIME.fullmatch(name)
     if not (is_named or _PERHAPS_TIME.fullmatch(name)) or len(table.lines) < _SHORTEST_CLOCK:
         return False
     steps = np.diff(table.numbers(name)[:, 0])
-    steps = steps[~np.isnan(steps)]
+    steps = steps[np.isfinite(steps)]
     if is_named:
         return bool((steps >= 0).all() and steps.any())
     return bool(steps.any() and 0 < steps.max() < 1.5 * steps.min())  # it ticks evenly

@@ -13,7 +13,6 @@ from manifoldnet.data.formats import images
 from manifoldnet.data.formats.containers import Loaders
 from manifoldnet.data.formats.image_files import Page, pages
 from manifoldnet.data.formats.reading import abridged, files_under, reading
-from manifoldnet.data.user_files import lengths
 from manifoldnet.data.user_files.given_splits import side_named
 from manifoldnet.data.user_files.matrix_files import ARCHIVES, FileOptions, MatrixReader, whole
 
@@ -48,7 +47,7 @@ class FileArray:
         if (item := self.read(page)).shape != self.item_shape:
             raise ValueError(
                 f"{page} has shape {item.shape} but {next(filter(None, self.pages))} "
-                f"{self.item_shape}: give all the same shape"
+                f"{self.item_shape}: give all the same shape, or --data.rank for snapshots"
             )
         return np.array(item)
 
@@ -87,7 +86,7 @@ def _within(folder: Path, cells: Collection[str]) -> dict[str, Path]:
     by_name: dict[str, list[Path]] = {}
     for file in (file for pattern in _SEARCHED for file in folder.glob(pattern)):
         by_name.setdefault(file.name, []).append(file)
-    found = {}
+    found: dict[str, Path] = {}
     for cell in cells:
         parts = Path(cell).parts
         options = [f for f in by_name.get(parts[-1], ()) if f.parts[-len(parts) :] == parts]
@@ -96,7 +95,7 @@ def _within(folder: Path, cells: Collection[str]) -> dict[str, Path]:
                 f"{cell} could be {' or '.join(map(str, sorted(options)[:2]))}: write each file's "
                 "folder in the table, or move the table into that folder"
             )
-        found |= dict.fromkeys([cell] if options else [], *options)
+        found |= {cell: options[0]} if options else {}
     return found
 
 
@@ -158,7 +157,7 @@ def file_array(
     """What the files hold. `key` is their role or name, and only inputs have `answers`."""
     present = list(filter(None, listing.pages))
     if not _is_image(present[0].file):
-        return _matrices(listing, options.layouts.get(key, {}), options, input_shape, answers)
+        return _matrices(listing, key, options, input_shape, answers)
     if input_shape is not None and (len(input_shape) != 3 or input_shape[0] not in (1, 3)):
         raise ValueError(
             f"the model takes arrays of shape {tuple(input_shape)}, not image files: give arrays, "
@@ -172,7 +171,7 @@ def file_array(
 
 def _matrices(
     listing: Listing,
-    known: Mapping[str, Any],
+    key: str,
     options: FileOptions,
     input_shape: Sequence[int] | None,
     answers: Collection[str] | None,
@@ -181,7 +180,7 @@ def _matrices(
     columns, notes = list[str](), list[str]()
     read: Callable[[Path], np.ndarray] = partial(_variable, listing.variable)
     if not listing.variable:
-        reader = MatrixReader(options, answers, known.get("columns", ()))
+        reader = MatrixReader(options, answers, options.layouts.get(key, {}).get("columns", ()))
         _, columns, left = reader(files[0])
         read = partial(_values, replace(reader, columns=columns))
         notes += [f"From each file: {abridged(columns)}; not used: {abridged(left)}"] * bool(left)
@@ -190,22 +189,16 @@ def _matrices(
         shapes.append((values := read(file)).shape)
         if not isinstance(values, np.memmap) and (room := room - values.nbytes) > 0:
             kept[file] = values
-    shape = None
-    if answers is None:
-        shape = lengths.snapshots_shape(shapes) if options.snapshots else None
-    elif not (shape := tuple(known.get("shape", ()))):
-        shape = lengths.recording_shape(shapes, options.length, input_shape)
-    elif not all(lengths.differs_in_length(own, shape) for own in shapes):
-        shape = None
-    if shape and answers is not None:
-        notes += filter(None, [lengths.length_note(shapes, shape)])
+    resize = options.resizing(shapes, key, answers is not None, input_shape)
 
     def item(page: Page) -> np.ndarray:
         values = kept[page.file] if page.file in kept else read(page.file)
-        return lengths.with_shape(values, shape, answers is None) if shape else values
+        return resize(values) if resize else values
 
-    layout = {"columns": columns} | ({"shape": list(shape)} if shape else {})
-    return FileArray(listing.pages, shape or shapes[0], item, None, layout, notes)
+    if not resize:
+        return FileArray(listing.pages, shapes[0], item, None, {"columns": columns}, notes)
+    layout = {"columns": columns, "shape": list(resize.shape)}
+    return FileArray(listing.pages, resize.shape, item, None, layout, [*notes, *resize.notes])
 
 
 def _values(reader: MatrixReader, file: Path) -> np.ndarray:

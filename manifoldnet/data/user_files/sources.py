@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manifoldnet.data.formats import containers, images
+from manifoldnet.data.formats.cells import is_word
 from manifoldnet.data.formats.containers import Loaders
 from manifoldnet.data.formats.hdf5 import open_hdf5
 from manifoldnet.data.formats.headers import TABLES, Header, bare_header, find_header
 from manifoldnet.data.formats.matlab import open_mat
+from manifoldnet.data.formats.reading import abridged
 from manifoldnet.data.formats.tables import Table
 from manifoldnet.data.user_files.roles import Roles, option_of
 from manifoldnet.data.user_files.sample_files import names_file, open_samples
@@ -89,7 +91,20 @@ def _header(path: Path, roles: Roles) -> Header:
     remedy = roles.headings() + (
         f"; as it is, they are column1 to {bare.names[-1]}" if bare else ""
     )
-    return find_header(path, roles.has_inputs, remedy)
+    try:
+        return find_header(path, roles.has_inputs, remedy)
+    except ValueError as error:
+        if bare or remedy not in str(error):
+            raise
+        found = find_header(path, _are_words, remedy).names
+        raise ValueError(
+            f"the inputs are not among its columns, {abridged(list(filter(None, found)), 20)}: "
+            f"{remedy}"
+        ) from error
+
+
+def _are_words(cells: list[str]) -> bool:
+    return 2 * sum(map(is_word, filled := list(filter(None, cells)))) > max(2, len(filled))
 
 
 def _columns(table: Table, names: list[str], role: str, roles: Roles) -> Any:
@@ -97,10 +112,24 @@ def _columns(table: Table, names: list[str], role: str, roles: Roles) -> Any:
     may_differ = role == "x" and roles.packs and len(names) > 1
     if may_differ and (files := table.holding(names_file) & set(names)):
         numbers = [name for name in names if name not in files]
-        found = dict(zip(numbers, table.exact_numbers(*numbers).T, strict=True)) if numbers else {}
+        found = dict(zip(numbers, _numbers(table, numbers, role).T, strict=True)) if numbers else {}
         return {name: table.text(name) if name in files else found[name] for name in names}
     if role in roles.text or names_file(table.typical(names[0])):
         values = np.stack([table.text(name) for name in names], 1)
     else:
-        values = table.exact_numbers(*names)
+        values = _numbers(table, names, role)
     return values[:, 0] if len(names) == 1 else values
+
+
+def _numbers(table: Table, names: list[str], role: str) -> np.ndarray:
+    try:
+        return table.exact_numbers(*names)
+    except ValueError as error:
+        suspects = table.holding(lambda _: True) & set(names)
+        if name := min((n for n in suspects if all(map(is_word, table.text(n)[:3]))), default=""):
+            remedy = "one-hot encode it" if role == "x" else "use --manifold classes"
+            raise ValueError(
+                f"column {name} holds text, such as {table.typical(name)!r}: give numbers, or "
+                f"{remedy} if these are categories"
+            ) from error
+        raise

@@ -125,7 +125,7 @@ class Start:
             before, now = (find_class(spec["class_path"], object) for spec in specs)
             if before is not now or config["candidates"] != [OWN]:
                 raise ValueError(
-                    f"--init goes on with the model of {self.run}, whose {part} is a "
+                    f"--init continues the model of {self.run}, whose {part} is a "
                     f"{before.__name__}: name no other model, or train without it"
                 )
 
@@ -282,7 +282,7 @@ class Start:
                     wanted[places] = False
         count = sum(map(len, found))
         added = f", with {count:,} more training samples from its own data" * bool(count)
-        self.notes.append(f"Its head has no epochs to go on with, so it is fitted anew{added}")
+        self.notes.append(f"Its head is not trained in epochs, so it is fitted anew{added}")
         if wanted.any() or (self.seen.unmarked and not count):
             warn_of_data(
                 f"the head of {self.run} is fitted anew, and forgets the samples that are neither "

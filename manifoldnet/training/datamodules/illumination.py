@@ -120,7 +120,7 @@ class RenderedFaces(IlluminationData):
         return render_faces(self.people, self.size, self.seed)
 
     def views(self) -> Sequence[Views]:
-        """32, 8 and 24 lights, assigned in turn so that each set spans the rig from side to side."""
+        """32, 8 and 24 lights, taken in turn so that each set spans the rig from side to side."""
         deal = torch.tensor([0, 2, 0, 1, 2, 0, 2, 0]).repeat(len(LIGHTS) // 8)
         return [deal == split for split in range(3)]
 

@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,12 @@ import numpy as np
 from torch import Tensor
 
 from manifoldnet.data.user_files.arrays import Arrays
+from manifoldnet.data.user_files.lengths import (
+    Resizing,
+    for_recordings,
+    for_snapshots,
+    unequal_shapes,
+)
 from manifoldnet.data.user_files.packing import Packed
 from manifoldnet.data.user_files.several_targets import PREFIX, target_roles
 from manifoldnet.manifolds.grassmann.mass import Mass
@@ -30,10 +36,21 @@ class GivenArrays:
     by_name: dict[str, np.ndarray]
     names: dict[str, list[str]]
     mass: Any = None
+    layouts: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, x: Any, y: Any, groups: Any = None, mass: Any = None) -> "GivenArrays":
-        """From arrays, tensors, lists or DataFrames; or dicts of several inputs or targets."""
+    def of(
+        cls, x: Any, y: Any, groups: Any = None, mass: Any = None, snapshots: bool = False
+    ) -> "GivenArrays":
+        """From arrays, tensors, lists or DataFrames; or dicts of several inputs or targets.
+
+        A list may hold recordings of unequal lengths, or `snapshots` in unequal numbers.
+        """
+        layouts = {}
+        if (shapes := unequal_shapes(x)) and (resize := for_recordings(shapes)):
+            x, layouts = resized(x, resize), {"x": {"shape": list(resize.shape)}}
+        if snapshots and (shapes := unequal_shapes(y)) and (resize := for_snapshots(shapes)):
+            y = resized(y, resize)
         columns = column_names(x) or []
         if columns and len({name for name in columns if isinstance(name, str)}) == len(columns):
             x = dict(zip(columns, as_array(x, "x").T, strict=True))
@@ -59,7 +76,7 @@ class GivenArrays:
                     name += "_"
                 by_name[name] = array
                 names[role].append(name)
-        return cls(by_name, names, None if mass is None else Mass(mass).matrix)
+        return cls(by_name, names, None if mass is None else Mass(mass).matrix, layouts)
 
     def arrays(self) -> Arrays:
         """As `read_arrays` would find them in the file."""
@@ -71,7 +88,7 @@ class GivenArrays:
         elif len(inputs) > 1:
             found["x"] = np.column_stack(list(inputs.values()))
         packing = getattr(found["x"], "packing", None)
-        return Arrays(Path(_TITLE), found, names=names, packing=packing)
+        return Arrays(Path(_TITLE), found, names=names, packing=packing, layouts=self.layouts)
 
     def settings(self, folder: Path) -> Spec:
         """Those of `Files` that read them again from what `files` puts in `folder`."""
@@ -133,6 +150,10 @@ def as_array(values: Any, name: str) -> np.ndarray:
         return np.array(array.tolist(), float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers of one shape for each sample") from error
+
+
+def resized(samples: Any, resize: Resizing) -> np.ndarray:
+    return np.stack([resize(as_array(each, "a sample")) for each in samples])
 
 
 def with_own_files(data: Spec, run: Path) -> Spec:

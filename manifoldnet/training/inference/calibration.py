@@ -109,7 +109,9 @@ class Calibration:
 
     def _level(self, coverage: float) -> float:
         if not 0 < coverage < 1:
-            raise ValueError(f"coverage is {coverage}: give a share between 0 and 1, such as 0.9")
+            raise ValueError(
+                f"coverage is {coverage}: give a probability between 0 and 1, such as 0.9"
+            )
         worth = float(len(self.errors))
         if self.groups is not None:
             # The design effect, from how much the groups differ in what the median covers.

@@ -15,6 +15,7 @@ import torch
 
 from manifoldnet._core.files import write_atomically
 from manifoldnet._core.messages import names_own_arguments
+from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.data.user_files.packing import Packing
 from manifoldnet.training.inference import format_1
 from manifoldnet.training.inference.calibration import restore_calibration
@@ -83,6 +84,7 @@ def restore_model(checkpoint: Checkpoint, source: object) -> ManifoldModel:
         model.classes, model.columns = header.get("classes"), header.get("columns", {}).get("x")
         if several := header.get("several_targets"):
             model.classes = {n: each["classes"] for n, each in several.items() if each["classes"]}
+        model.files = FileOptions.of_run(header, header.get("data", {}).get("init_args", {}))
         model.temperatures = dict(header.get("temperatures", {}))
         if shapes := header.get("packing"):
             model.packing = Packing(shapes, header.get("complex_inputs", ()))

@@ -1,16 +1,22 @@
 """A backbone and a head as one plain module, and how they are made from their description."""
 
+import os
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from manifoldnet.data.formats.image_files import Page
+from manifoldnet.data.user_files.lengths import unequal_shapes
+from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.data.user_files.packing import Packing
 from manifoldnet.data.user_files.roles import spelt
+from manifoldnet.data.user_files.sample_files import Listing, file_array
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.heads.base import as_head
@@ -28,7 +34,8 @@ class ManifoldModel(nn.Module):
     """A trained model, as `mn.load` returns it: inputs (..., *input_shape) to points (..., *shape).
 
     Inputs are tensors or arrays of any dtype, in the units of training. The columns of a DataFrame
-    are matched by name. On the CPU, inputs far outside the training range give a warning. Several
+    are matched by name. A path, or a list of paths, is read as `fit` reads the file of a sample,
+    such as a photograph. On the CPU, inputs far outside the training range give a warning. Several
     inputs are given as a dict by name. For several targets, points and radii are dicts by name.
 
     Args:
@@ -49,6 +56,7 @@ class ManifoldModel(nn.Module):
     columns: list[str] | None = None
     input_range: InputRange | None = None
     packing: Packing | None = None
+    files = FileOptions()  # how training read a file for each sample
 
     def __init__(
         self,
@@ -161,25 +169,57 @@ class ManifoldModel(nn.Module):
             inputs = self._joined(inputs)
         elif hasattr(inputs, "columns") and len(self.columns or ()) > 1:
             inputs = self._from_table(inputs)
-        inputs = _as_tensor(inputs)
+        elif hasattr(inputs, "columns"):  # such as one recording
+            names = self.files.layouts.get("x", {}).get("columns")
+            inputs = inputs[names] if names and set(names) <= set(inputs.columns) else inputs
+        inputs = _as_tensor(self.at_length(self._read(inputs, "x", self.input_shape)))
         leading = inputs.ndim - len(self.input_shape)
         if leading < 0 or inputs.shape[leading:] != self.input_shape:
             if self.packing:
                 raise ValueError(f"the model takes {self.packing}: give a dict of {self.columns}")
             raise ValueError(
                 f"the model takes inputs of shape {self.input_shape}, or batches of them, "
-                f"not {tuple(inputs.shape)}: resize or reshape them"
+                f"not {tuple(inputs.shape)}: resize or reshape them, or give the paths of files"
             )
         return inputs.reshape(-1, *self.input_shape), inputs.shape[:leading]
+
+    def at_length(self, inputs: Any) -> Any:
+        """`inputs`, cut or repeated to the model's length if it was trained on unequal lengths.
+
+        They are one recording, a batch, or a list of recordings.
+        """
+        if not (shape := tuple(self.files.layouts.get("x", {}).get("shape", ()))):
+            return inputs
+        if unequal_shapes(inputs):
+            return torch.stack([_as_tensor(self.at_length(each)) for each in inputs])
+        values, axis = _as_tensor(inputs), shape.index(max(shape)) - len(shape)
+        if values.ndim < len(shape) or values.shape[axis] in (0, max(shape)):
+            return inputs
+        steps = torch.arange(max(shape), device=values.device) % values.shape[axis]
+        return values.index_select(axis, steps)
+
+    def _read(self, inputs: Any, key: str, shape: Sequence[int]) -> Any:
+        """What the files hold, if `inputs` is a path or a list of them."""
+        paths = inputs if isinstance(inputs, list | tuple) and inputs else [inputs]
+        if not all(isinstance(each, str | os.PathLike) for each in paths):
+            return inputs
+        files = file_array(
+            Listing([Page(Path(each)) for each in paths]), key, self.files, shape, ()
+        )
+        values, known = files[np.arange(len(paths))], self.input_range
+        if files.white is not None and known and not known.pixels and not self.packing:
+            values = values * known.white  # it was trained on arrays
+        return values if paths is inputs else values[0]
 
     def _joined(self, inputs: Any) -> Tensor:
         """Inputs by name as one tensor, the way that `fit` joined them."""
         columns = self.columns or ["x"]
         if not all(names := spelt(list(inputs.keys()), columns)):
             raise ValueError(f"the inputs lack {columns[names.index('')]}: give all of {columns}")
-        parts = [_as_tensor(inputs[name]) for name in names]
         if self.packing:
-            return self.packing.pack(parts)
+            pairs = zip(names, self.packing.shapes.items(), strict=True)
+            return self.packing.pack([_as_tensor(self._read(inputs[n], *own)) for n, own in pairs])
+        parts = [_as_tensor(inputs[name]) for name in names]
         return torch.column_stack(parts).reshape(-1, *self.input_shape) if parts[1:] else parts[0]
 
     def _from_table(self, table: Any) -> np.ndarray:

@@ -19,7 +19,6 @@ from manifoldnet.data.formats.reading import abridged, warn_of_data
 from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.user_files.checks import read_inputs
-from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.manifolds import Manifold, Targets
 from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.heads.base import as_head
@@ -97,7 +96,7 @@ def predict(
         exact={"x": model.columns} if model.columns and not x else None,
         patterns_by_name="format_1" in checkpoint[HEADER],
         keep_empty=True,
-        **vars(FileOptions.of_run(checkpoint[HEADER], settings)),
+        **vars(model.files),
     )
     if tell:
         tell(arrays.summary())

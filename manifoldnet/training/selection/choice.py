@@ -87,7 +87,7 @@ class Selection:
         units = len(samples) if samples.units is None else len(samples.units.unique())
         if asked and not foldable:
             raise ValueError(
-                "these samples cannot be dealt to folds, as their rows are a recording or an "
+                "these samples cannot be cross-validated, as their rows are a recording or an "
                 "earlier run has learnt from some: leave out --cross_validate, and sweep over "
                 "data.fold"
             )

@@ -39,5 +39,5 @@ def stored_outcome(trial: Trial, out: Path, effort: float) -> Outcome | None:
 
 
 def mean_error(figures: dict[str, Any]) -> float:
-    """Of the figures in metrics.json: the mean distance or, for classes, the share of mistakes."""
+    """Of the figures in metrics.json: the mean distance or, for classes, the error rate."""
     return float(1 - figures["accuracy"] if "accuracy" in figures else figures["geodesic"])

@@ -88,7 +88,7 @@ def _cross_validated(
 ) -> list[Errors]:
     """The errors of each candidate, in folds of all the samples but those of the test."""
     if data.all_samples() is None or not data.can_fold():
-        raise ValueError("these samples cannot be dealt to folds: leave out validation_folds")
+        raise ValueError("these samples cannot be cross-validated: leave out validation_folds")
     splits = data.splits
     parts = [part for part in (splits.train, splits.val, splits.calibration) if part]
     folds = Folds(data, joined(parts), count, seed=0)
