@@ -1,6 +1,8 @@
 """How iterative routines report whether they reached their answer."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from torch import Tensor
@@ -34,3 +36,11 @@ def warn_unconverged(routine: str, converged: Tensor, residual: Tensor, remedy: 
             ConvergenceWarning,
             stacklevel=3,
         )
+
+
+@contextmanager
+def roughly(routine: str = "") -> Iterator[None]:
+    """Where any answer near the right one serves: silence `routine`, or by default all of them."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", routine, ConvergenceWarning)
+        yield

@@ -7,7 +7,7 @@ caller says how it is spelt: a command keeps it, and a Python function has "give
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
@@ -25,6 +25,12 @@ _LITERALS = {"true": "True", "false": "False", "null": "None", '""': "''"}
 _PROSE = {"and", "or", "to", "for", "if", "in", "as", "where", "with", "when", "instead"}
 _SWITCHES = {"overwrite", "resume", "skip_bad"}
 _decided = ContextVar("decided", default=False)
+
+
+def require_one_of(name: str, value: object, choices: Collection[object]) -> None:
+    """Raise a ValueError that lists the `choices`, unless `value` is among them."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
 def respelt(message: str, naming: Naming) -> str:

@@ -26,6 +26,14 @@ def normal(shape: Sequence[int], like: Tensor, generator: torch.Generator | None
     return centered.erfinv_().mul_(2**0.5)
 
 
+def host_noise(
+    shape: Sequence[int], like: Tensor, generator: torch.Generator | None = None
+) -> Tensor:
+    """Normal noise that is the same on every device and, without a `generator`, in every call."""
+    generator = generator or torch.Generator().manual_seed(0)
+    return torch.randn(shape, generator=generator, device="cpu").to(like)
+
+
 def device_of(generator: torch.Generator | None, default: Device = None) -> Device:
     """Where to draw: a generator makes numbers on its own device only."""
     return default if generator is None else generator.device

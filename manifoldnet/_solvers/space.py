@@ -5,6 +5,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import host_noise
+
 
 class Space(Protocol):
     """These members of `Manifold`."""
@@ -31,8 +33,7 @@ def default_tol(like: Tensor) -> float:
 
 def rounding_noise(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """A fixed tensor with entries of the order of eps."""
-    noise = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return torch.finfo(like.dtype).eps * noise.to(like)
+    return torch.finfo(like.dtype).eps * host_noise(shape, like)
 
 
 def rounding_step(manifold: Space, x: Tensor) -> Tensor:

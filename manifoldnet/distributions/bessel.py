@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from manifoldnet._ops.rule import Gradients, Rule, differentiating
+from manifoldnet._ops.precision import free_to_read
+from manifoldnet._ops.rule import Gradients, Rule
 
 Real = TypeVar("Real", float, Tensor)
 
@@ -112,8 +113,7 @@ class _LogIntegral(Rule):
     @staticmethod
     def value(n: int, kappa: Tensor) -> Tensor:
         constant = n / 2 * math.log(2 * math.pi)
-        one_number = kappa.is_cpu and kappa.numel() == 1
-        if one_number and not (torch.compiler.is_compiling() or differentiating()):
+        if free_to_read(kappa) and kappa.numel() == 1:
             number = kappa.item()  # a hundred torch calls would cost a hundred times as much
             if 0 <= number < 1e18:
                 return torch.full_like(kappa, _any_order(n / 2 - 1, number, math) + constant)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from manifoldnet._core.convergence import first_item
-from manifoldnet._ops.rule import differentiating
+from manifoldnet._ops.precision import free_to_read
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import prepare
@@ -108,9 +108,7 @@ class Law(Distribution):
             return self._draw((*sample_shape, *self.batch_shape), generator)
 
     def _checks(self, tensor: Tensor) -> bool:
-        if self._checking is None:  # of no tensors, `differentiating` tells of torch.func alone
-            return tensor.is_cpu and not (torch.compiler.is_compiling() or differentiating())
-        return self._checking
+        return free_to_read(tensor) if self._checking is None else self._checking
 
 
 class _OnManifold(constraints.Constraint):

@@ -23,6 +23,7 @@ from manifoldnet.linalg.factor import eigh, identity
 from manifoldnet.linalg.spectral import compose
 from manifoldnet.manifolds import Grassmann
 from manifoldnet.manifolds.arguments import size
+from manifoldnet.manifolds.volume import eigenvalues
 from manifoldnet.stats.sample import Points, as_tensor
 
 
@@ -86,9 +87,7 @@ class MatrixBingham(Law):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, frames = sym(widen(self.matrix)), orthonormal_in_double(value)
-        vectors = eigh(a).vectors
-        values = (vectors * matmul(a, vectors)).sum(-2)  # with their first derivative
-        log_prob = dot(frames, matmul(a, frames), 2) - _log_normalizer(values, self.p)
+        log_prob = dot(frames, matmul(a, frames), 2) - _log_normalizer(eigenvalues(a), self.p)
         return log_prob.to(torch.promote_types(self.matrix.dtype, value.dtype))
 
     def _draw(self, batch: tuple[int, ...], generator: torch.Generator | None) -> Tensor:

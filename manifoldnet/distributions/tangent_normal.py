@@ -1,11 +1,12 @@
 """A normal distribution of tangents, mapped onto any manifold by exp."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
+from manifoldnet._core.messages import require_one_of
 from manifoldnet._core.seeding import normal
 from manifoldnet._ops.precision import has_room
 from manifoldnet.distributions.law import Law, fitting_sample, real_like, refuse
@@ -70,8 +71,7 @@ class TangentNormal(Law):
     ) -> None:
         if (scale is None) == (covariance is None) or (scale is None and factor is not None):
             raise ValueError("give scale, with or without a factor, or else covariance")
-        if measure not in ("volume", "tangent"):
-            raise ValueError(f"measure must be 'volume' or 'tangent', not {measure!r}")
+        require_one_of("measure", measure, get_args(Measure))
         loc = as_tensor(loc)
         (point,) = prepare(manifold, ["loc"], [loc])
         if loc.element_size() < 4:

@@ -34,7 +34,7 @@ def arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
 
 @accelerated("cpu", "cuda")
 def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
-    cosine = _dot(x, y)
+    cosine = row_dot(x, y)
     near = cosine > 0
     # Subtracting the nearer of ±x first is exact where y is close to either.
     across = _rejection(x, torch.addcmul(y, x, 1 - 2 * near.to(x.dtype)), None)
@@ -43,7 +43,7 @@ def _arc_tangent(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     # There, go toward whichever of the first two axes is further from x.
     second = (x[..., :1].abs() >= x[..., 1:2].abs()).to(x.dtype)
     axis = torch.cat([1 - second, second], -1)
-    along = _dot(axis, x[..., :2])
+    along = row_dot(axis, x[..., :2])
     sine = torch.where(near | antipodal, 1, sine2).sqrt()
     wide_angle = torch.atan2(torch.where(antipodal, 0, sine), cosine)
     small = scalar.elementwise(scalar.angle_over_sine, cosine.clamp_min(0))
@@ -61,12 +61,12 @@ def arc_end(x: Tensor, v: Tensor) -> Tensor:
 
 @accelerated("cpu")
 def _arc_end(x: Tensor, v: Tensor) -> Tensor:
-    angle2 = _dot(v, v)
+    angle2 = row_dot(v, v)
     return torch.addcmul(x * scalar.cos_sqrt(angle2, 0), v, scalar.sinc_sqrt(angle2, 0))
 
 
 def _sinc_and_slope(v: Tensor) -> tuple[Tensor, Tensor]:
-    angle2 = _dot(v, v)
+    angle2 = row_dot(v, v)
     sinc = scalar.elementwise(scalar.sinc_sqrt, angle2)
     return sinc, scalar.elementwise(scalar.sinc_sqrt, angle2, order=1)
 
@@ -74,7 +74,7 @@ def _sinc_and_slope(v: Tensor) -> tuple[Tensor, Tensor]:
 @accelerated("cpu")
 def _arc_end_gradient(x: Tensor, v: Tensor, grad: Tensor) -> Tensor:
     sinc, slope = _sinc_and_slope(v)
-    return torch.addcmul(grad * sinc, v, 2 * slope * _dot(grad, v) - sinc * _dot(grad, x))
+    return torch.addcmul(grad * sinc, v, 2 * slope * row_dot(grad, v) - sinc * row_dot(grad, x))
 
 
 class _ArcEnd(Rule):
@@ -85,22 +85,22 @@ class _ArcEnd(Rule):
     @staticmethod
     def vjp(_: None, needed: Sequence[bool], grad: Tensor, x: Tensor, v: Tensor) -> Gradients:
         return [
-            grad * scalar.elementwise(scalar.cos_sqrt, _dot(v, v)) if needed[0] else None,
+            grad * scalar.elementwise(scalar.cos_sqrt, row_dot(v, v)) if needed[0] else None,
             _arc_end_gradient(x, v, grad) if needed[1] else None,
         ]
 
     @staticmethod
     def jvp(_: None, tangents: Sequence[Tensor], x: Tensor, v: Tensor) -> Tensor:
         (dx, dv), (sinc, slope) = tangents, _sinc_and_slope(v)
-        cosine = scalar.elementwise(scalar.cos_sqrt, _dot(v, v))
-        return dx * cosine + dv * sinc + _dot(v, dv) * (2 * slope * v - sinc * x)
+        cosine = scalar.elementwise(scalar.cos_sqrt, row_dot(v, v))
+        return dx * cosine + dv * sinc + row_dot(v, dv) * (2 * slope * v - sinc * x)
 
 
 @accelerated("cpu")
 def arc_transport(x: Tensor, y: Tensor, v: Tensor) -> Tensor:
     """The tangent v at x, carried in parallel along the arc of `arc_tangent`."""
     u = arc_tangent(x, y)
-    angle2, along = _dot(u, u), -_dot(u, v)
+    angle2, along = row_dot(u, u), -row_dot(u, v)
     sinc = scalar.elementwise(scalar.sinc_sqrt, angle2)
     versine = 0.5 * scalar.elementwise(scalar.sinc_sqrt, 0.25 * angle2).square()
     return torch.addcmul(torch.addcmul(v, x, along * sinc), u, along * versine)
@@ -119,27 +119,27 @@ class _Rejection(Rule):
     @staticmethod
     def vjp(_: None, needed: Sequence[bool], grad: Tensor, x: Tensor, a: Tensor) -> Gradients:
         return [
-            -(grad * _dot(x, a) + a * _dot(x, grad)) if needed[0] else None,
+            -(grad * row_dot(x, a) + a * row_dot(x, grad)) if needed[0] else None,
             rejection(x, grad) if needed[1] else None,
         ]
 
     @staticmethod
     def jvp(_: None, tangents: Sequence[Tensor], x: Tensor, a: Tensor) -> Tensor:
         dx, da = tangents
-        return rejection(x, da) - dx * _dot(x, a) - x * _dot(dx, a)
+        return rejection(x, da) - dx * row_dot(x, a) - x * row_dot(dx, a)
 
 
 @accelerated("cpu")
 def _rejection(x: Tensor, a: Tensor, unscaled: Tensor | None) -> Tensor:
     """With `unscaled`, a multiple of x, the result is divided by its length unless that is 0."""
-    across = torch.addcmul(a, _dot(x, a), x, value=-1)
+    across = torch.addcmul(a, row_dot(x, a), x, value=-1)
     if unscaled is None:
         return across
-    length = _dot(unscaled, x)
+    length = row_dot(unscaled, x)
     return across / (length + (length == 0))
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
+def row_dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
 
 
@@ -153,7 +153,7 @@ def _unit(a: Tensor) -> Tensor:
     scale = a.abs().amax(-1, keepdim=True)
     zero = scale == 0
     a = a / (scale + zero) + zero * torch.eye(1, a.shape[-1], dtype=a.dtype, device=a.device)[0]
-    return a / _dot(a, a).sqrt()  # `vector_norm` adds in a row, and loses digits in long vectors
+    return a / row_dot(a, a).sqrt()  # `vector_norm` adds in a row, and loses digits in long vectors
 
 
 class _Unit(Rule):

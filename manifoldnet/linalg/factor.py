@@ -137,11 +137,17 @@ def _finite(a: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(poison == 0, a, 0), poison
 
 
+def lapack_eigh(a: Tensor) -> Eigen:
+    """`torch.linalg.eigh`, but descending, and with NaN only for the items that are not finite."""
+    a, poison = _finite(a.detach())
+    values, vectors = torch.linalg.eigh(a)
+    return Eigen(values.flip(-1) + poison[..., 0], vectors.flip(-1) + poison)
+
+
 @primitive
 def _eigh(a: Tensor) -> tuple[Tensor, Tensor]:
-    wide, poison = _finite(widen(a))
-    values, vectors = torch.linalg.eigh(0.5 * wide + 0.5 * wide.mH)
-    values, vectors = values.flip(-1) + poison[..., 0], vectors.flip(-1) + poison
+    wide = widen(a)
+    values, vectors = lapack_eigh(0.5 * wide + 0.5 * wide.mH)
     return values.to(a.real.dtype), vectors.to(a.dtype)
 
 

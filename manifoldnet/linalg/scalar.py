@@ -81,7 +81,7 @@ def sinc_sqrt(t: Tensor, order: int) -> Tensor:
     series = [1 / _product(range(1, 2 * order + 2, 2))]
     for n in range(1, 5 if t.dtype == torch.float32 else 8):
         series.append(series[-1] / (-2 * n * (2 * (n + order) + 1)))
-    return torch.where(t < 1, _polynomial(series, t), current) * (-0.5) ** order
+    return torch.where(t < 1, polynomial(series, t), current) * (-0.5) ** order
 
 
 def angle_over_sine(cosine: Tensor, order: int) -> Tensor:
@@ -100,7 +100,7 @@ def angle_over_sine(cosine: Tensor, order: int) -> Tensor:
         * _product(range(n - order + 1, n + 1))
         for n in range(order, order + 12)
     ]  # fmt: skip
-    return torch.where(gap < 0.1, _polynomial(series, gap) * (-1) ** order, current)
+    return torch.where(gap < 0.1, polynomial(series, gap) * (-1) ** order, current)
 
 
 def _product(factors: Sequence[float]) -> float:
@@ -112,7 +112,8 @@ def _power(t: Tensor, exponent: float, order: int) -> Tensor:
     return value * _product([exponent - k for k in range(order)]) if order else value
 
 
-def _polynomial(coefficients: list[float], t: Tensor) -> Tensor:
+def polynomial(coefficients: list[float], t: Tensor) -> Tensor:
+    """Horner's rule, for two or more `coefficients` of rising powers."""
     total = t * coefficients[-1] + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
         total = total * t + coefficient

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import in_blocks
+from manifoldnet._core.seeding import host_noise
 from manifoldnet.linalg import cholesky, matmul, widen
 from manifoldnet.manifolds.protocol import Geometry
 
@@ -22,11 +23,8 @@ def tangent_basis(manifold: Geometry, x: Tensor) -> Tensor:
         )
     axis, size = manifold.sample_axis, math.prod(manifold.shape)
     # Fixed, so that the basis is the same in every process, and smooth almost everywhere.
-    seeds = torch.randn(
-        manifold.dim, size, generator=torch.Generator().manual_seed(0), device="cpu"
-    )
     x = x.unsqueeze(axis)
-    basis = manifold.to_tangent(x, seeds.to(x).reshape(manifold.dim, *manifold.shape))
+    basis = manifold.to_tangent(x, host_noise((manifold.dim, *manifold.shape), x))
     for _ in range(2):  # the second pass restores what conditioning cost the first
         products = manifold.inner(
             x.unsqueeze(axis), basis.unsqueeze(axis), basis.unsqueeze(axis - 1)

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.messages import require_one_of
 from manifoldnet._ops.precision import free_to_read, has_room
 from manifoldnet._ops.replay import replayed
 from manifoldnet.linalg import safe_sqrt, widen
@@ -25,8 +26,7 @@ class ManifoldLoss(nn.Module):
 
     def __init__(self, manifold: Manifold, reduction: Reduction = "mean") -> None:
         super().__init__()
-        if reduction not in get_args(Reduction):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+        require_one_of("reduction", reduction, get_args(Reduction))
         self.manifold, self.reduction = manifold, reduction
 
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import at_least_single
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.heads.base import zero_linear
 from manifoldnet.nn.heads.plain import TangentHead
@@ -100,7 +101,7 @@ class PixelHead(TangentHead):
         """The tangent (..., pixels, p) at the pole, from features (..., in_features)."""
         pixels = self.manifold.shape[0]
         rows = self.linear(features.unflatten(-1, (pixels, -1)))
-        rows = rows.to(torch.promote_types(rows.dtype, torch.float32)) * pixels**-0.5
+        rows = at_least_single(rows) * pixels**-0.5
         return self.manifold.isotropic_tangent(self.pole_for(rows), rows)
 
 

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import as_real, in_precision
 from manifoldnet.manifolds import Manifold
 
 
@@ -32,8 +33,7 @@ class WithPole(nn.Module):
         if (pole := self.pole).dtype is like.dtype:
             return pole
         double = like.dtype in (torch.float64, torch.complex128)
-        real = torch.float64 if double else torch.float32
-        return pole.to(torch.promote_types(real, torch.complex64) if pole.is_complex() else real)
+        return in_precision(pole, torch.float64 if double else torch.float32)
 
     def set_pole(self, pole: Tensor) -> None:
         """Replace the pole by `pole` (*shape), before training: weights suit one pole only."""
@@ -53,7 +53,7 @@ class WithPole(nn.Module):
         # Half precision would round the pole off the manifold, and a real dtype would drop its
         # imaginary part. So the pole takes the device and the precision that a real tensor gets.
         before = self.pole
-        self.pole = torch.view_as_real(before) if before.is_complex() else before
+        self.pole = as_real(before)
         super()._apply(fn, recurse)
         if self.pole.dtype in (torch.float16, torch.bfloat16):
             self.pole = before.to(self.pole.device)

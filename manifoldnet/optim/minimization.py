@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import warn_unconverged
+from manifoldnet._core.messages import require_one_of
 from manifoldnet._ops.replay import replayed
 from manifoldnet._ops.rule import transformed
 from manifoldnet._solvers import line_search, newton
@@ -94,8 +95,7 @@ def minimize(
         return eager(manifold, cost, x0, method, tol=tol, max_iter=max_iter)
     if not isinstance(manifold, Manifold) or not callable(cost):
         raise TypeError("minimize takes a manifold, then the cost as a function, then the starts")
-    if method not in get_args(Method):
-        raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}")
+    require_one_of("method", method, get_args(Method))
     if tol is not None and not tol >= 0:
         raise ValueError(f"tol must be at least 0, or None, not {tol}")
     if transformed():

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import host_noise
 from manifoldnet._ops.rule import differentiating
-from manifoldnet.linalg import Eigen, polar, widen
+from manifoldnet.linalg import polar, widen
 from manifoldnet.linalg.differentiable import moving_eigen
+from manifoldnet.linalg.factor import lapack_eigh
 
 _SPARE_VECTORS = 8
 
@@ -38,10 +40,7 @@ def leading_eigen(rows: Tensor, k: int) -> Leading:
 
 
 def _from_gram(gram: Tensor, k: int) -> Leading:
-    poison = (gram.detach() * 0).sum((-2, -1), keepdim=True).real  # one NaN fails LAPACK's batch
-    values, vectors = torch.linalg.eigh(torch.where(poison == 0, gram.detach(), 0))
-    descending = Eigen(values.flip(-1) + poison[..., 0], vectors.flip(-1) + poison)
-    values, vectors = moving_eigen(gram, descending)
+    values, vectors = moving_eigen(gram, lapack_eigh(gram))
     gap = values[..., k - 1] - values[..., k : k + 1].sum(-1)  # past the last come zeros
     return Leading(values[..., :k], vectors[..., :k], gap)
 
@@ -53,8 +52,7 @@ def _iterated(tall: Tensor, k: int, eps: float) -> Leading | None:
     if rounds < 6 or tall.numel() == 0:
         return None
     goal, previous = max(eps, 1e-13), math.inf
-    seeds = torch.randn(side, width, generator=torch.Generator().manual_seed(0), device="cpu")
-    image = seeds.to(tall)
+    image = host_noise((side, width), tall)
     for left in reversed(range(rounds)):
         basis = torch.linalg.qr(image).Q
         image = tall.mH @ (tall @ basis)

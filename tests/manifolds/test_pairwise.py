@@ -1,10 +1,11 @@
+import sys
+
 import pytest
 import torch
 import torch.distributed as dist
 
 import manifoldnet as mn
-from manifoldnet._core import blocks
-from manifoldnet.manifolds.pairwise import blocks as pairwise
+from manifoldnet._core import blocks, progress
 
 MANIFOLDS = [
     mn.Euclidean(3),
@@ -114,11 +115,16 @@ def test_limits():
         line.cdist(torch.zeros(3), distributed=True)
 
 
-def test_a_long_run_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(pairwise, "SECONDS_BEFORE_PROGRESS", 0)
-    mn.Euclidean().cdist(torch.zeros(3), progress=False)
+def test_a_long_run_shows_progress_on_a_terminal_alone(monkeypatch, capsys):
+    line, many = mn.Euclidean(), torch.zeros(1500)
+    monkeypatch.setattr(progress, "SECONDS_BEFORE_PROGRESS", 0)
+    line.cdist(many)
     assert not capsys.readouterr().err
-    mn.Euclidean().cdist(torch.zeros(3))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    line.cdist(many, progress=False)
+    line.cdist(many[:3])  # one block is slow only while it compiles
+    assert not capsys.readouterr().err
+    line.cdist(many)
     assert "distances" in capsys.readouterr().err
 
 

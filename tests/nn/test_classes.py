@@ -97,3 +97,12 @@ def test_labels_may_be_bytes_with_several_axes(loss):
 def test_a_prediction_of_nan_is_never_right():
     scores = passing_on("tangent").scores(torch.full((2, 4), torch.nan), torch.tensor([0, 0]))
     assert scores["accuracy"] == 0
+
+
+@pytest.mark.parametrize("loss", ["tangent", "cross_entropy"])
+def test_gradients_for_each_sample_come_from_vmap(loss):
+    head, labels = passing_on(loss), torch.tensor([0, 3, 1])
+    features = torch.randn(3, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    (of_the_mean,) = torch.autograd.grad(head.loss(features, labels), features)
+    each = torch.func.vmap(torch.func.grad(head.loss))(features, labels)
+    torch.testing.assert_close(each, 3 * of_the_mean)

@@ -157,7 +157,7 @@ def test_bad_input_and_early_stops_are_named():
     points, mean = cloud(sphere, 10, 0.5)
     with pytest.raises(ValueError, match="between 1 and 2"):
         ExactPGA(sphere, 3).fit(points)
-    with pytest.raises(ValueError, match="choose 'variance' or 'residual'"):
+    with pytest.raises(ValueError, match="objective must be one of variance, residual"):
         ExactPGA(sphere, 1, "spread").fit(points)
     with pytest.raises(ValueError, match=r"X\[0\] is not a point"):
         ExactPGA(sphere, 1).fit(2 * points)

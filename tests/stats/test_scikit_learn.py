@@ -64,9 +64,9 @@ def test_targets_scores_and_groups_are_matched_by_name(table):
     line = stats.GeodesicRegression(SPACE).fit(y, X)
     assert line.score(y, backward) == line.score(y, X) > 0.9
     assert stats.hotelling_test(SPACE, X, backward).pvalue == pytest.approx(1)
-    pca = stats.TangentPCA(SPACE).set_output(transform="pandas")
-    scores = pca.fit_transform(X)
-    np.testing.assert_allclose(pca.inverse_transform(scores[scores.columns[::-1]]), X)
+    for pca in (stats.TangentPCA(SPACE), stats.ExactPGA(SPACE, SPACE.dim, n_init=1)):
+        scores = pca.set_output(transform="pandas").fit_transform(X)
+        np.testing.assert_allclose(pca.inverse_transform(scores[scores.columns[::-1]]), X)
 
 
 def test_numbered_columns_and_columns_of_several_types(table):

@@ -16,10 +16,8 @@ from torch import Tensor
 from manifoldnet._ops.primitive import accelerated
 from manifoldnet._ops.rule import Gradients, Rule
 from manifoldnet.linalg import widen
-
-
-def row_dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1, keepdim=True)
+from manifoldnet.linalg.arcs import row_dot
+from manifoldnet.linalg.scalar import polynomial
 
 
 def spatial_part(x: Tensor, radius: float) -> tuple[Tensor, Tensor]:
@@ -82,13 +80,6 @@ def pair_of(x: Tensor, y: Tensor, radius: float) -> _Pair:
     return _Pair(a, b, time2, along, rest, excess, along - excess + share, rest - share * a)
 
 
-def _series(coefficients: list[float], t: Tensor) -> Tensor:
-    total = torch.zeros_like(t)
-    for coefficient in coefficients[::-1]:
-        total = total * t + coefficient
-    return total
-
-
 _SMALL = 0.01  # under which series take over from quotients that cancel
 _SINHC_SLOPE = [(k + 1) / math.factorial(2 * k + 3) for k in range(6)]
 _SINHC = [1 / math.factorial(2 * k + 1) for k in range(6)]
@@ -101,8 +92,8 @@ def cosh_sinhc(square: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     small, large = square.clamp_max(_SMALL), square.clamp_min(_SMALL)
     growth, is_small = large.sqrt().exp(), square < _SMALL
     cosh, sinhc = (growth + 1 / growth) / 2, (growth - 1 / growth) / (2 * large.sqrt())
-    sinhc = torch.where(is_small, _series(_SINHC, small), sinhc)
-    slope = torch.where(is_small, _series(_SINHC_SLOPE, small), (cosh - sinhc) / (2 * large))
+    sinhc = torch.where(is_small, polynomial(_SINHC, small), sinhc)
+    slope = torch.where(is_small, polynomial(_SINHC_SLOPE, small), (cosh - sinhc) / (2 * large))
     return torch.where(is_small, sinhc + 2 * small * slope, cosh), sinhc, slope
 
 
@@ -112,8 +103,8 @@ def _ratio(excess: Tensor) -> tuple[Tensor, Tensor]:
     sinh = large.sqrt() * (large + 2).sqrt()
     ratio = (1 + large + sinh).log() / sinh
     slope = (1 - ratio * (1 + large)) / sinh / sinh
-    ratio = torch.where(excess < _SMALL, _series(_RATIO, small), ratio)
-    return ratio, torch.where(excess < _SMALL, _series(_RATIO_SLOPE, small), slope)
+    ratio = torch.where(excess < _SMALL, polynomial(_RATIO, small), ratio)
+    return ratio, torch.where(excess < _SMALL, polynomial(_RATIO_SLOPE, small), slope)
 
 
 @accelerated("cpu")

@@ -11,6 +11,7 @@ from manifoldnet._core.convergence import first_item
 from manifoldnet._ops.precision import free_to_read
 from manifoldnet._ops.rule import transformed
 from manifoldnet.linalg import widen
+from manifoldnet.linalg.arcs import row_dot
 from manifoldnet.manifolds.arguments import as_vectors, member, size
 from manifoldnet.manifolds.base import Manifold
 from manifoldnet.manifolds.hyperbolic.formulas import (
@@ -24,7 +25,6 @@ from manifoldnet.manifolds.hyperbolic.formulas import (
     hyperbolic_log_gradient,
     joined,
     pair_of,
-    row_dot,
     spatial_part,
     tangent_parts,
 )

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from manifoldnet._core.blocks import block_length
+from manifoldnet._core.progress import with_progress
 from manifoldnet._core.torch_private import in_func_transform
 from manifoldnet._ops.rule import differentiating
 from manifoldnet.linalg import widen
@@ -22,7 +23,6 @@ MAX_RESULT_BYTES = 1 << 36
 _SCRATCH = 4  # a block should leave room in the cache for this many of its size
 _STRIPS = 8  # of a symmetric table, whose blocks on the diagonal do twice the work needed
 _HUGE = 1 << 23  # numbers: NumPy asks for huge pages, where torch faults in 4 kB at a time
-SECONDS_BEFORE_PROGRESS = 3
 
 
 class Neighbors(NamedTuple):
@@ -57,7 +57,7 @@ def cdist(
         Y: Points `(..., M, *shape)`. Without them X is compared with itself, and the result is
             exactly symmetric with a zero diagonal.
         metric: A symmetric distance to use in place of `dist`, such as `M.chordal_dist`.
-        progress: Whether to show a progress bar after three seconds.
+        progress: Whether a terminal or a notebook shows a progress bar after three seconds.
         distributed: Whether to split the blocks over the ranks of the default process group. Every
             rank passes the same points and gets the whole result, which has no gradient.
 
@@ -199,8 +199,6 @@ class _Blocks:
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
 
     def __iter__(self) -> Iterator[tuple[slice, slice, Tensor]]:
-        from tqdm.auto import tqdm  # slow to import
-
         height, width = self._block_shape()
         # A strip of a symmetric table begins with its square on the diagonal.
         strips = [
@@ -215,17 +213,11 @@ class _Blocks:
                     yield rows, rows
                 yield from ((rows, slice(j, j + width)) for j in starts)
 
-        with tqdm(
-            total=sum(len(starts) + self.symmetric for _, starts in strips),
-            desc="distances",
-            unit="block",
-            delay=SECONDS_BEFORE_PROGRESS,
-            disable=not self.progress or self.rank > 0,
-        ) as bar:
-            for count, (rows, columns) in enumerate(places()):
-                if count % self.ranks == self.rank:
-                    yield from self._at(rows, columns)
-                bar.update()
+        total = sum(len(starts) + self.symmetric for _, starts in strips)
+        shown = with_progress(places(), total, "distances", self.progress and self.rank == 0)
+        for count, (rows, columns) in enumerate(shown):
+            if count % self.ranks == self.rank:
+                yield from self._at(rows, columns)
 
     def _block_shape(self) -> tuple[int, int]:
         """Square unless one side is short, with a strip for every rank."""

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from manifoldnet._core.blocks import in_blocks
+from manifoldnet._core.dtypes import at_least_single
 
 _SIDES = {"maxvit_t": 224}  # of networks that take one size and do not say which
 
@@ -65,7 +66,7 @@ class PublishedNetwork(nn.Module):
         if self.size:
             # Enlarging bilinearly needs no filter, and ONNX has none that matches.
             smooth = max(images.shape[2:]) > min(self.size) or self.mode == "bicubic"
-            wide = images.to(torch.promote_types(images.dtype, torch.float32))
+            wide = at_least_single(images)
             antialias = self.antialias and smooth
             images = F.interpolate(wide, self.size, mode=self.mode, antialias=antialias).to(images)
         images = images.expand(-1, 3, -1, -1)

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from manifoldnet._core.convergence import first_item
+from manifoldnet._core.dtypes import at_least_single
+from manifoldnet._core.messages import require_one_of
+from manifoldnet._ops.precision import free_to_read
 from manifoldnet.manifolds import Manifold, Sphere
 from manifoldnet.nn.heads.base import Head
 
@@ -80,8 +83,7 @@ class ClassHead(Head):
         if not isinstance(manifold, Sphere):
             raise ValueError(f"ClassHead predicts points of Sphere(classes), not of {manifold}")
         loss = loss or ("tangent" if manifold.n <= _FEW_CLASSES else "cross_entropy")
-        if loss not in CLASS_LOSSES:
-            raise ValueError(f"loss must be one of {', '.join(CLASS_LOSSES)}, not {loss!r}")
+        require_one_of("loss", loss, CLASS_LOSSES)
         self.manifold, self.kind, self.penalty = manifold, loss, penalty
         self.linear = nn.Linear(in_features, manifold.n)
         self.register_buffer("temperature", torch.ones(()))
@@ -162,7 +164,7 @@ class ClassHead(Head):
                 f"distributions {tuple(like.shape)}"
             )
         targets = targets.long() if labelled else targets
-        if targets.is_cpu and not torch.compiler.is_compiling():  # a GPU would have to wait
+        if free_to_read(targets):
             _check_values(targets, self.manifold.n)
         return targets.to(like.device) if labelled else targets.to(like)
 
@@ -183,17 +185,21 @@ class ClassHead(Head):
             return output
         if self.kind.startswith("tangent"):
             output = sphere.exp(self._pole(output), output - output.mean(-1, keepdim=True))
-        return 2 * output.abs().clamp_min(1e-20).log()  # the softmax normalises it
+        return class_logits(output)
 
     def _output(self, features: Tensor) -> Tensor:
-        output = self.linear(features)
-        return output.to(torch.promote_types(output.dtype, torch.float32))
+        return at_least_single(self.linear(features))
 
     def _pole(self, like: Tensor) -> Tensor:
         return like.new_full((self.manifold.n,), self.manifold.n**-0.5)
 
     def extra_repr(self) -> str:
         return f"{self.manifold}, loss={self.kind!r}"
+
+
+def class_logits(roots: Tensor) -> Tensor:
+    """From the square roots of class probabilities, of any length: the softmax normalises it."""
+    return 2 * roots.abs().clamp_min(1e-20).log()
 
 
 def best_temperature(logits: Tensor, truth: Tensor) -> Tensor:
@@ -218,7 +224,7 @@ def quarters(count: int, groups: Tensor | None) -> Tensor:
 
 def _by_label(labels: Tensor, like: Tensor, own: float, other: float) -> Tensor:
     rows = labels.new_full(like.shape, other, dtype=like.dtype)
-    return rows.scatter_(-1, labels.unsqueeze(-1), own)
+    return rows.scatter(-1, labels.unsqueeze(-1), own)
 
 
 def _check_values(targets: Tensor, classes: int) -> None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import at_least_single
 from manifoldnet.distributions import Law, MatrixFisher, TangentNormal, VonMisesFisher
 from manifoldnet.distributions.tangent_normal import Measure
 from manifoldnet.manifolds import SO, Manifold, Sphere
@@ -39,9 +40,7 @@ class LikelihoodHead(StartsFromTargets):
 
     def doubt(self, features: Tensor) -> Tensor:
         """The scale of the predicted distribution."""
-        return self._scale(
-            features, features.to(torch.promote_types(features.dtype, torch.float32))
-        )
+        return self._scale(features, at_least_single(features))
 
     def details(self, features: Tensor) -> dict[str, Tensor]:
         """`concentration`: one over the variance along each direction."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from manifoldnet._core.dtypes import as_real
 from manifoldnet._ops.rule import transformed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
@@ -96,8 +97,7 @@ class MultiPoleHead(WithPole, StartsFromTargets):
 
         order = torch.randperm(len(targets), generator=torch.Generator().manual_seed(0))
         targets = targets[order[:_MOST_CLUSTERED]]
-        real = torch.view_as_real(targets) if targets.is_complex() else targets
-        if (distinct := len(real.reshape(len(real), -1).unique(dim=0))) < self.poles:
+        if (distinct := len(as_real(targets).reshape(len(targets), -1).unique(dim=0))) < self.poles:
             raise ValueError(
                 f"there are {distinct} distinct targets for {self.poles} poles: use fewer poles"
             )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import as_real, at_least_single
 from manifoldnet._ops.replay import replayed
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.heads.base import Head, zero_linear
@@ -91,7 +92,7 @@ class TangentHead(WithPole, Head):
         return replayed(finish, self.manifold, self.pole_for(tangent), tangent, *others)
 
     def _from_linear(self, finish: Finish | None, features: Tensor, *others: Tensor) -> Tensor:
-        flat = _at_least_single(self.linear(features))
+        flat = at_least_single(self.linear(features))
         pole = self.pole_for(flat)
         return replayed(_through_tangent, self.manifold, finish, flat, self.gain, pole, *others)
 
@@ -158,7 +159,8 @@ class ProjectionHead(Head):
 
     def _bias_for(self, point: Tensor) -> Tensor:
         ambient = self.manifold.embed(point)
-        return _as_flat(ambient if self.gain is None else ambient / self.gain.to(ambient.device))
+        bias = ambient if self.gain is None else ambient / self.gain.to(ambient.device)
+        return as_real(bias).flatten()
 
     def ambient(self, features: Tensor) -> Tensor:
         """The output (..., *manifold.embedding_shape) for `features`, before the projection."""
@@ -167,7 +169,7 @@ class ProjectionHead(Head):
     def forward(self, features: Tensor) -> Tensor:
         if type(self).ambient is not ProjectionHead.ambient:
             return replayed(_nearest, self.manifold, self.ambient(features))
-        flat = _at_least_single(self.linear(features))
+        flat = at_least_single(self.linear(features))
         return replayed(_through_embedding, self.manifold, flat, self.gain)
 
     def extra_repr(self) -> str:
@@ -204,22 +206,14 @@ def _amplified(ambient: Tensor, gain: Tensor | None) -> Tensor:
     return ambient if gain is None else ambient * gain
 
 
-def _at_least_single(a: Tensor) -> Tensor:
-    return a.float() if a.dtype in (torch.float16, torch.bfloat16) else a
-
-
 def ambient_width(manifold: Manifold, shape: tuple[int, ...] = ()) -> int:
     """How many real numbers a point holds, or a tensor like it of another `shape`."""
     return math.prod(shape or manifold.shape) * (2 if manifold.is_complex else 1)
 
 
-def _as_flat(point: Tensor) -> Tensor:
-    return (torch.view_as_real(point) if point.is_complex() else point).flatten()
-
-
 def as_ambient(manifold: Manifold, flat: Tensor, shape: tuple[int, ...] = ()) -> Tensor:
     """Real numbers (..., ambient_width) in the type of a point, and in its shape or in `shape`."""
-    flat = _at_least_single(flat)
+    flat = at_least_single(flat)
     if manifold.is_complex:
         flat = torch.complex(flat[..., 0::2], flat[..., 1::2])
     return flat.reshape((*flat.shape[:-1], *(shape or manifold.shape)))

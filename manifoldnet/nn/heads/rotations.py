@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet import rotations
+from manifoldnet._core.messages import require_one_of
 from manifoldnet.linalg import matmul
 from manifoldnet.manifolds import SE3, SO, Manifold, Stiefel
 from manifoldnet.manifolds.arguments import prepare
@@ -34,13 +35,14 @@ class RotationHead(ProjectionHead):
         tensor([1., 1.])
     """
 
+    numbers = 9  # until the base class has made its layer
+
     def __init__(
         self, in_features: int, manifold: Manifold = _SO3, numbers: Literal[9, 6] = 9
     ) -> None:
         if manifold != _SO3:
             raise ValueError(f"RotationHead predicts SO(3): use ProjectionHead for {manifold}")
-        if numbers not in (9, 6):
-            raise ValueError(f"numbers must be 9 or 6, not {numbers!r}")
+        require_one_of("numbers", numbers, (9, 6))
         super().__init__(in_features, manifold)
         self.numbers = numbers
         if numbers == 6:
@@ -48,14 +50,8 @@ class RotationHead(ProjectionHead):
             with torch.no_grad():
                 self.linear.bias.add_(rotations.to_6d(torch.eye(3)))
 
-    def start_at(self, point: Tensor) -> None:
-        """Reset the head so that it predicts the rotation `point` for every input."""
-        if self.numbers == 9:
-            return super().start_at(point)
-        self.manifold.validate(point, "point")
-        with torch.no_grad():
-            self.linear.weight.zero_()
-            self.linear.bias.copy_(rotations.to_6d(point))
+    def _bias_for(self, point: Tensor) -> Tensor:
+        return super()._bias_for(point) if self.numbers == 9 else rotations.to_6d(point)
 
     def ambient(self, features: Tensor) -> Tensor:
         """The matrices for `features` before conversion. With 6 numbers, the last column is 0."""

@@ -7,6 +7,8 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.messages import require_one_of
+from manifoldnet._core.state import evaluating
 from manifoldnet._ops.precision import free_to_read
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
@@ -64,8 +66,7 @@ class ManifoldBatchNorm(WithPole):
         output: Output = "points",
     ) -> None:
         super().__init__()
-        if output not in get_args(Output):
-            raise ValueError(f"output must be 'points' or 'features', not {output!r}")
+        require_one_of("output", output, get_args(Output))
         if spread is not None and not 0 < spread < math.inf:
             raise ValueError(f"spread must be a positive number or None, not {spread}")
         self.manifold, self.domains = manifold, size("domains", domains)
@@ -206,12 +207,10 @@ def adapt_batch_norm(model: nn.Module, *inputs: Any, **keywords: Any) -> None:
     layers = [each for each in model.modules() if isinstance(each, ManifoldBatchNorm)]
     if not layers:
         raise ValueError(f"{type(model).__name__} holds no ManifoldBatchNorm to adapt")
-    with ExitStack() as undo:
-        for each in model.modules():
-            undo.callback(setattr, each, "training", each.training)
+    with evaluating(model), ExitStack() as undo:
         for layer in layers:
             undo.enter_context(layer.register_forward_pre_hook(_adapt, with_kwargs=True))
-        model.eval()(*inputs, **keywords)
+        model(*inputs, **keywords)
 
 
 def _adapt(layer: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import first_item
+from manifoldnet._core.dtypes import as_real
 from manifoldnet._ops.precision import free_to_read
 from manifoldnet.linalg import sqrtm, sym
 from manifoldnet.manifolds import SPD
@@ -66,8 +67,7 @@ class CovarianceScaling(Scaling):
         features = self.logarithm(self._covariances(inputs)).to(self.like.dtype)
         if not self.center:
             return features
-        means = self._standardized(inputs).mean(-1)
-        means = torch.view_as_real(means).flatten(1) if self.complex else means
+        means = as_real(self._standardized(inputs).mean(-1)).flatten(1)
         return torch.cat([features, means.to(features.dtype)], 1)
 
     def _standardized(self, inputs: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from manifoldnet._core.blocks import in_blocks
+from manifoldnet._core.dtypes import at_least_single
 from manifoldnet.nn.layers.scaling import Layout, Scaling, channels_first
 
 _SIDE, _CELLS, _BINS, _PATCH = 64, 16, 12, 5
@@ -107,7 +108,7 @@ class GradientFeatures(Scaling):
                 f"inputs are {images.dtype} of shape {tuple(images.shape)}, but must be real and "
                 f"end with {self.input_shape}"
             )
-        images = images.to(torch.promote_types(images.dtype, torch.float32))
+        images = at_least_single(images)
         grey = channels_first(images, self.layout).mean(1, keepdim=True)
         grey = grey - grey.mean((2, 3), keepdim=True)
         largest = grey.abs().amax((2, 3), keepdim=True)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.linalg import clamp_eigenvalues, full_precision, logm, polar, sym
 from manifoldnet.linalg.factor import identity
 from manifoldnet.linalg.hermitian_coords import hermitian_coords
@@ -40,7 +41,7 @@ class _MatrixMap(nn.Module):
         noise = torch.randn_like(self._matrix(self.entries))
         widens = self.out_features > self.in_features
         frame = _gram_schmidt(noise.mT).mT if widens else _gram_schmidt(noise)
-        self.entries.copy_(torch.view_as_real(frame) if self.complex else frame)
+        self.entries.copy_(as_real(frame))
 
     def _matrix(self, like: Tensor) -> Tensor:
         """In at least single precision, and at least that of `like`."""

@@ -1,7 +1,6 @@
 """A first layer that reads its inputs as points of a manifold, and gives vectors."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
@@ -10,9 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
-from manifoldnet._core.convergence import ConvergenceWarning, first_item
+from manifoldnet._core.convergence import first_item, roughly
+from manifoldnet._core.dtypes import in_precision
+from manifoldnet._core.messages import require_one_of
 from manifoldnet._ops.precision import free_to_read
 from manifoldnet.linalg import widen
+from manifoldnet.linalg.factor import lapack_eigh
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.names import point_form
 from manifoldnet.manifolds.targets import NARROW_GAP, TargetForm, Targets
@@ -63,8 +65,7 @@ class PointScaling(Scaling):
         options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        if output not in get_args(Output):
-            raise ValueError(f"output must be one of {', '.join(get_args(Output))}, not {output!r}")
+        require_one_of("output", output, get_args(Output))
         self.input_shape, self.manifold, self.output = tuple(input_shape), manifold, output
         self.size, self.options = size, options
         self.space: Manifold = self._form().manifold
@@ -104,7 +105,7 @@ class PointScaling(Scaling):
         values, dtype = self._features(self.points(inputs)), self.like.dtype
         if self.output != "point":
             return ((values - self.mean) / self.scale).to(dtype)
-        return values.to(torch.promote_types(dtype, torch.cfloat) if values.is_complex() else dtype)
+        return in_precision(values, dtype)
 
     @torch.no_grad()
     def fit(self, inputs: Tensor, /) -> None:
@@ -114,8 +115,7 @@ class PointScaling(Scaling):
         if self.output == "chords":
             self._place_landmarks(points[:: math.ceil(len(points) / _LANDMARKS)].clone())
         else:
-            with warnings.catch_warnings():  # any point near the mean serves
-                warnings.simplefilter("ignore", ConvergenceWarning)
+            with roughly():  # any point near the mean serves
                 self.pole = karcher_mean(self.space, points, tol=1e-4, max_iter=30).point[None]
         if self.output == "point":  # only `examples` reads the pole and the scale
             self.scale = self.space.dist2(self.pole, points).mean().sqrt()
@@ -127,7 +127,7 @@ class PointScaling(Scaling):
     def _place_landmarks(self, points: Tensor) -> None:
         squares = self.space.chordal_table(points, points).square()
         centred = squares - squares.mean(0) - squares.mean(1, keepdim=True) + squares.mean()
-        values, vectors = (each.flip(-1)[..., : self.size] for each in torch.linalg.eigh(-centred))
+        values, vectors = (each[..., : self.size] for each in lapack_eigh(-centred))
         axes = vectors * (2 * values).rsqrt().where(values > 1e-10 * values[0], 0)
         self.pole, self.axes = points, F.pad(axes, (0, self.size - len(values)))
 

@@ -5,6 +5,8 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import at_least_single
+from manifoldnet._core.messages import require_one_of
 from manifoldnet.linalg import dot, gram, svd
 from manifoldnet.linalg.factor import identity
 from manifoldnet.manifolds import Manifold
@@ -49,8 +51,7 @@ class KarcherPooling(nn.Module):
         method: MeanMethod = "exact",
     ) -> None:
         super().__init__()
-        if method not in get_args(MeanMethod):
-            raise ValueError(f"method must be 'exact' or 'pairwise', not {method!r}")
+        require_one_of("method", method, get_args(MeanMethod))
         self.manifold, self.tol, self.max_iter, self.method = manifold, tol, max_iter, method
         self.logits: nn.Parameter | None = None
         if in_points is not None or out_points is not None:
@@ -206,5 +207,5 @@ def _columns(vectors: Tensor, center: bool) -> Tensor:
             f"the input has shape {tuple(vectors.shape)}, but pooling needs (..., features, count) "
             "with at least one of each"
         )
-    vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+    vectors = at_least_single(vectors)
     return vectors - vectors.mean(-1, keepdim=True) if center else vectors

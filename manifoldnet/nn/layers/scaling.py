@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from manifoldnet._core.blocks import block_length
+from manifoldnet._core.messages import require_one_of
 
 Layout = Literal["array", "hw", "chw", "hwc", "ct", "tc"]
 
@@ -106,8 +107,7 @@ class InputScaling(Scaling):
         self, input_shape: Sequence[int], layout: Layout = "array", complex: bool = False
     ) -> None:
         super().__init__()
-        if layout not in get_args(Layout):
-            raise ValueError(f"layout must be one of {', '.join(get_args(Layout))}, not {layout!r}")
+        require_one_of("layout", layout, get_args(Layout))
         self.input_shape, self.layout, self.complex = tuple(input_shape), layout, complex
         self.output_shape = tuple(self.arranged(torch.zeros(1, *input_shape)).shape[1:])
         shape = (

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.messages import require_one_of
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn.layers.centers import RunningMeans, displaced
 from manifoldnet.nn.pole import WithPole
@@ -42,8 +43,7 @@ class TangentFeatures(WithPole):
         momentum: float = 0.1,
     ) -> None:
         super().__init__()
-        if mode not in get_args(Mode):
-            raise ValueError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
+        require_one_of("mode", mode, get_args(Mode))
         self.manifold, self.mode, self.out_features = manifold, mode, manifold.dim
         self._register_pole(pole)
         self.offset = nn.Parameter(torch.zeros(manifold.dim)) if mode == "learnt" else None

@@ -11,6 +11,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from manifoldnet._core.messages import require_one_of
 from manifoldnet.manifolds import Euclidean, Manifold
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.pairwise.tables import Metric
@@ -80,9 +81,7 @@ class AgglomerativeClustering(ClusterMixin, NamedColumns):
 
     def fit(self, X: Points, y: Any = None) -> Self:
         """Build the tree of the points X (N, *shape). y is ignored."""
-        if self.linkage not in get_args(Linkage):
-            choices = ", ".join(get_args(Linkage))
-            raise ValueError(f"linkage must be one of {choices}, not {self.linkage!r}")
+        require_one_of("linkage", self.linkage, get_args(Linkage))
         points = data_set(self.manifold, X)
         if not 2 <= len(points) <= MAX_POINTS:
             raise ValueError(

@@ -87,9 +87,7 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns
 
     def inverse_transform(self, X: Points) -> Tensor:
         """The points (..., N, *shape) that have the scores X (..., N, k)."""
-        check_is_fitted(self)
-        X = in_order(X, list(self.get_feature_names_out()), strict=False)
-        scores = checked_scores(X, self._axes.shape[-2], self.mean_)
+        scores = checked_scores(self, X)
         dtype = torch.promote_types(scores.dtype, self._axes.dtype)
         coords = matmul(scores.to(dtype), self._axes.to(dtype))
         return self.manifold.exp(self._base(), self.manifold.from_coords(self._base(), coords))
@@ -98,8 +96,11 @@ class TangentPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns
         return self.mean_.unsqueeze(self.manifold.sample_axis)
 
 
-def checked_scores(X: Points, k: int, like: Tensor) -> Tensor:
-    scores = as_tensor(X, like)
+def checked_scores(model: Any, X: Points) -> Tensor:
+    """Scores (..., N, k) for a fitted `model`. A DataFrame's columns are taken by their names."""
+    check_is_fitted(model)
+    names = list(model.get_feature_names_out())
+    scores, k = as_tensor(in_order(X, names, strict=False), model.mean_), len(names)
     if scores.ndim < 2 or scores.shape[-1] != k:
         raise ValueError(f"X has shape {tuple(scores.shape)}, but scores are (..., N, {k})")
     return scores

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from manifoldnet._core.convergence import warn_unconverged
+from manifoldnet._core.messages import require_one_of
 from manifoldnet.linalg import dot, matmul
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.arguments import size
@@ -109,8 +110,7 @@ class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
             sample_weight: Non-negative weights (N,).
             mean: A base point to use in place of the Karcher mean.
         """
-        if self.objective not in get_args(Objective):
-            raise ValueError(f"objective is {self.objective!r}: choose 'variance' or 'residual'")
+        require_one_of("objective", self.objective, get_args(Objective))
         if not self.tol > 0:
             raise ValueError(f"tol must be positive, not {self.tol}")
         n_init, max_iter = size("n_init", self.n_init), size("max_iter", self.max_iter)
@@ -161,8 +161,7 @@ class ExactPGA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NamedColumns):
 
     def inverse_transform(self, X: Points) -> Tensor:
         """The points (..., N, *shape) that have the scores X (..., N, k)."""
-        check_is_fitted(self)
-        scores = checked_scores(X, len(self._axes), self.mean_)
+        scores = checked_scores(self, X)
         coords = matmul(scores.to(self._axes.dtype), self._axes)
         points = self.manifold.exp(self._mean, self.manifold.from_coords(self._mean, coords))
         return points.to(torch.promote_types(scores.dtype, self.mean_.dtype))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifoldnet._core.seeding import host_noise
 from manifoldnet._solvers import line_search
 from manifoldnet._solvers.active import take
 from manifoldnet.linalg import gram, matmul, polar
@@ -77,7 +78,7 @@ class AxisSearch:
         return torch.nn.functional.normalize(draws, dim=-1)
 
     def _noise(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device="cpu").to(self.factor)
+        return host_noise(shape, self.factor, self.generator)
 
     def _race(self, fixed: Tensor, starts: Tensor, span: Tensor | None) -> tuple[Tensor, Tensor]:
         """The best free axes (j, dim) beside the fixed ones, from starts (S, j, dim)."""

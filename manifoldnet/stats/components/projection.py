@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from manifoldnet._core.blocks import block_slices
+from manifoldnet._core.seeding import host_noise
 from manifoldnet._ops.pullback import pullback
 from manifoldnet._solvers.active import choose, iterate
 from manifoldnet._solvers.implicit import root_with_derivatives
@@ -83,8 +84,7 @@ class Projector:
         curvature.
         """
         steps, spacing = min(self.manifold.dim, _LANCZOS_STEPS), 1e-5 * self.spread
-        fixed = torch.Generator().manual_seed(0)
-        noise = torch.randn(steps, self.manifold.dim, generator=fixed, device="cpu").to(self.coords)
+        noise = host_noise((steps, self.manifold.dim), self.coords)
         least = []
         for rows in self._blocks(noise):
             points, bend = self.points[rows, None], 0 * self.coords[rows, None]

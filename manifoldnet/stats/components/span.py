@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
+from manifoldnet._core.seeding import host_noise
 from manifoldnet.linalg import matmul, widen
+from manifoldnet.linalg.factor import lapack_eigh
 from manifoldnet.manifolds import Grassmann
 
 _FOLDS = 5
@@ -98,7 +100,7 @@ def find_span(
     most = size or max_size or max(p, min(max(256, 4 * p), 3 * count * k // 4))
     basis = _range(manifold, frames, weights, min(most + _SPARE, n + _SPARE, count * k))
     coordinates, lengths2 = _coordinates(manifold, frames, weights, basis)
-    shares, turn = _descending(coordinates.mT @ coordinates.conj() / count)
+    shares, turn = lapack_eigh(coordinates.mT @ coordinates.conj() / count)
     missed = _held_out(coordinates.unflatten(0, (count, k)), lengths2)[: most + 1]
     if size is None:
         enough = missed <= torch.maximum(1.1 * missed[-1], tol * missed[0])
@@ -142,8 +144,7 @@ def _coordinates(
 def _range(manifold: Grassmann, frames: Tensor, weights: Tensor | None, width: int) -> Tensor:
     """At most `width` orthonormal directions, by a randomised range finder with one power step."""
     count, _, k = frames.shape
-    generator = torch.Generator().manual_seed(0)
-    mixtures = torch.randn(count * k, width, generator=generator, device="cpu").to(frames)
+    mixtures = host_noise((count * k, width), frames)
     if width < min(count * k, manifold.n + _SPARE):
         products, _ = _coordinates(manifold, frames, weights, _combined(frames, weights, mixtures))
         mixtures = torch.linalg.qr(products.conj()).Q
@@ -152,7 +153,7 @@ def _range(manifold: Grassmann, frames: Tensor, weights: Tensor | None, width: i
         overlaps = basis.mH @ manifold.weighted(basis)
         if not (overlaps.isfinite().all() and overlaps.any()):
             raise ValueError("frames and weights must be finite, and not all zero")
-        values, turn = _descending(overlaps)
+        values, turn = lapack_eigh(overlaps)
         kept = values > _NEGLIGIBLE * values[0]
         basis = basis @ (turn[:, kept] * values[kept].rsqrt())
     return basis
@@ -165,13 +166,8 @@ def _held_out(coordinates: Tensor, lengths2: Tensor) -> Tensor:
     scatters = torch.stack([part.mT @ part.conj() for part in parts])
     total = lengths2.new_zeros(coordinates.shape[-1])
     for fold in range(folds):
-        values, turn = _descending(scatters.sum(0) - (scatters[fold] if folds > 1 else 0))
+        values, turn = lapack_eigh(scatters.sum(0) - (scatters[fold] if folds > 1 else 0))
         turn = turn * (values > _NEGLIGIBLE * values[0])  # the other folds lack these directions
         held = (coordinates[fold::folds] @ turn.conj()).abs().square().sum(1).cumsum(1)
         total += (lengths2[fold::folds, None] - held).clamp_min(0).sqrt().sum(0)
     return torch.cat([lengths2.sqrt().sum(0, keepdim=True), total]) / len(coordinates)
-
-
-def _descending(hermitian: Tensor) -> tuple[Tensor, Tensor]:
-    values, vectors = torch.linalg.eigh(hermitian)
-    return values.flip(-1), vectors.flip(-1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
+from manifoldnet._core.messages import require_one_of
 from manifoldnet._core.seeding import noise
 from manifoldnet.linalg import cholesky, gram, matmul, widen
 from manifoldnet.manifolds import Manifold
@@ -93,8 +94,7 @@ def bootstrap_region(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, as in 0.95, not {level}")
     resamples = size("resamples, at this level,", resamples, math.ceil(level / (1 - level) - 1e-9))
-    if shape not in ("ball", "ellipsoid"):
-        raise ValueError(f'shape must be "ball" or "ellipsoid", not {shape!r}')
+    require_one_of("shape", shape, ("ball", "ellipsoid"))
     if count <= (least := 1 if shape == "ball" else 2 * manifold.dim):
         raise ValueError(
             f"a confidence {shape} on {manifold} needs more than {least} samples, not {count}"

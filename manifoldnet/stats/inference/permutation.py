@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
+from manifoldnet._core.messages import require_one_of
 from manifoldnet._core.seeding import device_of
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
@@ -124,8 +125,7 @@ def two_sample_test(
         >>> [round(value.item(), 4) for value in mn.stats.two_sample_test(mn.Euclidean(1), X, Y)]
         [13.5, 0.0213]
     """
-    if method not in TWO_SAMPLE_METHODS:
-        raise ValueError(f"method must be one of {', '.join(TWO_SAMPLE_METHODS)}, not {method!r}")
+    require_one_of("method", method, TWO_SAMPLE_METHODS)
     return TWO_SAMPLE_METHODS[method](manifold, X, Y, **options)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from manifoldnet._core.blocks import in_blocks
 from manifoldnet._core.convergence import first_item
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.linalg import widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.centers.karcher import karcher_mean
@@ -44,8 +45,7 @@ def features(X: Points, like: Tensor, count: int | None = None, width: int | Non
     inputs = detached(X, like)
     if inputs.ndim == 0 or len(inputs) == 0 or count not in (None, len(inputs)):
         raise ValueError(f"X has shape {tuple(inputs.shape)}: give one row for each sample")
-    inputs = torch.view_as_real(inputs.resolve_conj()) if inputs.is_complex() else inputs
-    rows = inputs.reshape(len(inputs), -1)
+    rows = as_real(inputs).reshape(len(inputs), -1)
     if width not in (None, rows.shape[1]):
         raise ValueError(f"X has {rows.shape[1]} numbers a sample, but the fit had {width}")
     if (broken := in_blocks(lambda part: ~part.isfinite().all(1), rows.shape[1], rows)).any():

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length, block_slices
+from manifoldnet._core.seeding import host_noise
 from manifoldnet.linalg import matmul, widen
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.centers.karcher import karcher_mean
@@ -125,7 +126,7 @@ class KernelRegression(PointRegressor):
         if count <= 2 * _SKETCH < 2 * coords.shape[1]:  # few samples span few dimensions
             coords = torch.linalg.qr(coords.mT, mode="r").R.mT
         elif coords.shape[1] > _SKETCH:  # a random projection keeps the ratios of summed errors
-            coords = coords @ torch.randn(coords.shape[1], _SKETCH, generator=chance).to(coords)
+            coords = coords @ host_noise((coords.shape[1], _SKETCH), coords, chance)
         # Single precision is enough to choose, in units that fit its range.
         coords = (coords / coords.abs().max()).nan_to_num(0).float()
 

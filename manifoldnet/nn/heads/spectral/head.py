@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import as_real
 from manifoldnet._ops.precision import full_precision
 from manifoldnet.linalg import dot, matmul, safe_sqrt
 from manifoldnet.linalg.differentiable import qr
@@ -222,10 +223,9 @@ class SpectralHead(StartsFromTargets):
     def _set(self, **tensors: Tensor) -> None:
         """Give parameters and buffers new shapes and values, but leave them the same objects."""
         for name, tensor in tensors.items():
-            tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
             own = getattr(self, name)
             with torch.no_grad():
-                own.set_(tensor.to(own, copy=True).contiguous())
+                own.set_(as_real(tensor).to(own, copy=True).contiguous())
             own.grad = None
 
     def _span(self, targets: Tensor, weights: Tensor | None, most: int) -> Span:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from manifoldnet._core.seeding import host_noise
+
 _OWN_WARPS = 16  # so many inputs get a warp each; more share one
 # A looser prior lets entries that no sample sees grow, until they raise false eigenvalues.
 _CONSTANT_SPREAD, _FIRST_SPREAD = 0.05, 0.1
@@ -211,4 +213,4 @@ class Draw:
         self.like, self.generator = like, torch.Generator().manual_seed(0)
 
     def __call__(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device="cpu").to(self.like)
+        return host_noise(shape, self.like, self.generator)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_slices, in_blocks
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.nn.heads.spectral.model import Draw, Model, hermitian, packed, warped
 
 _METRIC_SPREAD = 0.1
@@ -318,7 +319,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 def _flat(matrices: Tensor) -> Tensor:
     """One row of real numbers for each item."""
-    return (torch.view_as_real(matrices) if matrices.is_complex() else matrices).flatten(1)
+    return as_real(matrices).flatten(1)
 
 
 def _unflat(rows: Tensor, like: Tensor) -> Tensor:
