@@ -18,9 +18,18 @@ _FEWEST, _COORDINATES, _FRAMES = 4, 3, 9
 
 
 class Analysis(NamedTuple):
-    """`embedding` is of the images `main`, the graph's largest part, and `mean` of `averaged`.
+    """The results of `analyze`.
 
-    `strip` runs along the longest geodesic, between the images `ends`.
+    Attributes:
+        graph: The graph of all images.
+        main: The indices of its largest connected part.
+        embedding: Isomap of the images `main`, with up to three coordinates.
+        mean: The Karcher mean of the images `averaged`.
+        averaged: The indices of the connected images of the largest chart.
+        charts: The charts of all images.
+        tree: The hierarchical clustering of all images.
+        ends: The indices of the two images that are furthest apart.
+        strip: (9, C, H, W), images along the geodesic between them.
     """
 
     graph: FlowGraph
@@ -35,9 +44,17 @@ class Analysis(NamedTuple):
 
 
 def analyze(images: Tensor | FlowGraph, clusters: int | None = None) -> Analysis:
-    """Embed, average, chart, cluster and interpolate.
+    """Embed, average, chart, cluster and interpolate, like `manifoldnet analyze --manifold flow`.
 
-    The mean is that of the largest chart: no warp of one view stands for those that it cannot make.
+    Only the largest chart is averaged, as the mean is a warp of one image. If the graph is
+    not connected, there is a `FlowWarning`, and only its largest part is embedded.
+
+    Args:
+        images: (N, C, H, W), or their graph. Flows must join at least four of them.
+        clusters: The number of clusters. None chooses it as `cluster` does.
+
+    Returns:
+        All results, which `mn.report.write_flow_analysis` turns into a report.
     """
     graph = as_graph(images)
     main, *others = graph.components()

@@ -35,14 +35,15 @@ _MOST_JUDGES = 1000
 
 
 class Embedding(NamedTuple):
-    """Coordinates of the images, and two figures taken on up to 1,000 of them, evenly spaced.
+    """Coordinates of N images, and two figures measured on up to 1,000 of them, evenly spaced.
 
     Attributes:
-        points: (N, n_components). Isomap's of flows are in pixels of motion.
-        residual_variance: 1 - R² between geodesic distances and those of the first 1, 2, ...
-            coordinates.
-        dimension: The power of the radius by which the number of neighbours grows. It is 1 on a
-            closed curve, which needs two coordinates.
+        points: (N, n_components). For Isomap on flows, the unit is a pixel of motion.
+        residual_variance: (n_components,). Entry k is 1 - R² between the geodesic distances and the
+            Euclidean distances of the first k + 1 coordinates.
+        dimension: The intrinsic dimension, as the power of the radius by which the number of
+            neighbors grows. It is 1 on a closed curve, and too low if most images lie near a
+            boundary.
     """
 
     points: Tensor
@@ -57,7 +58,25 @@ def embed(
     *,
     n_neighbors: int = 6,
 ) -> Embedding:
-    """Embed by flow distances. `n_neighbors` is for LLE, and for the graph if images are given."""
+    """Find low-dimensional coordinates of images from their flow distances.
+
+    Isomap and LLE hold a few tables of N² doubles, about 300 MB for 3,000 images. The time of LLE
+    grows as N³. A graph that is not connected raises `DisconnectedError`.
+
+    Args:
+        images: (N, C, H, W), or their graph.
+        n_components: The number of coordinates.
+        method: scikit-learn's Isomap, locally linear embedding or Laplacian eigenmaps.
+        n_neighbors: The neighbors of each image for LLE, and for the graph if images are given.
+
+    Returns:
+        The coordinates, their residual variance and the intrinsic dimension.
+
+    Examples:
+        >>> images = mn.data.wedgelets(torch.tensor(0.3), torch.arange(5.0), size=24)
+        >>> mn.flow.embed(images, 1).points[:, 0].abs().round().tolist()
+        [2.0, 1.0, 0.0, 1.0, 2.0]
+    """
     _check_method(method)
     graph = images if isinstance(images, FlowGraph) else FlowGraph(images, n_neighbors)
     lengths = graph.lengths if method == "laplacian" else graph.straight_lengths
@@ -67,7 +86,17 @@ def embed(
 def embed_pixels(
     images: Tensor, n_components: int = 2, method: Method = "isomap", *, n_neighbors: int = 6
 ) -> Embedding:
-    """The same on Euclidean distances between images, for comparison."""
+    """The baseline for `embed`: the same methods on Euclidean distances between pixel values.
+
+    Args:
+        images: (N, C, H, W).
+        n_components: The number of coordinates.
+        method: scikit-learn's Isomap, locally linear embedding or Laplacian eigenmaps.
+        n_neighbors: The neighbors of each image.
+
+    Returns:
+        The coordinates, their residual variance and the intrinsic dimension.
+    """
     _check_method(method)
     images = as_ensemble(images)
     size("the number of images", len(images), most=MAX_IMAGES)
@@ -81,9 +110,17 @@ def embed_pixels(
 def cluster(
     images: Tensor | FlowGraph, n_clusters: int | None = None, *, linkage: Linkage = "average"
 ) -> AgglomerativeClustering:
-    """A fitted `mn.stats.AgglomerativeClustering` of geodesic distances, with its `dendrogram`.
+    """Cluster images hierarchically by their geodesic distances, in a table of N² doubles.
 
     Parts of the graph that are not connected merge last, at three times the longest distance.
+
+    Args:
+        images: (N, C, H, W), or their graph.
+        n_clusters: The number of clusters. None chooses it as `AgglomerativeClustering` does.
+        linkage: How the distance between two clusters is defined.
+
+    Returns:
+        A fitted `mn.stats.AgglomerativeClustering`, with `labels_` and `dendrogram()`.
     """
     table = as_graph(images).distances().cpu().double()
     table = table.nan_to_num(posinf=3 * max(1, float(table.nan_to_num(posinf=0).max())))

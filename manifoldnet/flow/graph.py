@@ -29,20 +29,35 @@ _WORSE = 3  # times the error of the best flow of either image
 
 
 class DisconnectedError(ValueError):
-    """No chain of neighbours joins some of the images."""
+    """The neighbor graph has several parts, and the result needs a path between them."""
 
 
 class FlowGraph:
-    """Images (N, C, H, W), joined wherever the flows between them are accepted.
+    """An image manifold, as the graph of accepted flows between neighboring images.
 
-    Flows are computed between each image and its `n_neighbors` nearest thumbnails, and along a
-    spanning tree of those: at most N (n_neighbors + 1) pairs. `candidates` (P, 2) names the pairs
-    to try instead.
+    Each image is matched with its nearest thumbnails, and along a spanning tree of the thumbnails:
+    at most N (n_neighbors + 1) pairs. A flow that is half lost is too short, and would be a false
+    shortcut. So a doubtful flow is dropped if up to four reliable ones join the same images. A flow
+    is doubtful if over a fifth of its edges are hidden, or if it fits far worse than others.
+
+    Args:
+        images: (N, C, H, W), up to 10,000 of them. The flows take 8 bytes a pixel for each pair,
+            and may take up to 8 GiB.
+        n_neighbors: How many of its nearest thumbnails each image is matched with.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+        tolerance: The limits within which a pair of flows is accepted; None means `Tolerance()`.
+        candidates: Pairs of indices (P, 2) to match instead. No accepted pair of these is dropped.
 
     Attributes:
-        images: The ensemble.
-        lengths: SciPy's sparse symmetric matrix of the flow distances along accepted edges.
+        images: The images.
+        lengths: A sparse symmetric SciPy matrix (N, N) of the distances along the edges, in pixels.
         tried: How many pairs were matched.
+
+    Examples:
+        >>> centers = torch.tensor([[-4.0, 0], [0, 3], [4, 0]])
+        >>> graph = mn.flow.FlowGraph(mn.data.translating_disc(centers, 32), n_neighbors=1)
+        >>> graph.path(0, 2), graph.distances()[0].round().tolist()
+        ([0, 1, 2], [0.0, 5.0, 8.0])
     """
 
     def __init__(
@@ -91,15 +106,15 @@ class FlowGraph:
 
     @functools.cached_property
     def straight_lengths(self) -> csr_matrix:
-        """`lengths`, and the lengths of the composed flows that are shorter than their paths."""
+        """`lengths`, and the shortcuts that composed flows give. It is computed on first use."""
         return with_shortcuts(self.lengths, self.images, self._flows)
 
     def components(self) -> list[np.ndarray]:
-        """The indices of each connected part, largest first."""
+        """The indices of the images in each connected part, largest part first."""
         return components(self.lengths)
 
     def subgraph(self, indices: Sequence[int] | np.ndarray | Tensor) -> Self:
-        """Those images, by index or mask, numbered from 0, with the flows between them."""
+        """The graph of the images `indices` (a list or a mask), numbered from 0 in that order."""
         chosen = indices.numpy(force=True) if isinstance(indices, Tensor) else np.asarray(indices)
         kept = np.arange(len(self))[chosen].tolist() if chosen.size else []
         part, place = copy.copy(self), {old: new for new, old in enumerate(kept)}
@@ -116,9 +131,11 @@ class FlowGraph:
         return part
 
     def distances(self, sources: Sequence[int] | None = None) -> Tensor:
-        """Geodesic distances (N, N) in pixels; infinite between parts that are not connected.
+        """Geodesic distances (N, N) in pixels, or only the rows of the images `sources`.
 
-        With `sources`, only the rows of those images.
+        They are infinite between parts that are not connected. A shortest path through scattered
+        samples zigzags, so it is straightened: the edges of each image are followed through the
+        flows to its 64 nearest images, and their displacement gives a shortcut to each of those.
         """
         rows = range(len(self)) if sources is None else list(map(self._index, sources))
         table = self.images.new_empty(len(rows), len(self))
@@ -128,12 +145,12 @@ class FlowGraph:
         return table.minimum(table.T) if sources is None else table
 
     def neighbors(self, index: int) -> list[int]:
-        """The images that an accepted flow joins to this one."""
+        """The indices of the images that an accepted flow joins to image `index`."""
         index, starts = self._index(index), self.lengths.indptr
         return self.lengths.indices[starts[index] : starts[index + 1]].tolist()
 
     def path(self, start: int, end: int) -> list[int]:
-        """The images along the shortest path, with both ends."""
+        """The indices along the shortest chain of flows from `start` to `end`, with both."""
         start, end = self._index(start), self._index(end)
         parents = csgraph.dijkstra(self.lengths, indices=end, return_predecessors=True)[1]
         path = [start]
@@ -147,7 +164,7 @@ class FlowGraph:
         return path
 
     def flow(self, start: int, end: int) -> Tensor:
-        """The flow between any two images: their own, or else composed along the shortest path."""
+        """The flow (2, H, W) from image `start` to `end`, composed along their path if need be."""
         start, end = self._index(start), self._index(end)
         if (start, end) in self._flows:
             return self._flows[start, end].to(self.images.dtype)
@@ -184,7 +201,7 @@ class FlowGraph:
                 yield index, *reached[index]
 
     def interpolate(self, start: int, end: int, t: Times = 0.5) -> Tensor:
-        """Images (*t.shape, C, H, W) at the shares `t` of the geodesic, however far it runs."""
+        """Images (*t.shape, C, H, W) at the fractions `t` of the path from `start` to `end`."""
         times, path = as_times(t, self.images), self.path(start, end)
         if len(path) == 1:
             return self.images[start].expand(*times.shape, -1, -1, -1).clone()

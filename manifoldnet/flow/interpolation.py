@@ -23,7 +23,7 @@ _DOUBTFUL = 0.15  # a difference of grey levels at which the two ends are wholly
 
 
 class FlowWarning(RuntimeWarning):
-    """Optical flow failed for some of the images."""
+    """Optical flow failed for some of the images, so their results are missing or unreliable."""
 
 
 def interpolate(
@@ -34,11 +34,27 @@ def interpolate(
     *,
     beyond: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    """Images (*t.shape, ..., C, H, W) at the shares `t` of the way from a to b.
+    """Images on the geodesic from a to b, made by moving both towards each other and blending.
 
-    Each point moves on a straight line or, given the views `beyond` (the one before a and the one
-    after b, in a sequence of equal steps), on a parabola. Warns where the flow has failed: for
-    images so far apart, `FlowGraph.interpolate` goes by way of others.
+    It solves two flows, and four more for each time. Where the flows are unreliable, it gives a
+    `FlowWarning`. `FlowGraph.interpolate` reaches such distant images by way of others.
+
+    Args:
+        a: Images (..., C, H, W), grey or color, from 0 to 1.
+        b: Images of the same size. Batch axes broadcast with those of `a`.
+        t: One or more fractions of the way, from 0 to 1.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+        beyond: The views before `a` and after `b`, in a sequence of equal steps. Points then move
+            on parabolas instead of straight lines, which takes two more flows.
+
+    Returns:
+        Images (*t.shape, ..., C, H, W).
+
+    Examples:
+        >>> a, b = mn.data.translating_disc(torch.tensor([[-2.0, 0], [2, 0]]), size=32)
+        >>> middle = mn.data.translating_disc(torch.zeros(2), size=32)
+        >>> bool((mn.flow.interpolate(a, b) - middle).abs().mean() < 0.005)
+        True
     """
     found = match(a, b, solver, _LENIENT)
     if (failed := ~found.accepted).any():

@@ -20,24 +20,29 @@ _FAINTEST = 1e-3  # images with less contrast than this are blank
 
 
 class Tolerance(NamedTuple):
-    """The largest `warp_error` and `occluded` share at which a `Match` is accepted."""
+    """The limits within which a `Match` is accepted.
+
+    Attributes:
+        warp_error: The largest RMS residual on visible pixels, over the image's standard deviation.
+        occluded: The largest share of the edges that may be hidden in the other image.
+    """
 
     warp_error: float = 0.25
     occluded: float = 0.35
 
 
 class Match(NamedTuple):
-    """Two images a and b, matched. The last four have one entry for each pair.
+    """The flows between images a and b, and the evidence for them.
 
     Attributes:
-        forward: The flow from a to b.
-        backward: The flow from b to a.
-        visible: (..., 2, H, W), for a and for b: the pixels that the other image shows too, which
-            are those that stay in the frame and that the two flows bring back.
-        warp_error: The RMS residual of the warps on visible pixels, over the images' contrast.
-        occluded: The share of the edges that are not visible: the forward-backward error.
-        distance: The RMS length of both flows on visible edges, in pixels.
-        accepted: Whether both errors are within the tolerance.
+        forward: (..., 2, H, W), the flow from a to b.
+        backward: (..., 2, H, W), the flow from b to a.
+        visible: (..., 2, H, W), the masks of the pixels of a and of b that the other image shows.
+        warp_error: (...), the RMS residual of the warps on visible pixels, after a 3 x 3 blur, over
+            the image's standard deviation.
+        occluded: (...), the share of the edges that are not visible.
+        distance: (...), the RMS length of both flows, in pixels, on edges where they agree.
+        accepted: (...), whether `warp_error` and `occluded` are within the tolerance.
     """
 
     forward: Tensor
@@ -52,7 +57,26 @@ class Match(NamedTuple):
 def match(
     a: Tensor, b: Tensor, solver: Solver | None = None, tolerance: Tolerance | None = None
 ) -> Match:
-    """Both flows between images (..., C, H, W), and the evidence for them."""
+    """Solve the flows in both directions, and check them against each other and the images.
+
+    A pixel is visible if it stays in the frame, and if the two flows bring it back to within about
+    a pixel or a fifth of its motion. Averages weigh each pixel by the strength of its edge, less
+    the level of the noise, because a flow is only a guess where the image is flat.
+
+    Args:
+        a: Images (..., C, H, W), grey or color, from 0 to 1.
+        b: Images of the same size. Batch axes broadcast with those of `a`.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+        tolerance: The limits within which a pair of flows is accepted; None means `Tolerance()`.
+
+    Returns:
+        Both flows, the visible pixels, the errors and the distance of each pair.
+
+    Examples:
+        >>> a, b = mn.data.translating_disc(torch.tensor([[-2.0, 0], [2, 0]]), size=32)
+        >>> mn.flow.match(a, torch.stack([b, torch.rand_like(b)])).accepted.tolist()
+        [True, False]
+    """
     a = as_images(a, "a")
     work = functools.partial(_match, solver=solver, most=tolerance or Tolerance())
     return Match(*in_image_blocks(work, a, as_images(b, "b", like=a)))
@@ -84,7 +108,22 @@ def comes_back(missed: Any, moved: Any) -> Any:
 def distance(
     a: Tensor, b: Tensor, solver: Solver | None = None, tolerance: Tolerance | None = None
 ) -> Tensor:
-    """How far edges move between a and b, in pixels; infinite where the flow is not accepted."""
+    """How far the edges move between two images: the RMS length of the flows that `match` finds.
+
+    Args:
+        a: Images (..., C, H, W), grey or color, from 0 to 1.
+        b: Images of the same size. Batch axes broadcast with those of `a`.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+        tolerance: The limits within which a pair of flows is accepted; None means `Tolerance()`.
+
+    Returns:
+        Distances (...) in pixels. They are infinite where the flows are not accepted.
+
+    Examples:
+        >>> a, b = mn.data.translating_disc(torch.tensor([[-2.0, 0], [2, 0]]), size=32)
+        >>> round(mn.flow.distance(a, b).item(), 1)
+        4.0
+    """
     found = match(a, b, solver, tolerance)
     return torch.where(found.accepted, found.distance, torch.inf)
 

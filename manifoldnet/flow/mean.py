@@ -13,7 +13,14 @@ from manifoldnet.manifolds.arguments import size
 
 
 class Mean(NamedTuple):
-    """An `Estimate` of the mean image, and the mean squared length of its flows in pixels²."""
+    """The Karcher mean of a set of images.
+
+    Attributes:
+        point: The mean image (C, H, W).
+        variance: The mean squared length of the flows from it to the images, in pixels².
+        converged: Whether `residual` is within the tolerance.
+        residual: The RMS length of the mean of those flows, in pixels.
+    """
 
     point: Tensor
     variance: Tensor
@@ -24,10 +31,23 @@ class Mean(NamedTuple):
 def karcher_mean(images: Tensor | FlowGraph, *, tol: float = 0.02, max_iter: int = 20) -> Mean:
     """The image whose flows to all others average to zero. It is one image warped, so it is sharp.
 
-    Flows from the most central image are composed along the graph and solved once more; solving
-    them again and again would add up the solver's bias. That image moves by their mean, which
-    `max_iter` Newton steps invert. The mean flow that is left, `residual`, should be under `tol`
-    times the ensemble's RMS radius, or `tol` pixels.
+    Flows from the most central image are composed along the graph, and refined once by the solver.
+    That image is then moved by their mean. Points move on straight lines, so the mean of widely
+    rotated images is slightly shrunken. Views from all around an object have no single mean.
+
+    Args:
+        images: (N, C, H, W), or their graph, which must be connected.
+        tol: The residual should be under `tol` times the RMS distance to the images, or under `tol`
+            pixels. Otherwise there is a `ConvergenceWarning`.
+        max_iter: The number of Newton steps that invert the mean flow.
+
+    Returns:
+        The mean image, the variance, and whether it converged.
+
+    Examples:
+        >>> discs = mn.data.translating_disc(torch.tensor([[-2.0, 0], [2, 0]]), size=32)
+        >>> round(mn.flow.karcher_mean(discs).variance.item(), 1)
+        4.0
     """
     graph = as_graph(images)
     require_connected(graph.lengths)

@@ -1,6 +1,7 @@
 """Motions of the whole image that form a Lie group: translations up to homographies."""
 
 import functools
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -23,10 +24,22 @@ _SURE = 0.6  # of the tolerance: an alignment with a larger error may be a local
 
 
 class MotionGroup:
-    """3 x 3 matrices that act on (x, y, 1), in pixels from the centre of the image.
+    """A Lie group of motions of the whole image, as 3 x 3 matrices that act on (x, y, 1).
 
-    Coordinates are the first `dim` of: shift in x and in y, clockwise angle, log of the scale, two
-    shears and two tilts. `generators` (dim, 3, 3) are their matrices in the Lie algebra.
+    Positions are in pixels from the center of the image. A motion's coordinates are the first `dim`
+    of these: shift in x, shift in y, clockwise angle, log of the scale, two shears and two tilts.
+
+    Args:
+        kind: The group. In the order listed, they have 2, 3, 4, 6 and 8 coordinates.
+
+    Attributes:
+        dim: The number of coordinates.
+        generators: (dim, 3, 3), the matrix of each coordinate in the Lie algebra.
+
+    Examples:
+        >>> a, b = mn.data.turning_texture(torch.tensor([0.0, 0.3]))
+        >>> round(mn.flow.MotionGroup("rigid").between(a, b)[2].item(), 2)
+        0.3
     """
 
     def __init__(self, kind: Kind) -> None:
@@ -45,7 +58,10 @@ class MotionGroup:
         return motion_matrix(coords.to(torch.promote_types(coords.dtype, torch.float32)))
 
     def log(self, matrix: Tensor) -> Tensor:
-        """The coordinates of matrices at any positive scale, less what lies outside the group."""
+        """The coordinates (..., dim) of `matrix` (..., 3, 3), which may have any positive scale.
+
+        What lies outside the group is dropped. It runs on the CPU, without gradient.
+        """
         if matrix.shape[-2:] != (3, 3) or not matrix.isfinite().all():
             raise ValueError(f"{self} needs finite matrices (..., 3, 3): got {tuple(matrix.shape)}")
         items = matrix.double().reshape(-1, 3, 3).numpy(force=True)
@@ -64,17 +80,18 @@ class MotionGroup:
         return coords.to(matrix.device, torch.promote_types(matrix.dtype, torch.float32))
 
     def flow(self, coords: Tensor, height: int, width: int) -> Tensor:
-        """The flow (..., 2, height, width) of a motion."""
+        """The flow (..., 2, height, width) of the motion `coords` (..., dim); differentiable."""
         return motion_flow(self.exp(coords), height, width)
 
     def act(self, coords: Tensor, image: Tensor) -> Tensor:
-        """`image` (..., C, H, W) after the motion; differentiable in both."""
+        """`image` (..., C, H, W) after the motion `coords` (..., dim); differentiable in both."""
         return sharp_warp(image, self.flow(-coords, *image.shape[-2:]))
 
     def fit(self, flow: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The coordinates (..., dim) of the motion nearest a flow, with `weights` (..., 1, H, W).
+        """The coordinates (..., dim) of the motion nearest `flow` (..., 2, H, W).
 
-        Gauss-Newton steps on the group with Cauchy's loss, so that wrong patches count little.
+        Pixels count by `weights` (..., 1, H, W). It takes Gauss-Newton steps with a Cauchy loss, so
+        wrong patches count little. It runs on the CPU, without gradient.
         """
         flow = as_flow(flow).detach()
         weights = torch.ones_like(flow[..., :1, :, :]) if weights is None else weights
@@ -105,13 +122,13 @@ class MotionGroup:
     def between(
         self, a: Tensor, b: Tensor, solver: Solver | None = None, tolerance: Tolerance | None = None
     ) -> Tensor:
-        """The coordinates (..., dim) of the motion that takes images a to b (..., C, H, W).
+        """The coordinates (..., dim) of the motion that takes images `a` to `b` (..., C, H, W).
 
-        The images are aligned directly, by Gauss-Newton steps from coarse to fine that allow for
-        outliers and for a change of exposure. Where that leaves a large residual, dense flows from
-        `solver` give a second start. The result is NaN where the residual still exceeds the
-        `warp_error` of `tolerance`. A motion that the images cannot show, such as that along a
-        straight edge, is zero.
+        The grey images are aligned directly, by coarse-to-fine Gauss-Newton steps that allow for
+        outliers and a change of exposure. If a large residual remains, dense flows from `solver`
+        give a second start. The result is NaN if the residual still exceeds `tolerance.warp_error`.
+        A motion that the images cannot show, such as that along a straight edge, is left near zero.
+        It runs on the CPU, without gradient.
         """
         a = as_images(a, "a")
         b = as_images(b, "b", like=a).to(a.dtype)
@@ -133,10 +150,12 @@ class MotionGroup:
 
     def _from_flows(self, a: Tensor, b: Tensor, solver: Solver | None) -> Tensor:
         """Three times, the flow is solved from the last fit and fitted again."""
-        weights, start = edge_weights(a), None
+        weights, start, coords = edge_weights(a), None, a.new_zeros(len(a), self.dim)
         for _ in range(3):
             flow = optical_flow(a, b, solver, start=start)
-            coords = self.fit(flow, weights * (stays_inside(flow) + 1e-9))
+            for row, each in enumerate(weights * (stays_inside(flow) + 1e-9)):
+                with suppress(ValueError):  # a lost flow may look like a mirroring
+                    coords[row] = self.fit(flow[row], each)
             start = self.flow(coords, *a.shape[-2:])
         return coords
 

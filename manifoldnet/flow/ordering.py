@@ -6,11 +6,16 @@ from torch import Tensor
 
 
 def loop_order(distances: Tensor) -> Tensor:
-    """The indices (N,) of a short closed tour through a table of distances, starting at 0.
+    """Put shuffled views of a turntable in order, by a short closed tour through their distances.
 
-    Views of a turntable come out in order, in either direction. Unlike an angle in an embedding,
-    a tour survives a few false neighbours, such as the front and the back of a box. It is grown by
-    cheapest insertion, then stretches are reversed while that shortens it.
+    Unlike an angle in an embedding, a tour survives a few false neighbors, such as the front and
+    the back of a box. It is built by cheapest insertion and improved by 2-opt.
+
+    Args:
+        distances: A table (N, N), such as `FlowGraph.distances()`. Entries may be infinite.
+
+    Returns:
+        The indices (N,) along the tour. It starts at 0, and may run in either direction.
     """
     table = torch.as_tensor(distances).cpu().double().numpy(force=True)
     if table.ndim != 2 or len(table) != table.shape[1] or not (table >= 0).all():

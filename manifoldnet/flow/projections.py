@@ -13,9 +13,16 @@ from manifoldnet.manifolds.arguments import size
 def projection_distortion(
     images: Tensor, measurements: Sequence[int], *, generator: torch.Generator | None = None
 ) -> Tensor:
-    """|projected distance / true distance - 1| (len(measurements), pairs) for all distinct pairs.
+    """Measure how much Gaussian random projections change the pixel distances between images.
 
-    A measurement is a sum of the pixels with independent normal weights.
+    Args:
+        images: (N, C, H, W), up to 5,000 of them.
+        measurements: The numbers of projections to try.
+        generator: Draws the projections.
+
+    Returns:
+        |projected distance / true distance - 1|, as (len(measurements), P) for the P pairs of
+        images that differ.
     """
     vectors = as_ensemble(images, 2).flatten(1)
     size("the number of images", len(vectors), most=5000)

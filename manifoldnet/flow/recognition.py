@@ -25,16 +25,24 @@ _HYPOTHESES = 64
 
 
 class MatchedFilter(ClassifierMixin, BaseEstimator):
-    """The class of the nearest training image, pixel by pixel. It keeps them all."""
+    """The baseline for `NearestManifold`: the class of the training image with the nearest pixels.
+
+    It is a scikit-learn classifier, and takes tensors or NumPy arrays.
+
+    Attributes:
+        classes_: The class labels.
+        templates_: (N, C, H, W), all training images.
+        owners_: (N,), the index into `classes_` of each.
+    """
 
     def fit(self, images: Images, y: Any) -> Self:
-        """Learn from images (N, C, H, W), a tensor or an array, and their classes y."""
+        """Learn from `images` (N, C, H, W) and their classes `y` (N,). Returns self."""
         self.templates_ = as_ensemble(torch.as_tensor(images))
         self.classes_, self.owners_ = encode_labels(y, len(images))
         return self
 
     def distances(self, images: Images) -> Tensor:
-        """The RMS difference (N, classes) between each image and each class."""
+        """The RMS difference (N, classes) between each of `images` (N, C, H, W) and each class."""
         check_is_fitted(self, "templates_")
         images = as_ensemble(torch.as_tensor(images), 0, like=self.templates_).to(self.templates_)
         table = self._view_distances(images) / images.shape[1:].numel() ** 0.5
@@ -44,7 +52,7 @@ class MatchedFilter(ClassifierMixin, BaseEstimator):
         )
 
     def predict(self, images: Images) -> np.ndarray:
-        """The nearest class (N,) of each image."""
+        """The nearest class (N,) of each of `images` (N, C, H, W)."""
         return self.classes_[self.distances(images).argmin(1).numpy(force=True)]
 
     def _view_distances(self, images: Tensor) -> Tensor:
@@ -52,13 +60,25 @@ class MatchedFilter(ClassifierMixin, BaseEstimator):
 
 
 class NearestManifold(MatchedFilter):
-    """The class whose charts generate the nearest image. It keeps one template for each chart.
+    """Classify an image by the nearest image manifold, keeping only a few templates of each class.
 
-    `templates` bounds the charts of a class; without it, `tolerance` alone decides their number.
-    A class whose views fall into more unconnected parts than that keeps one chart for each.
-    Beside `templates_`, it keeps the flow of each training view in `flows_`, at a sixteenth of the
-    pixels. A new image is compared with the views that they generate, after a flow has brought the
-    `candidates` nearest of those closer still.
+    Each class is covered by `charts`, without relighting. A new image is compared with the training
+    views that the templates generate. It is a scikit-learn classifier, and takes tensors or arrays.
+
+    Args:
+        templates: The most templates for a class. With None, `tolerance` alone decides. A class
+            whose views fall into more unconnected parts keeps one template for each part.
+        tolerance: The largest error of a generated view, as in `charts`.
+        n_neighbors: For the `FlowGraph` of each class.
+        candidates: How many of the nearest views are warped towards a new image before comparing.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+
+    Attributes:
+        classes_: The class labels.
+        templates_: (T, C, H, W), the reference of each chart.
+        flows_: (N, 2, H / 4, W / 4), the flow from each training view to its template.
+        sources_: (N,), the index into `templates_` of each view.
+        owners_: (N,), the index into `classes_` of each view.
     """
 
     def __init__(
@@ -77,7 +97,7 @@ class NearestManifold(MatchedFilter):
         self.solver = solver
 
     def fit(self, images: Images, y: Any) -> Self:
-        """Chart each class y of the images (N, C, H, W), a tensor or an array."""
+        """Chart each class `y` (N,) of the `images` (N, C, H, W). Returns self."""
         images = as_ensemble(torch.as_tensor(images))
         self.classes_, labels = encode_labels(y, len(images))
         rows, columns = (max(2, side // _COARSENING) for side in images.shape[-2:])
@@ -95,7 +115,7 @@ class NearestManifold(MatchedFilter):
         return self
 
     def views(self) -> Tensor:
-        """The images that the charts generate; `classes_[owners_]` are their classes."""
+        """The views (N, C, H, W) that the charts generate, of the classes `classes_[owners_]`."""
         check_is_fitted(self, "templates_")
         flows = functional.interpolate(self.flows_, self.templates_.shape[-2:], mode="bilinear")
         return warp(self.templates_[self.sources_], flows)
@@ -114,11 +134,18 @@ class NearestManifold(MatchedFilter):
 
 
 def next_view(views: Tensor, image: Tensor, noise: float) -> Tensor:
-    """The steps (V,) of a turntable, from the one that best tells the classes apart to the worst.
+    """Rank the steps of a turntable by how well a second view would tell the classes apart.
 
-    `views` (classes, V, C, H, W) go once around each object, and `image` is the present view, with
-    normal `noise` on each pixel. Steps are ranked by Bhattacharyya's bound on the chance of error
-    after both looks, over the likeliest pairs of class and pose.
+    The score is the Bhattacharyya bound on the probability of error after both views, summed over
+    the likeliest pairs of class and pose.
+
+    Args:
+        views: (classes, V, C, H, W), evenly spaced once around each object.
+        image: The present view (C, H, W).
+        noise: The standard deviation of the Gaussian noise on each pixel.
+
+    Returns:
+        The numbers of steps (V,) to turn by, from the best to the worst.
     """
     views = as_images(views, "views")
     image = as_images(image, "image", like=views).to(views)

@@ -21,11 +21,27 @@ _ALONG = 0.4  # the weight of motion along an edge, which a flow only guesses
 
 
 class ParametricManifold:
-    """Images (N, C, H, W) with known `parameters` (N, K) or (N,), such as angles or positions.
+    """Map parameters to images and back, given a few images whose parameters are known.
 
-    Around each image, the flow is taken as linear in the parameters, and fitted to its accepted
-    flows to the `n_neighbors` nearest in them (3K by default). `periods` has the period of each
-    parameter that wraps around, and None for the others.
+    Around each labelled image, the flow is modelled as quadratic in the parameters, and fitted to
+    the accepted flows to its neighbors. If those do not vary every parameter, it raises an error.
+
+    Args:
+        images: The labelled images (N, C, H, W).
+        parameters: Their parameters (N, K) or (N,), such as angles or positions, in any units.
+        periods: The period of each parameter that wraps around, and None for the others.
+        n_neighbors: How many images with the nearest parameters each is matched with; None is 3K.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+        tolerance: The limits within which a pair of flows is accepted; None means `Tolerance()`.
+
+    Attributes:
+        graph: The `FlowGraph` of the labelled images.
+
+    Examples:
+        >>> angles = torch.tensor([0.0, 0.2, 0.4])
+        >>> model = mn.flow.ParametricManifold(mn.data.wedgelets(angles, size=32), angles)
+        >>> round(model.estimate(mn.data.wedgelets(torch.tensor(0.25), size=32)).item(), 2)
+        0.25
     """
 
     def __init__(
@@ -73,7 +89,10 @@ class ParametricManifold:
                 )
 
     def synthesize(self, parameters: float | Sequence[float] | Tensor) -> Tensor:
-        """Images (..., C, H, W) at `parameters` (..., K), or (...) if the labels were (N,)."""
+        """Images (..., C, H, W) at `parameters` (..., K), or (...) if the labels were (N,).
+
+        Parameters far from all labels give a `FlowWarning`.
+        """
         wanted = torch.as_tensor(parameters, dtype=self._labels.dtype, device=self._labels.device)
         batch = wanted.shape[: wanted.ndim - len(self._item)]
         if wanted.shape[len(batch) :] != self._item or not wanted.isfinite().all():
@@ -88,7 +107,11 @@ class ParametricManifold:
         return made.reshape(*batch, *made.shape[1:])
 
     def estimate(self, images: Tensor) -> Tensor:
-        """The parameters of images (..., C, H, W); NaN and a warning if no flow reaches one."""
+        """The parameters (..., K) of `images` (..., C, H, W), or (...) if the labels were (N,).
+
+        Each image is matched with its four nearest labelled thumbnails, and their estimates are
+        averaged. If no match is accepted, the result is NaN, with a `FlowWarning`.
+        """
         known = self.graph.images
         images = as_images(images, "images", like=known).detach().to(known)
         flat = images.reshape(-1, *known.shape[1:])

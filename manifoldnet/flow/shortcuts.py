@@ -34,11 +34,10 @@ def with_shortcuts(
         tree = list(_nearest(around, source))
         ratios = _follow(edge_weights(image)[0].numpy(force=True), tree, arrays)
         for (path, index, _), ratio in zip(tree, ratios.tolist(), strict=True):
-            chord = ratio * path
             if index > source and (source, index) not in flows:
-                found[source, index] = chord
+                found[source, index] = ratio * path
             elif (other := found.pop((index, source), None)) is not None:
-                length = ((chord**2 + other**2) / 2) ** 0.5  # as in `match`, both ways count
+                length = (ratio * path + other) / 2  # as in `match`, both ways count
                 if 0 < length < (1 - _LEAST_SAVING) * path:
                     shortcuts.append((length, index, source))
     values, rows, columns = np.reshape(shortcuts, (-1, 3)).T

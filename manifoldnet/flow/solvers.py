@@ -26,6 +26,7 @@ Solver = Callable[[Tensor, Tensor], Tensor]
 _PATCH, _MOST_SMOOTHNESS, _MOST_REFINEMENTS, _LONGEST_SIDE = 8, 1e6, 10_000, 32_000
 _AFFINE = 6  # coordinates
 _HELPFUL = 0.7  # an affine motion serves as the start if it leaves less than this of the residual
+_LEAST_OVERLAP = 0.2
 _BETTER = 1.25  # a ratio of RMS residuals
 _ROUNDING = 0.4  # the squared shift, in pixels, that rounding the place of an edge may cause
 _VISIBLE = 0.03  # a residual, as a share of the range of the images
@@ -33,11 +34,20 @@ _VISIBLE = 0.03  # a residual, as a share of the range of the images
 
 @dataclass(frozen=True)
 class DIS:
-    """OpenCV's dense inverse search with variational refinement, down to single pixels.
+    """The default flow solver: an affine alignment, then OpenCV's dense inverse search.
 
-    It runs on the CPU, on `torch.get_num_threads()` pairs at once. A smaller `stride` between
-    patches, from 1 to 8, is slower and finer; `smoothness` and `refinements` are those of the
-    variational step.
+    The dense search (Kroeger et al. 2016) runs on grey levels, down to single pixels, and ends with
+    a variational refinement. It starts from the affine motion if that reduces the residual. Along
+    a straight edge without texture, the flow is then interpolated from the corners nearby. If the
+    dense flow fits no better than the affine one, the affine one is returned.
+
+    It runs on the CPU, on `torch.get_num_threads()` pairs at once, and returns the flows on the
+    images' device. Images may have up to 32,000 pixels a side. There is no gradient.
+
+    Args:
+        stride: Pixels between patches, from 1 to 8. A smaller stride is slower and finer.
+        smoothness: The weight of smoothness in the variational refinement, from 0 to 1e6.
+        refinements: Iterations of the variational refinement, from 0 to 10,000.
     """
 
     stride: int = 3
@@ -61,6 +71,8 @@ class DIS:
         gray = gray_pairs(a, b)
         coords = torch.from_numpy(align(gray.numpy(), _AFFINE)[0]).float()
         affine = motion_flow(motion_matrix(coords), *a.shape[-2:])
+        # A motion that leaves hardly any overlap would fit any two images.
+        affine = affine.where(_mean(stays_inside(affine).float()) > _LEAST_OVERLAP, 0)
         first, second = gray.split(1, 1)
         moved, inside = sharp_warp(second, affine), stays_inside(affine)
         misfit = _misfit(first, moved, inside)
@@ -146,9 +158,13 @@ def _gray(pairs: Tensor) -> Tensor:
 
 
 class RAFT(nn.Module):
-    """torchvision's RAFT, batched on the device of the images.
+    """torchvision's RAFT network as a flow solver, batched on the device of the images.
 
-    Without a `model`, it is `raft_large` with the default weights, which torchvision downloads.
+    It is tested with random weights only, so its accuracy has not been measured here.
+
+    Args:
+        model: A torchvision RAFT. None means `raft_large`, whose weights torchvision downloads.
+        updates: The number of recurrent updates of the flow.
     """
 
     def __init__(self, model: nn.Module | None = None, updates: int = 12) -> None:
@@ -180,9 +196,23 @@ class RAFT(nn.Module):
 def optical_flow(
     a: Tensor, b: Tensor, solver: Solver | None = None, *, start: Tensor | None = None
 ) -> Tensor:
-    """The flow (..., 2, H, W) from a to b, unchecked: the logarithm of an image manifold.
+    """The flow f with a(p) = b(p + f(p)): the logarithm of an image manifold.
 
-    Batch axes broadcast. With a rough flow as `start`, the solver finds only what is left.
+    Nothing checks that the flow is right. Use `match` for that.
+
+    Args:
+        a: Images (..., C, H, W), grey or color, from 0 to 1.
+        b: Images of the same size. Batch axes broadcast with those of `a`.
+        solver: A callable from two batches (B, C, H, W) to flows (B, 2, H, W); None means `DIS()`.
+        start: A rough flow (..., 2, H, W). The solver then finds only the remaining motion.
+
+    Returns:
+        The flow (..., 2, H, W) on the pixels of `a`: x to the right and y down, in pixels.
+
+    Examples:
+        >>> a, b = mn.data.translating_disc(torch.tensor([[-2.0, 0], [2, 0]]), size=32)
+        >>> round(mn.flow.optical_flow(a, b)[0, 16, 14].item(), 1)
+        4.0
     """
     a = as_images(a, "a")
     b = as_images(b, "b", like=a)

@@ -20,9 +20,22 @@ _FULL_STEPS = 3
 
 
 def warp(image: Tensor, flow: Tensor, mode: Mode = "bilinear") -> Tensor:
-    """`image` (..., C, H, W) read at p + flow(p): b, warped by the flow from a to b, gives a.
+    """Read an image at p + flow(p). Warping b by the flow from a to b gives a.
 
-    Beyond the frame, the border is repeated. Batch axes broadcast.
+    It is differentiable in both arguments, and runs on any device.
+
+    Args:
+        image: (..., C, H, W), with any number of channels. Beyond the frame, its border repeats.
+        flow: (..., 2, H, W), x and y in pixels. Batch axes broadcast with those of `image`.
+        mode: How to interpolate between pixels.
+
+    Returns:
+        The warped image (..., C, H, W).
+
+    Examples:
+        >>> image, flow = torch.arange(4.0).expand(1, 2, 4), torch.ones(2, 2, 4)
+        >>> mn.flow.warp(image, flow)[0, 0]
+        tensor([1., 2., 3., 3.])
     """
     image = as_field(image, "image")
     flow = as_flow(flow, like=image)
@@ -44,15 +57,30 @@ def warp(image: Tensor, flow: Tensor, mode: Mode = "bilinear") -> Tensor:
 
 
 def compose(first: Tensor, second: Tensor) -> Tensor:
-    """The flow from a to c, given those from a to b and from b to c."""
+    """Chain two flows: first(p) + second(p + first(p)). It is differentiable.
+
+    Args:
+        first: The flow (..., 2, H, W) from a to b.
+        second: The flow (..., 2, H, W) from b to c.
+
+    Returns:
+        The flow (..., 2, H, W) from a to c.
+    """
     first = as_flow(first, "first")
     return first + warp(as_flow(second, "second"), first)
 
 
 def invert(flow: Tensor, steps: int = 6) -> Tensor:
-    """The flow from b to a, given a smooth one from a to b.
+    """Invert a smooth flow, differentiably.
 
-    Newton's method with the mean Jacobian, so that a large rotation converges like a small one.
+    It uses Newton's method with the mean Jacobian, so a large rotation converges like a small one.
+
+    Args:
+        flow: The flow (..., 2, H, W) from a to b.
+        steps: The number of Newton steps. A strong local stretch needs more.
+
+    Returns:
+        The flow (..., 2, H, W) from b to a.
     """
     flow = as_flow(flow)
     along_x, along_y = (flow.detach().diff(dim=axis).mean((-2, -1)) for axis in (-1, -2))
@@ -73,7 +101,17 @@ def invert(flow: Tensor, steps: int = 6) -> Tensor:
 
 
 def push(image: Tensor, flow: Tensor) -> Tensor:
-    """`image` with its content moved along `flow`: the exponential map of an image manifold."""
+    """Move an image's content along a flow: the exponential map of an image manifold.
+
+    It is a bicubic `warp` by the inverse flow, and is differentiable.
+
+    Args:
+        image: (..., C, H, W).
+        flow: A smooth flow (..., 2, H, W) on the pixels of `image`.
+
+    Returns:
+        The moved image (..., C, H, W). Pushing a along the flow from a to b gives b.
+    """
     return sharp_warp(image, invert(flow))
 
 

@@ -132,7 +132,7 @@ ROWS = [
             [one_by_one("OpenCV", opencv_flow), one_by_one("scikit-image", skimage_flow)],
             answer=inside,
             tol=0.1,
-            note="Ours is OpenCV's solver, with a margin that more than doubles the pixels",
+            note="Ours is OpenCV's, with an affine start and a margin that doubles the pixels",
             **target(count),
         )
         for count in (1, 8)
@@ -145,7 +145,7 @@ ROWS = [
         our_motion,
         [one_by_one("OpenCV (ECC)", opencv_motion)],
         tol=0.05,
-        note="Ours solves three flows, and fits each with a robust loss",
+        note="Ours works from coarse to fine, with a robust loss",
         **target(1),
     ),
     Row(

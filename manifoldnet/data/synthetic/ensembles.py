@@ -16,7 +16,21 @@ _WAVES = 24
 
 
 def translating_disc(centers: Tensor, size: int = 64, radius: float | None = None) -> Tensor:
-    """A white disc on black at `centers` (..., 2); its radius is size / 6 by default."""
+    """Draw a white disc on black, with an antialiased edge.
+
+    Args:
+        centers: (..., 2), x to the right and y down, in pixels from the center of the image.
+        size: Pixels along a side.
+        radius: In pixels; None means size / 6.
+
+    Returns:
+        Images (..., 1, size, size) from 0 to 1.
+
+    Examples:
+        >>> disc = mn.data.translating_disc(torch.zeros(2), size=32, radius=10)
+        >>> round(disc.sum().item() / torch.pi)
+        100
+    """
     centers = _real(centers)
     if centers.shape[-1:] != (2,):
         raise ValueError(f"centers has shape {tuple(centers.shape)}, but needs (..., 2)")
@@ -26,7 +40,20 @@ def translating_disc(centers: Tensor, size: int = 64, radius: float | None = Non
 
 
 def wedgelets(angles: Tensor, offsets: Tensor | float = 0.0, size: int = 64) -> Tensor:
-    """White beyond a straight edge, whose normal has the angle, `offsets` from the centre."""
+    """Draw a straight antialiased edge: white where x cos(angle) + y sin(angle) > offset.
+
+    Args:
+        angles: (...), the direction of the edge's normal, in radians clockwise from the x axis.
+        offsets: (...), the edge's distance from the center, in pixels. It broadcasts with `angles`.
+        size: Pixels along a side.
+
+    Returns:
+        Images (..., 1, size, size) from 0 to 1.
+
+    Examples:
+        >>> mn.data.wedgelets(torch.tensor(0.0), 0.25, size=4)[0, 0]
+        tensor([0.0000, 0.0000, 0.7500, 1.0000])
+    """
     x, y = _places(size, _real(angles))
     angles, offsets = (torch.as_tensor(v).to(x)[..., None, None, None] for v in (angles, offsets))
     return _edge(x * angles.cos() + y * angles.sin() - offsets)
@@ -39,7 +66,17 @@ def turning_texture(
     *,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """A disc of dark and light patches, turned and magnified. `generator` draws the pattern."""
+    """Draw a disc of random dark and light patches on black, rotated and magnified.
+
+    Args:
+        angles: (...), in radians clockwise.
+        scales: (...), the magnification. It broadcasts with `angles`.
+        size: Pixels along a side.
+        generator: Draws the pattern. Without it, the pattern is always the same.
+
+    Returns:
+        Images (..., 1, size, size) from 0 to 1.
+    """
     x, y = _places(size, _real(angles))
     angles, scales = (torch.as_tensor(v).to(x)[..., None, None, None] for v in (angles, scales))
     u = (x * angles.cos() + y * angles.sin()) / scales
@@ -55,7 +92,17 @@ def turning_texture(
 
 
 def turning_cube(angles: Tensor, size: int = 64, tilt: float = 0.5, *, lit: bool = True) -> Tensor:
-    """A cube of six colours, turned about its upright axis and seen from `tilt` above."""
+    """Draw a cube with six colored faces on black, rotated about its upright axis.
+
+    Args:
+        angles: (...), in radians. At 0, a face looks at the camera.
+        size: Pixels along a side.
+        tilt: The camera's elevation, in radians.
+        lit: Whether a fixed lamp shades the faces. If not, each keeps its brightness as it turns.
+
+    Returns:
+        Images (..., 3, size, size) from 0 to 1.
+    """
     angles = _real(angles)
     about_x = angles.new_tensor([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
     about_y = angles.new_tensor([[0, 0, 1], [0, 0, 0], [-1, 0, 0]])
