@@ -14,9 +14,9 @@ from experiments.figures import COLORS, panels, save, write_table
 from manifoldnet.data import render_mesh, toy_mesh
 from manifoldnet.pose import PoseEstimator
 
-ERRORS = ["Bound", "Posterior mean", "Maximum likelihood"]
-RATES = ["Pose integrated out", "Best pose only", "Forecast"]
-ANGLE = "Median angle"
+BOUND, MEAN, MODE, TEMPLATE = "Bound", "Posterior mean", "Maximum likelihood", "Nearest template"
+INTEGRATED, BEST, FORECAST = "Pose integrated out", "Best pose only", "Forecast"
+ERRORS, RATES = [BOUND, MEAN, MODE], [INTEGRATED, BEST, FORECAST]
 
 Scores = dict[str, Tensor]
 
@@ -26,9 +26,10 @@ def run(
     models: list[str],
     noises: list[float],
     trials: int,
+    recognized: int,
     size: int,
-    templates: int,
-    starts: int,
+    templates: int | None = None,
+    starts: int = 8,
     seed: int = 0,
 ) -> None:
     """Write table.md and pose.png into `out`.
@@ -38,6 +39,7 @@ def run(
         models: Names of toy meshes, rendered in grey from 0 to 1.
         noises: Standard deviations of the pixel noise.
         trials: Images of each model at each noise.
+        recognized: How many of those are also tried against the other models.
         size: Pixels along a side.
         templates: Stored views of each model.
         starts: Descents for each image and model.
@@ -46,47 +48,79 @@ def run(
     generator = torch.Generator().manual_seed(seed)
     renders = [functools.partial(render_mesh, toy_mesh(m, gray=True), size=size) for m in models]
     objects = [PoseEstimator(render, templates=templates, starts=starts) for render in renders]
-    scores = [_score(objects, noise, trials, generator) for noise in tqdm(noises, unit="level")]
+    scores = [
+        _score(objects, noise, trials, recognized, generator)
+        for noise in tqdm(noises, unit="level")
+    ]
     write_table(
         out / "table.md",
-        [_row(noise, s, [*ERRORS, ANGLE]) for noise, s in zip(noises, scores, strict=True)],
-        [_row(noise, s, RATES) for noise, s in zip(noises, scores, strict=True)],
+        *(
+            [{"Noise": f"{n:g}"} | row(s) for n, s in zip(noises, scores, strict=True)]
+            for row in (_errors, _rates)
+        ),
     )
     save(_figure(objects, noises, scores, generator), out / "pose.png")
 
 
 def _score(
-    objects: list[PoseEstimator], noise: float, trials: int, generator: torch.Generator
+    objects: list[PoseEstimator], noise: float, trials: int, tried: int, generator: torch.Generator
 ) -> Scores:
     """One number for each image. Pose is scored given the right model."""
-    drawn = [each.simulate(trials, noise, generator=generator) for each in objects]
-    poses, images = (torch.cat(part) for part in zip(*drawn, strict=True))
-    labels = torch.arange(len(objects)).repeat_interleave(trials)
-    found = [each.posterior(images, noise, generator=generator) for each in objects]
-    mean, risk, mode, evidence, _ = (torch.stack(part, 1) for part in zip(*found, strict=True))
-    views = torch.stack([each.render(mode[:, k]) for k, each in enumerate(objects)], 1)
-    misfits = (views - images[:, None]).square().flatten(2).sum(-1)
-    own, rotations = (torch.arange(len(labels)), labels), mn.SO(3)
-    return {
-        "Bound": risk[own],
-        "Posterior mean": rotations.chordal_dist2(mean[own], poses),
-        "Maximum likelihood": rotations.chordal_dist2(mode[own], poses),
-        ANGLE: rotations.dist(mean[own], poses).rad2deg(),
-        "Pose integrated out": (evidence.argmax(-1) == labels).float(),
-        "Best pose only": (misfits.argmin(-1) == labels).float(),
-        "Forecast": evidence.softmax(-1).amax(-1),
-    }
+    parts, distance = [], mn.SO(3).chordal_dist2
+    for label, own in enumerate(objects):
+        poses, images = own.simulate(trials, noise, generator=generator)
+        found = [
+            each.posterior(images if each is own else images[:tried], noise, generator=generator)
+            for each in objects
+        ]
+        evidence = torch.stack([each.log_evidence[:tried] for each in found], -1)
+        misfits = [
+            _misfit(each, posterior.mode[:tried], images[:tried])
+            for each, posterior in zip(objects, found, strict=True)
+        ]
+        mean, risk, mode, *_ = found[label]
+        nearest = torch.cdist(images.flatten(1), own.render(own.grid).flatten(1)).argmin(-1)
+        parts.append(
+            {
+                BOUND: risk,
+                MEAN: distance(mean, poses),
+                MODE: distance(mode, poses),
+                TEMPLATE: distance(own.grid[nearest], poses),
+                "angle": mn.SO(3).dist(mean, poses).rad2deg(),
+                "missed": _misfit(own, mode, images) > _misfit(own, poses, images),
+                INTEGRATED: evidence.argmax(-1) == label,
+                BEST: torch.stack(misfits, -1).argmin(-1) == label,
+                FORECAST: evidence.softmax(-1).amax(-1),
+            }
+        )
+    return {name: torch.cat([part[name] for part in parts]).double() for name in parts[0]}
 
 
-def _row(noise: float, scores: Scores, names: list[str]) -> dict[str, str]:
-    def cell(name: str) -> str:
-        values = scores[name]
-        if name in ERRORS:
-            digits = max(2, 2 - math.floor(math.log10(values.mean())))
-            return f"{values.mean():.{digits}f} ± {values.std() / len(values) ** 0.5:.{digits}f}"
-        return f"{values.median():.1f}°" if name == ANGLE else f"{values.mean():.1%}"
+def _misfit(estimator: PoseEstimator, poses: Tensor, images: Tensor) -> Tensor:
+    return (estimator.render(poses) - images).double().square().flatten(1).sum(-1)
 
-    return {"Noise": f"{noise:g}"} | {name: cell(name) for name in names}
+
+def _gap(differences: Tensor, digits: int) -> str:
+    """The mean of paired differences, with its 95% interval."""
+    margin = 1.96 * differences.std() / len(differences) ** 0.5
+    return f"{differences.mean():+.{digits}f} ± {margin:.{digits}f}"
+
+
+def _errors(scores: Scores) -> dict[str, str]:
+    ours = scores[MEAN]
+    digits = max(2, 2 - math.floor(math.log10(ours.mean())))
+    return (
+        {MEAN: f"{ours.mean():.{digits}f}"}
+        | {name: _gap(scores[name] - ours, digits) for name in (MODE, TEMPLATE, BOUND)}
+        | {"Median angle": f"{scores['angle'].median():.1f}°"}
+        | {"Failed searches": f"{scores['missed'].sum():.0f}"}
+    )
+
+
+def _rates(scores: Scores) -> dict[str, str]:
+    ours = scores[INTEGRATED]
+    gaps = {name: _gap(100 * (scores[name] - ours), 1) for name in (BEST, FORECAST)}
+    return {INTEGRATED: f"{ours.mean():.1%}"} | gaps
 
 
 def _figure(
@@ -96,13 +130,13 @@ def _figure(
     generator: torch.Generator,
 ) -> Figure:
     figure, (pictures, errors, rates) = panels(3)
-    shown = [0, *noises[len(noises) // 3 :: 2]]
+    shown = [0, *noises[:-1][-4:]]
     rows = []
     for each in objects:
         clean = each.simulate(1, 0, generator=generator)[1][0, 0]
         rows.append(torch.cat([torch.normal(clean, s, generator=generator) for s in shown], 1))
     pictures.imshow(torch.cat(rows).numpy(), cmap="gray", vmin=-0.3, vmax=1)
-    pictures.set_title(f"Images at noise {', '.join(f'{s:g}' for s in shown)}")
+    pictures.set_title(f"Noise {', '.join(f'{s:g}' for s in shown)}")
     pictures.axis("off")
     for axes, names, styles in [
         (errors, ERRORS, ["--", ".-", ".-"]),
@@ -113,7 +147,9 @@ def _figure(
             color = "black" if style == "--" else next(colors)
             axes.plot(noises, [s[name].mean() for s in scores], style, c=color, label=name)
         axes.set(xscale="log", xlabel="noise")
+        axes.set_xticks(noises, [f"{noise:g}" for noise in noises])
+        axes.minorticks_off()
         axes.legend(frameon=False, fontsize="small")
-    errors.set(title="Mean squared pose error", yscale="log")
+    errors.set(title="Mean squared pose error", ylim=(0, 6))
     rates.set(title="Recognition rate", ylim=(0, 1.05))
     return figure

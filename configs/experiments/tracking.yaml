@@ -1,4 +1,4 @@
-# The tracking tables of docs/guides/pose-and-tracking.md. Needs TUM RGB-D's fr1/xyz ground truth.
+# The tracking tables of docs/gallery/pose-and-tracking.md. Needs TUM RGB-D's fr1/xyz ground truth.
 study: tracking
 camera:
   path: $MANIFOLDNET_DATA/tum_fr1_xyz/freiburg1_xyz-groundtruth.txt

@@ -14,9 +14,17 @@ _PERIODS = math.sqrt(2), 1.533751168755204288  # the second solves t⁴ = t + 4
 def rotation_grid(
     count: int, *, dtype: torch.dtype | None = None, device: torch.device | str | None = None
 ) -> Tensor:
-    """`count` rotations whose plain average is a quadrature for Haar measure.
+    """Spread rotations evenly over SO(3), on the super-Fibonacci spiral of Alexa (2022).
 
-    They are the super-Fibonacci spiral of Alexa (2022), which exists for every count.
+    The plain average of a function over them approximates its integral over the Haar measure.
+
+    Args:
+        count: The number of rotations. Any number works.
+        dtype: That of the result.
+        device: That of the result.
+
+    Returns:
+        Rotation matrices `(count, 3, 3)`.
     """
     steps = torch.arange(size("count", count), dtype=torch.float64, device="cpu") + 0.5
     radii = (steps / count).sqrt(), (1 - steps / count).sqrt()

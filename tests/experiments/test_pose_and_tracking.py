@@ -22,10 +22,10 @@ def study(name, out, **settings):
 
 
 def test_pose_is_found_at_low_noise_and_lost_at_high(tmp_path):
-    small = {"trials": 2, "size": 10, "templates": 512, "starts": 2}
+    small = {"trials": 2, "recognized": 2, "size": 10}
     rows = study("pose", tmp_path, models=["cube", "chair"], noises=[0.02, 5], **small)
     assert rows["0.02"][0] < 0.01 and rows["5"][0] > 4
-    assert rows["0.02"][-3:] == [100, 100, 100]
+    assert rows["0.02"][-5:] == [100, 0, 0, 0, 0]
 
 
 def test_tracking_halves_the_error(tmp_path):
