@@ -51,7 +51,9 @@ def run(
 
     if landmarks:
         raw, _, groups = mn.data.read_landmarks(data_path(landmarks))
-        kendall = mn.Kendall(*raw.shape[1:])
+        if groups is None:
+            raise ValueError(f"{landmarks} has no groups to classify")
+        kendall = mn.Kendall(raw.shape[1], raw.shape[2])
         report("Ape skulls", _hits(kendall, kendall.project(raw), groups, in_turn(len(raw))))
     if views:
         with warnings.catch_warnings(action="ignore", category=mn.data.DataWarning):
@@ -75,7 +77,6 @@ def run(
     report("MPEG-7", hits)
     unseen = np.unique(classes, return_inverse=True)[1] % 2 == 1  # the others chose the settings
     report("Its unseen classes", {name: hit[unseen] for name, hit in hits.items()})
-    report("Its first fold", {name: hit[::folds] for name, hit in hits.items()})
 
 
 def _hits(

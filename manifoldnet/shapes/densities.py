@@ -117,7 +117,7 @@ def fit_central(
     farther, inside = (sizes / (sizes - 1))[trials], own[trials, None]
     tried = coords[:, trials] * farther.where(inside, 1)
     found = []
-    for rows, used in [(residuals, 1), (residuals[:, own], inside)]:
+    for rows, used in [(residuals, torch.ones_like(inside)), (residuals[:, own], inside)]:
         root = rows.shape[1] ** 0.5
         student = Student.of(mean[None], rows / root, None, _CENTRAL_FREEDOM)
         without = residuals[:, trials] * (used * farther.sqrt() / root)

@@ -36,10 +36,21 @@ _TOYS: dict[str, list[tuple[Any, Any, Any]]] = {
 
 
 class Mesh:
-    """A surface of flat convex faces, each visible from the side where it runs anticlockwise.
+    """A small 3-D model for `render_mesh`, made of up to 2,000 flat convex faces.
 
-    `vertices` is (V, 3) and each of `faces` lists the indices of its corners. `colors` is
-    (channels,), or (faces, channels) for one colour each. Faces may cut through one another.
+    Faces may cut through one another. They are then split, and the pieces count toward the limit.
+
+    Args:
+        vertices: Coordinates `(V, 3)`. A model within the unit ball is in view at every rotation.
+        faces: For each face, the indices of its corners, anticlockwise as seen from outside.
+        colors: One colour `(channels,)`, or one for each face `(faces, channels)`. Any number of
+            channels works.
+
+    Examples:
+        >>> triangle = mn.data.Mesh([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]])
+        >>> mn.data.render_mesh(triangle, torch.eye(3), size=2, ambient=1).round(decimals=2)
+        tensor([[[0.0000, 0.5000],
+                 [0.0000, 0.0000]]])
     """
 
     def __init__(self, vertices: Any, faces: Sequence[Sequence[int]], colors: Any = (1,)) -> None:
@@ -70,9 +81,10 @@ class Mesh:
 
     @classmethod
     def of_boxes(cls, boxes: Sequence[tuple[Any, Any, Any]]) -> "Mesh":
-        """The union of boxes along the axes, each a centre, a size and one colour or six.
+        """Make a mesh from axis-aligned boxes, which may overlap.
 
-        Six colours go to the sides +x, -x, +y, -y, +z and -z.
+        Each of `boxes` is a centre (3,), a size (3,), and one colour or six. Six colours go to the
+        sides +x, -x, +y, -y, +z and -z.
         """
         corners = torch.cartesian_prod(*[torch.tensor([-0.5, 0.5], dtype=torch.float64)] * 3)
         parts = [[torch.as_tensor(x, dtype=torch.float64) for x in box] for box in boxes]
@@ -84,7 +96,16 @@ class Mesh:
 
 
 def toy_mesh(name: str, gray: bool = False) -> Mesh:
-    """A "cube" with six colours, or a "chair", "plane" or "truck" of three coloured boxes."""
+    """A built-in model that fits in the unit ball.
+
+    Args:
+        name: `"cube"`, which has six colours, or `"chair"`, `"plane"` or `"truck"`, which are three
+            coloured boxes each.
+        gray: Give it one channel, the luminance, in place of red, green and blue.
+
+    Returns:
+        The mesh.
+    """
     if name not in _TOYS:
         raise ValueError(f"there is no toy {name!r}: choose from {', '.join(_TOYS)}")
     mesh = Mesh.of_boxes(_TOYS[name])
