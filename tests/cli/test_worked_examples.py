@@ -21,7 +21,9 @@ def test_a_page_runs_from_its_data_to_its_figure(page, tmp_path, monkeypatch, re
         request.getfixturevalue("data_dir")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # drawing takes most of the time
-    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    for language, code in re.findall(
+        r"^```(python|py|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE
+    ):
         if language == "text":  # output that the page shows
             continue
         if language != "sh":
