@@ -61,7 +61,7 @@ def run(
     pictures.set_title("The ensembles")
     images, points, truth = examples[0]
     places.scatter(points[:, 0], points[:, -1], c=truth[:, 0], s=14)
-    places.set(title=f"Isomap of {ensembles[0].lower()}, by first parameter", aspect="equal")
+    places.set(title=f"Isomap of {ensembles[0].lower()}", aspect="equal")
     generator = torch.Generator().manual_seed(seeds[-1])
     worst = mn.flow.projection_distortion(images, measurements, generator=generator).amax(1)
     cells = {str(m): f"{e:.2f}" for m, e in zip(measurements, worst.tolist(), strict=True)}
@@ -76,7 +76,7 @@ def run(
         shown = torch.arange(7) * cube_views // 12
         strips += [cube.images[shown], made[shown], (made - cube.images)[shown].abs()]
     show_rows(cubes, *strips)
-    cubes.set_title("Views, their reconstruction and its error")
+    cubes.set_title("View, reconstruction and error")
     write_table(out / "table.md", rows, covers, [{"Measurements": "Worst distortion"} | cells])
     save(figure, out / "flow_ensembles.png")
 

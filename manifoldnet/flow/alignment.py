@@ -108,7 +108,7 @@ def align(
 def _pyramid(pairs: np.ndarray) -> list[np.ndarray]:
     """Blurred pairs, from the finest. Each level has every other pixel of the one before."""
     cv2 = opencv()
-    images, levels = list(pairs.reshape(-1, *pairs.shape[2:])), []
+    images, levels = list(pairs.astype(np.float32, copy=False).reshape(-1, *pairs.shape[2:])), []
     while True:
         level = np.empty((len(images), *images[0].shape), np.float32)
         for image, blurred in zip(images, level, strict=True):
@@ -171,17 +171,17 @@ def _plain_linearize(
     grams, moments = np.empty((len(active), free + 1, free + 1)), np.empty((len(active), 10))
     for row, (index, unknowns) in enumerate(zip(active, now, strict=True)):
         half = np.tensordot(unknowns[2:] / 2, GENERATORS[: free - 2], 1)
-        inside, values = np.ones(pairs.shape[2:]), []
+        depth, values = np.ones(grid[0].shape), []
         for image, way in zip(pairs[index], (-half, half), strict=True):
             moved = np.tensordot(scipy.linalg.expm(way), points, 1)
             places = (moved[:2] / np.maximum(moved[2], 1e-3) + center) / pixel
-            inside = np.minimum(inside, np.minimum(places, sides - 1 - places).min(0) - 0.5)
+            depth = np.minimum(depth, np.minimum(places, sides - 1 - places).min(0) - 0.5)
             values.append(scipy.ndimage.map_coordinates(image, places[::-1], float, 1, "nearest"))
         mean = (values[0] + values[1]) / 2
         residual = (values[1] - values[0] + unknowns[0] + unknowns[1] * mean)[1:-1, 1:-1].ravel()
         slopes = np.stack([mean[1:-1, 2:] - mean[1:-1, :-2], mean[2:, 1:-1] - mean[:-2, 1:-1]])
         slopes = slopes.reshape(2, -1) / (2 * pixel)
-        inside = np.maximum(inside, 0)[1:-1, 1:-1].ravel()
+        inside = np.maximum(depth, 0)[1:-1, 1:-1].ravel()
         weights = inside / (1 + residual**2 / noise[index])
         brightness = [np.ones_like(residual), mean[1:-1, 1:-1].ravel()]
         columns = np.stack([*brightness, *(speeds * slopes).sum(1), residual])
@@ -196,7 +196,7 @@ def _plain_linearize(
 def _by_kernel(*args: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from manifoldnet._ops.cpu.alignment import linearize  # Numba loads slowly
 
-    return linearize(*args, GENERATORS, _OUTLIER)
+    return linearize(GENERATORS, _OUTLIER, *args)
 
 
 _linearize = guarded("cpu", _by_kernel, _plain_linearize)

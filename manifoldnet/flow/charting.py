@@ -72,11 +72,17 @@ def charts(
         >>> [(chart.reference, chart.members) for chart in mn.flow.charts(discs)]
         [(1, [0, 1, 2])]
     """
+    return find_charts(as_graph(images), tolerance, most, relight, _NUDGES)
+
+
+def find_charts(
+    graph: FlowGraph, tolerance: float, most: int | None, relight: bool, nudges: int
+) -> list[Chart]:
+    """`charts`, with `nudges` corrections of a flow after each step."""
     if not tolerance > 0:
         raise ValueError(f"tolerance must be positive, not {tolerance}")
-    graph = as_graph(images)
     enough = len(graph) if most is None else max(size("most", most), len(graph.components()))
-    while len(cover := _cover(atlas := _Atlas(graph, tolerance, relight))) > enough:
+    while len(cover := _cover(atlas := _Atlas(graph, tolerance, relight, nudges))) > enough:
         tolerance *= _LOOSENING if tolerance < _LOOSEST else torch.inf
     # A later reference may serve an image better than the first that reached it.
     owners = graph.distances(list(cover))
@@ -95,6 +101,7 @@ class _Atlas:
     graph: FlowGraph
     tolerance: float
     relight: bool
+    nudges: int
 
     def reach(self, reference: int) -> tuple[Reach, Reach]:
         """The flows from `reference` to the images that it generates, and those back."""
@@ -102,10 +109,10 @@ class _Atlas:
 
         def corrected(index: int, flow: Tensor) -> Tensor:
             image, flows = self.graph.images[index, None], flow[None]
-            for done in range(_NUDGES + 1):
+            for done in range(self.nudges + 1):
                 error, _, made = self.generate(image, template, flows)
                 errors[index] = float(error)
-                if done == _NUDGES or errors[index] <= _CLOSE * self.tolerance:
+                if done == self.nudges or errors[index] <= _CLOSE * self.tolerance:
                     break
                 flows = nudge(image, made, flows)
             return flows[0]

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.nn import functional
 
-from manifoldnet.flow.charting import charts
+from manifoldnet.flow.charting import find_charts
 from manifoldnet.flow.checks import as_ensemble, as_images
 from manifoldnet.flow.graph import FlowGraph
 from manifoldnet.flow.matching import pixel_distances
@@ -62,8 +62,9 @@ class MatchedFilter(ClassifierMixin, BaseEstimator):
 class NearestManifold(MatchedFilter):
     """Classify an image by the nearest image manifold, keeping only a few templates of each class.
 
-    Each class is covered by `charts`, without relighting. A new image is compared with the training
-    views that the templates generate. It is a scikit-learn classifier, and takes tensors or arrays.
+    Each class is covered by charts, as in `charts` but with warps alone. A new image is compared
+    with the training views that the templates generate. It is a scikit-learn classifier, and takes
+    tensors or NumPy arrays.
 
     Args:
         templates: The most templates for a class. With None, `tolerance` alone decides. A class
@@ -105,7 +106,8 @@ class NearestManifold(MatchedFilter):
         for label in range(len(self.classes_)):
             own = images[labels == label]
             graph = FlowGraph(own, self.n_neighbors, solver=self.solver)
-            for chart in charts(graph, self.tolerance, most=self.templates, relight=False):
+            # The coarse flows that are kept could hold no fine corrections.
+            for chart in find_charts(graph, self.tolerance, self.templates, False, nudges=0):
                 sources += [len(templates)] * len(chart.members)
                 owners += [label] * len(chart.members)
                 templates.append(own[chart.reference])

@@ -72,7 +72,7 @@ def _follow(
     """
     height, width = weights.shape
     pixels = np.searchsorted(weights.cumsum(dtype=float), (np.arange(_POINTS) + 0.5) / _POINTS)
-    corner = np.float32([[width - 1], [height - 1]])
+    corner = np.array([[width - 1], [height - 1]], np.float32)
     places, steps, backs = np.zeros((3, len(tree), 2, _POINTS), np.float32)
     places[0] = np.divmod(pixels, width)[::-1]
     visited, parents = {tree[0][1]: (0, pixels)}, [0]

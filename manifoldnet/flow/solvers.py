@@ -133,8 +133,9 @@ def _misfit(image: Tensor, copy: Tensor, mask: Tensor) -> Tensor:
 def _jaggedness(gray: Tensor) -> Tensor | float:
     """The misfit that is due to edges which lie on whole pixels, as those of a binary mask do."""
     steps = [gray.diff(dim=-1).abs(), gray.diff(dim=-2).abs().mT]
-    ramps = sum((step[..., 1:] * step[..., :-1]).sum((1, 2, 3), True) for step in steps)
-    jagged = ramps < 0.05 * sum(step.square().sum((1, 2, 3), True) for step in steps)
+    ramps = [(step[..., 1:] * step[..., :-1]).sum((1, 2, 3), True) for step in steps]
+    squares = [step.square().sum((1, 2, 3), True) for step in steps]
+    jagged = ramps[0] + ramps[1] < 0.05 * (squares[0] + squares[1])
     if not jagged.any():
         return 0.0
     down, across = torch.gradient(smooth(gray[:, :1]), dim=(-2, -1))

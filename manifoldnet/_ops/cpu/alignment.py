@@ -17,13 +17,13 @@ _BLOCK = 384  # pixels whose sums are taken in single precision
 
 
 def linearize(
+    generators: np.ndarray,
+    outlier: float,
     pairs: np.ndarray,
     active: np.ndarray,
     now: np.ndarray,
     noise: np.ndarray,
     frame: np.ndarray,
-    generators: np.ndarray,
-    outlier: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     count, free = now.shape
     rows, columns = pairs.shape[2:]
