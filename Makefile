@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 docs: .venv/installed
-	$(BIN)/mkdocs build --strict -q
+	$(BIN)/mkdocs build --strict
 
 gpu: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 12 --dist worksteal -m cuda

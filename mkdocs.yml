@@ -1,5 +1,6 @@
 site_name: manifoldnet
 theme: readthedocs
+extra_css: [style.css]
 validation:
   anchors: warn
   omitted_files: warn
@@ -11,8 +12,9 @@ plugins:
           options:
             docstring_options: { warnings: false }
             filters: ["!^_"]
-            members_order: source
+            members_order: alphabetical
             merge_init_into_class: true
+            separate_signature: true
             show_if_no_docstring: false
             show_root_toc_entry: false
             show_signature_annotations: true
