@@ -34,8 +34,8 @@ _STEPS, _LONGEST_STEP = 12, 1.5  # for each level, and in its pixels
 _SETTLED, _FINISHED = 0.15, 0.04  # the steps that end a coarse level and the finest
 _OUTLIER = 4.0  # Cauchy's loss halves a weight at this many times the mean squared residual
 _STIFFNESS = 0.5  # the price of a strain, beside that of the motion which it causes
-# A motion counts as invisible if less than a share of it crosses edges. The share grows with the
-# residual, or a motion that does not fit would slide far to gain a little.
+# A motion counts as invisible if less than a share of it crosses edges. In a rough fit, the share
+# grows with the residual, or the motion would slide far to gain a little.
 _UNSEEN, _MISFIT, _MOST_UNSEEN = 0.005, 0.2, 0.05
 
 
@@ -69,12 +69,13 @@ def motion_flow(matrix: Tensor, height: int, width: int) -> Tensor:
 
 
 def align(
-    pairs: np.ndarray, dim: int, start: np.ndarray | None = None
+    pairs: np.ndarray, dim: int, start: np.ndarray | None = None, *, rough: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coordinates (B, dim) of the motions within grey pairs (B, 2, H, W), and their errors.
 
     A gain and an offset of brightness are fitted too. An error is the RMS residual over the
     contrast, where the images overlap. From a `start` (B, dim), coarse levels are left out.
+    `rough` says that the true motion may lie outside the group.
     """
     count, _, height, width = pairs.shape
     levels = _pyramid(pairs)[: None if start is None else 2]
@@ -90,7 +91,7 @@ def align(
         for _ in range(_STEPS):
             now = unknowns[active, :free]
             gram, moments = _linearize(levels[level], active, now, noise, frame)
-            step, length = _step(gram, moments[:, :9], now, pixel)
+            step, length = _step(gram, moments[:, :9], now, pixel, rough)
             unknowns[active, :free] = now + step / np.maximum(length / _LONGEST_STEP, 1)
             if not level:
                 overlap, total, squares = gram[:, 0, 0], gram[:, 0, 1], gram[:, 1, 1]
@@ -120,7 +121,7 @@ def _pyramid(pairs: np.ndarray) -> list[np.ndarray]:
 
 
 def _step(
-    gram: np.ndarray, moments: np.ndarray, now: np.ndarray, pixel: float
+    gram: np.ndarray, moments: np.ndarray, now: np.ndarray, pixel: float, rough: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The Gauss-Newton step less the invisible part of the motion, and its length in `pixel`s."""
     free = now.shape[1]
@@ -129,7 +130,7 @@ def _step(
     spread -= np.square(moments[:, 6:8] / mass).sum(1, keepdims=True) - 1
     terms = np.concatenate([moments, mass * spread, mass * spread**2, gram[:, 0, :1]], 1)
     metric = (terms @ _metric_terms(free)).reshape(-1, free, free)
-    unseen = _UNSEEN + _MISFIT * gram[:, free:, free:] / (mass[..., None] * pixel**2)
+    unseen = _UNSEEN + rough * _MISFIT * gram[:, free:, free:] / (mass[..., None] * pixel**2)
     damped = np.linalg.solve(hessian + np.minimum(unseen, _MOST_UNSEEN) * metric, gram[:, :free])
     # Its eigenvalues are near 0 for invisible motions, and near 1 for others: push them there.
     visible, eye = damped[..., :free], np.eye(free)

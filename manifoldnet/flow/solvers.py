@@ -69,7 +69,7 @@ class DIS:
         a, b = _as_pairs(a, b)
         size("the longer side of the images", max(a.shape[-2:]), most=_LONGEST_SIDE)
         gray = gray_pairs(a, b)
-        coords = torch.from_numpy(align(gray.numpy(), _AFFINE)[0]).float()
+        coords = torch.from_numpy(align(gray.numpy(), _AFFINE, rough=True)[0]).float()
         affine = motion_flow(motion_matrix(coords), *a.shape[-2:])
         # A motion that leaves hardly any overlap would fit any two images.
         affine = affine.where(_mean(stays_inside(affine).float()) > _LEAST_OVERLAP, 0)
