@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.decomposition import PCA, FastICA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
@@ -62,7 +63,7 @@ class Projections:
     def fda(self, d: int, ridge: float, orthonormal: bool = False) -> Array:
         whitening = self.whitening(ridge)
         between = np.sqrt(np.bincount(self.y))[:, None] * self.means @ whitening
-        basis = whitening @ np.linalg.svd(between, full_matrices=False)[2][:d].T
+        basis = whitening @ np.linalg.svd(between, full_matrices=d > len(between))[2][:d].T
         return np.linalg.qr(basis)[0] if orthonormal else basis
 
     def nca(self, d: int, form: str, ridge: float, iterations: int = 50) -> list[Array]:
@@ -72,7 +73,7 @@ class Projections:
             "default": lambda: np.eye(len(start)),
             "pixels": lambda: np.eye(len(start)),
             "whitened": lambda: self.whitening(30 * ridge),
-            "discriminants": lambda: self.fda(len(self.means) - 1, ridge),
+            "discriminants": lambda: self.fda(max(d, len(self.means) - 1), ridge),
         }[form]()
         # Unit scatter within classes suits NCA's softmax; the columns of `inputs` need not be unit.
         start = 0.5 * start / ((self.X - self.means[self.y]) @ start).std()
@@ -99,18 +100,28 @@ class Baselines:
         self.whole, self.part, self.X_part = Projections(X, y), Projections(part, labels), part
 
     def bases(self, d: int) -> Iterator[tuple[str, Array]]:
-        forms = [(skipped, whiten) for skipped in (0, 3, 6) for whiten in (False, True)]
+        skips = [count for count in (0, 3, 6) if count + d <= self.X_part.shape[1]]
+        forms = [(skipped, whiten) for skipped in skips for whiten in (False, True)]
         yield "PCA", self.whole.pca(d, *self._best(forms, lambda *f: self.part.pca(d, *f)))
         factor = self._best([(1,), (3,), (6,)], lambda k: self.part.ica(d, k))
         yield "ICA", self.whole.ica(d, *factor)
         ridges = [(ridge, orthonormal) for ridge in RIDGES for orthonormal in (False, True)]
-        ridge, orthonormal = self._best(ridges, lambda *f: self.part.fda(d, *f))
-        yield "FDA", self.whole.fda(d, ridge, orthonormal)
+        rank = min(d, len(self.whole.means) - 1)  # further directions would only add noise
+        ridge, orthonormal = self._best(ridges, lambda *f: self.part.fda(rank, *f))
+        yield "FDA", self.whole.fda(rank, ridge, orthonormal)
         names = ["default", "pixels", "whitened", "discriminants"]
         paths = {name: self.part.nca(d, name, ridge) for name in names}
         stops = [(name, i) for name, path in paths.items() for i in range(len(path))]
         name, last = self._best(stops, lambda name, i: paths[name][i])
         yield "NCA", self.whole.nca(d, name, ridge, last + 1)[-1]
+
+    def defaults(self, d: int) -> Iterator[tuple[str, Array]]:
+        """The methods as scikit-learn fits them. A small validation set may choose worse forms."""
+        X, y = self.whole.X, self.whole.y
+        yield "PCA", self.whole.pca(d, 0, False)
+        fda = LinearDiscriminantAnalysis(solver="eigen", shrinkage="auto").fit(X, y)
+        yield "FDA", fda.scalings_[:, : min(d, y.max())]
+        yield "NCA", NeighborhoodComponentsAnalysis(d, random_state=0).fit(X, y).components_.T
 
     def _best(self, forms: list[Any], basis: Callable[..., Array]) -> Any:
         """The form of least validation error; of several, the middle one."""

@@ -1,4 +1,4 @@
-# The published search on CMU PIE, and the trade with sparseness on rendered faces. See docs/guides/oca.md.
+# The published search on CMU PIE, and the trade with sparseness on rendered faces. See docs/gallery/oca.md.
 study: oca_searches
 source: $MANIFOLDNET_DATA/pie/PIE_pose27.mat
 sizes:  # people, side, steps, levels

@@ -1,4 +1,4 @@
-"""What a projection is judged by. Larger is better."""
+"""The criteria of a projection. Larger is better."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,11 +15,15 @@ from manifoldnet.oca.neighbors import class_neighbors
 
 
 class Projection(NamedTuple):
-    """A basis (..., n, d), and the data as it sees them.
+    """What a criterion receives: a basis, and the data projected on it.
 
-    `features` (..., N, d) are the training items, whose `labels` (N,) count from 0. `queries`
-    (..., Q, d) are the items to be recognised, and None means the training items themselves.
-    Without `query_labels`, query i stands for training item i and may not match it.
+    Attributes:
+        basis: The components as columns, (..., n, d).
+        features: The projected training items, (..., N, d). `OCA` centres them.
+        labels: Their class numbers from 0, (N,), or None.
+        queries: The projected items to recognise, (..., Q, d). None means the training items.
+        query_labels: Their class numbers, (Q,). With None, query i stands for training item i and
+            may not match it.
     """
 
     basis: Tensor
@@ -35,19 +39,30 @@ Function = Callable[[Projection], Tensor]
 class Criterion(ABC):
     """A function of a `Projection` that can be weighted and added: `a + 0.1 * b`.
 
-    A subclass gives one value for each basis of a batch. `Criterion.of` wraps a plain function of
-    one basis.
+    Calling a subclass gives one value (...) for each basis of a batch. `Criterion.of` wraps a plain
+    function of one basis.
+
+    Attributes:
+        needs_labels: Whether the criterion reads the classes.
+        reads_basis: Whether it reads the basis as well as the features. If it does not, the search
+            may run in other coordinates, which is faster.
+
+    Examples:
+        >>> first = mn.oca.Criterion.of(lambda projection: projection.basis[0, 0])
+        >>> axis = mn.oca.Projection(torch.eye(3, 1), features=torch.zeros(5, 1))
+        >>> (first + 0.5 * mn.oca.Sparseness())(axis)
+        tensor(1.5000)
     """
 
     needs_labels = False
-    reads_basis = True  # if not, the search may run in other coordinates
+    reads_basis = True
 
     @abstractmethod
     def __call__(self, projection: Projection) -> Tensor: ...
 
     @staticmethod
     def of(function: Function) -> "Criterion":
-        """A function from the `Projection` of one basis (n, d) to one number, as a criterion."""
+        """Make a criterion of `function`, from the `Projection` of one basis (n, d) to a scalar."""
         if not callable(function):
             raise TypeError(
                 f"a criterion is a callable, such as mn.oca.Recognition(), not {function!r}"
@@ -86,6 +101,17 @@ class Recognition(Criterion):
     For each query, ρ is the distance to the nearest training item of another class, over `eps` plus
     the mean distance to the `k` nearest of its own (Liu, Srivastava and Gallivan, 2004). A smaller
     class gives as many as it has, and a query that lacks either kind of neighbour does not count.
+
+    Args:
+        k: The number of neighbours of the query's own class.
+        beta: The steepness of the sigmoid. With k = 1, a large one gives the accuracy itself.
+        eps: Guards against division by zero, in the units of the features.
+
+    Examples:
+        >>> features, labels = torch.tensor([[0.0], [1], [2], [3]]), torch.tensor([0, 0, 1, 1])
+        >>> projection = mn.oca.Projection(torch.ones(1, 1), features, labels)
+        >>> mn.oca.Recognition(k=1)(projection)  # ρ is 2, 1, 1 and 2
+        tensor(0.6904)
     """
 
     k: int = 3
@@ -113,7 +139,8 @@ class Recognition(Criterion):
 class Sparseness(Criterion):
     """1 - H / log n, averaged over the columns, where H is the entropy of their squared entries.
 
-    It is 1 for an axis, and 0 for a column whose entries are all of one size.
+    It is 1 for an axis, and 0 for a column whose entries are all of one size. It depends on the
+    basis, so it is not defined on `grassmann`.
     """
 
     def __call__(self, projection: Projection) -> Tensor:
@@ -124,7 +151,10 @@ class Sparseness(Criterion):
 
 @dataclass(frozen=True)
 class Independence(Criterion):
-    """The mean squared excess kurtosis of the features: 0 if they are Gaussian."""
+    """The mean squared excess kurtosis of the features: 0 if they are Gaussian.
+
+    Use it on `stiefel`, because nothing in it keeps two components apart.
+    """
 
     reads_basis = False
 
@@ -138,7 +168,11 @@ class Independence(Criterion):
 
 @dataclass(frozen=True)
 class Variance(Criterion):
-    """The total variance of the features, in the squared units of the data. PCA maximises it."""
+    """The total variance of the features, in the squared units of the data. PCA maximises it.
+
+    Use it on `grassmann` or `stiefel`. It is unbounded on `euclidean`, and `directions` would all
+    converge to the first principal axis.
+    """
 
     reads_basis = False
 
@@ -192,7 +226,7 @@ def accuracy(projection: Projection) -> Tensor:
 
 @torch.no_grad()
 def require_defined(criterion: Criterion, space: Space, projection: Projection) -> None:
-    """Refuse a criterion that tells apart two bases which `space` takes for the same point.
+    """Raise an error if the criterion differs between two bases of the same point of `space`.
 
     It is tried on one projection, whose basis should be in general position.
     """

@@ -1,4 +1,4 @@
-"""Regularised Fisher discriminants, and where each item would fall had it been left out.
+"""Regularised Fisher discriminants, and the leave-one-out position of each item.
 
 The discriminants span the ridge regression of the class indicators on the data, and for ridge
 regression the effect of leaving an item out has a closed form. So a search can judge a projection
@@ -24,7 +24,7 @@ class Discriminant(NamedTuple):
     """Coordinates in which the within-class covariance plus the ridge is the identity.
 
     They are `scores @ whitening`, and the first `rank` are the discriminants, best first.
-    `shifts` (N, rank) take an item to where it falls when left out, and `deviations` (rank,) say
+    `shifts` (N, rank) take an item to its leave-one-out position, and `deviations` (rank,) say
     how far from its class that is.
     """
 

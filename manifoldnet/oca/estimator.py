@@ -36,45 +36,67 @@ _UNSUPERVISED = (Independence, Sparseness, Variance)
 
 
 class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Optimal Component Analysis: the projection that maximises a criterion.
+    """Optimal Component Analysis: the linear projection that maximises a criterion.
 
-    By default that is the accuracy of a nearest-neighbour classifier on new items.
+    The method is by Liu, Srivastava and Gallivan (2004). The default criterion is the accuracy of
+    a nearest-neighbour classifier. The published search overfits it, so the default fit is
+    regularised. It divides each feature by its range, unless the given units clearly classify
+    better. Then it fits three models, and keeps the best by the criterion on validation data:
+
+    - `points` searches among Fisher's discriminants. The criterion is computed at the leave-one-out
+      position of each item, which has a closed form, plus a little noise.
+    - `rays` does the same with each class modelled as a ray, because a dim image of a face is a
+      shorter vector than a bright one.
+    - `likelihood` searches all directions and their scales. It maximises NCA's leave-one-out
+      likelihood, with Student's kernel and noisy queries. The weight decay follows MacKay's
+      evidence rule, and is lower for the features that prove relevant.
 
     Args:
-        n_components: The number of features to make.
+        n_components: The number of features to make, d.
         criterion: A `Criterion`, or a function of a `Projection`. By default `Recognition()`.
         space: `grassmann` for a subspace, `stiefel` for orthonormal components, `directions` for
-            components of length 1, or `euclidean` for any.
+            components of length 1, or `euclidean` for any. On `grassmann`, a regularised fit
+            returns a basis that is scaled for nearest neighbours, and is not orthonormal. On
+            `stiefel` or `directions`, it returns the nearest point to that basis.
         search: `gradient`, `stochastic`, or a `GradientSearch` or `StochasticSearch` of your own.
         init: `pca`, `ica`, `fda`, `axes`, `random`, or an array like `components_`. `auto` is `fda`
             if there are labels and `pca` if not.
-        n_chains: The number of searches, run as one batch. The best one is kept.
-        max_iter: The steps of each search. They shrink to nothing over that many, so there is no
-            tolerance to miss; `history_` shows whether the criterion was still rising.
-        regularize: Whether to guard recognition against overfitting. A subspace is then
-            given by a basis that is orthonormal under the within-class covariance plus a ridge,
-            as in FDA. False gives the published search, where it is orthonormal in the features.
-            `auto` is True if the criterion is recognition alone.
-        ridge: That ridge, as a share of the mean variance. By default chosen by leaving one out.
-        validation_fraction: The share of items, 2,000 at most, that decide when a regularised fit
-            stops if no `X_val` is given. With 0 it searches among the discriminants only.
+        n_chains: The number of searches, run as one batch from perturbed copies of the start. The
+            best one is kept.
+        max_iter: The steps of each search. The learning rate falls to zero over that many, so there
+            is no tolerance and no warning. `history_` shows whether the criterion was still rising.
+        regularize: False gives the published search, on the features as they are. `auto` is True if
+            the criterion is recognition alone.
+        ridge: The ridge of the discriminants, as a share of the mean variance. By default it
+            follows from the leave-one-out error.
+        validation_fraction: The share of items, 2,000 at most, that choose the model if there is no
+            `X_val`. That model is then fitted to all items. With 0, the leave-one-out error chooses
+            between `points` and `rays`.
         image_shape: (height, width) or (channels, height, width), for `levels`.
         levels: How often to halve the images. The smallest are solved first, and each larger size
-            refines that for a quarter of `max_iter`.
-        reduce: Whether an unregularised search runs in the span of the data, which is exact.
-            By default it does where that is faster.
-        batch_size: With more items than this, each step reads a mini-batch.
+            refines that for a quarter of `max_iter`. Pixels are then not divided by their ranges.
+        reduce: Whether an unregularised search runs in the span of the data, which is exact unless
+            the criterion reads the basis. By default it does where that is exact and faster.
+        batch_size: With more items than this, each step reads a mini-batch from `ClassBatches`.
         device: Where to compute. By default the device of X, or the CPU.
         verbose: Whether to show progress. By default, on a terminal once a fit takes two seconds.
         random_state: Seeds the fit.
 
     Attributes:
         components_: (n_components, n_features). `transform` is `(X - mean_) @ components_.T`.
-        mean_: (n_features,), that of the training items.
-        history_: For every fifth step of the best chain: `stage`, `iteration`, `criterion` and,
-            with labels, `accuracy`; with `X_val`, `val_criterion` and `val_accuracy` too.
-        ridge_: The ridge of a regularised fit, or None.
-        n_iter_: The steps taken in all stages.
+        mean_: (n_features,), the mean of the training items.
+        history_: A dict for every fifth step of the search that was kept: `stage` (the model),
+            `iteration`, `criterion` and, with labels, `accuracy`. A search that reads `X_val` adds
+            `val_criterion` and `val_accuracy`.
+        ridge_: The ridge of the discriminants, or None if the fit was not regularised.
+        n_iter_: The steps taken in all searches.
+
+    Examples:
+        >>> y = torch.arange(40) % 2
+        >>> X = torch.randn(40, 5) + 6 * y[:, None] * torch.eye(5)[3]  # feature 3 holds the class
+        >>> oca = mn.oca.OCA(1, max_iter=5, random_state=0).fit(X, y)
+        >>> int(abs(oca.components_).argmax()), oca.transform(X).shape
+        (3, torch.Size([40, 1]))
     """
 
     def __init__(
@@ -126,10 +148,19 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         X_query: Any = None,
         y_query: Any = None,
     ) -> "OCA":
-        """Learn from X (n_samples, n_features), an array or a tensor, and its classes y.
+        """Learn the projection.
 
-        `X_val` only decides when to stop. `X_query` is what the criterion tries to recognise among
-        X; without it, each item of X is left out in turn.
+        Args:
+            X: The training items (n_samples, n_features), as an array or a tensor.
+            y: Their classes (n_samples,), as numbers or names.
+            X_val: Items that only choose the model, or the best step of an unregularised search.
+            y_val: Their classes.
+            X_query: Items for the criterion to recognise among X. Without them, each item of X is
+                left out in turn.
+            y_query: Their classes.
+
+        Returns:
+            This estimator.
         """
         criterion = Criterion.of(self.criterion or Recognition())
         device = torch.device(self.device or (X.device if isinstance(X, Tensor) else "cpu"))
@@ -163,7 +194,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """The features (n_samples, n_components). A tensor gives a tensor, on its device."""
+        """Project X (n_samples, n_features) to (n_samples, n_components). Tensors stay tensors."""
         check_is_fitted(self, "components_")
         if not isinstance(X, Tensor):
             X = validate_data(self, X, reset=False, dtype=_float_types(X))

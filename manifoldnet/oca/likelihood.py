@@ -72,16 +72,17 @@ class PenalizedLikelihood:
         self.decay = self.next_decay = weights.new_tensor(_DECAYS[1])
 
     def __call__(self, batches: Iterator[Sample]) -> Iterator[Objective]:
-        wanted = min(max(_QUERIES[0], self.count // 32), _QUERIES[1])
+        size = min(max(_QUERIES[0], self.count // 32), _QUERIES[1])
         for batch in batches:
-            size = len((batch.queries or batch.train).rows)
-            asked = shuffled(size, self.generator)[:wanted]
-            donors = torch.randint_like(asked, len(batch.train.rows), generator=self.generator)
+            asked = shuffled(len((batch.queries or batch.train).rows), self.generator)[:size]
+            donors = asked.new_empty(len(asked)).random_(
+                len(batch.train.rows), generator=self.generator
+            )
             self.decay = self.decay.lerp(self.next_decay, 0.2)
             yield functools.partial(self._value, batch, asked, donors)
 
     def _value(self, batch: Sample, asked: Tensor, donors: Tensor, bases: Tensor) -> Tensor:
-        """The objective for one query. Each gets the noise that its donor has within its class."""
+        """The objective, for each query. The noise of a query is its donor's residual."""
         _, features, labels, others, other_labels = batch.project(bases)
         assert labels is not None
         residuals = features.index_select(-2, donors) - self.centers[labels[donors]] @ bases
@@ -94,6 +95,7 @@ class PenalizedLikelihood:
             mates.float(),
             asked if others is None else None,
         )
+        # This term has the gradients that were found above, and its value is taken off again.
         linear = (by_queries * queries).sum((-2, -1)) + (by_features * features).sum((-2, -1))
         value = (value + linear - linear.detach()) / len(asked)
 

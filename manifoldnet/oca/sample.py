@@ -69,8 +69,18 @@ class Sample:
 class ClassBatches:
     """A `batch_sampler` in which items come with others of their class, however many classes exist.
 
-    `labels` (N,) are numbers or names. Each pass yields every index once, in batches of nearly
-    equal size.
+    Each pass yields every index once, in batches of nearly equal size.
+
+    Args:
+        labels: The class of each item, (N,), as numbers or names.
+        batch_size: The largest number of items in a batch, at least 8.
+        generator: Draws the order.
+
+    Examples:
+        >>> labels = torch.arange(400) % 100
+        >>> batch = next(iter(mn.oca.ClassBatches(labels, batch_size=8)))
+        >>> labels[batch].unique(return_counts=True)[1]  # two classes of four items
+        tensor([4, 4])
     """
 
     def __init__(

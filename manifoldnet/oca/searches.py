@@ -1,4 +1,4 @@
-"""Ways to climb an objective on a manifold, with several chains in one batch."""
+"""Ways to maximise an objective on a manifold, with several chains in one batch."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -27,12 +27,18 @@ class Search(Protocol):
         steps: int,
         generator: torch.Generator | None = None,
     ) -> Iterator[Tensor]:
-        """The points after each of `steps` steps, each of which climbs the next objective."""
+        """The points after each of `steps` steps, each of which ascends the next objective."""
 
 
 @dataclass(frozen=True)
 class GradientSearch:
-    """Riemannian Adam. Steps are about `step` long at first, and shrink linearly to nothing."""
+    """Riemannian Adam, with a learning rate that falls linearly to zero.
+
+    The unit of the criterion does not matter.
+
+    Args:
+        step: The approximate length of the first steps, as a distance on the manifold.
+    """
 
     step: float = 0.2
 
@@ -47,7 +53,11 @@ class GradientSearch:
         steps: int,
         generator: torch.Generator | None = None,
     ) -> Iterator[Tensor]:
-        """The points (chains, *shape) after each step from `start`, as in `Search`."""
+        """Yield the points (chains, *shape) of `manifold` after each of `steps` steps from `start`.
+
+        Each step ascends the next of `objectives`, which map points to values (chains,).
+        `generator` is not used.
+        """
         point = parameter(manifold, start)
         # A short memory and no eps to speak of, as gradients fall fast.
         optimizer = RiemannianAdam([point], betas=(0.9, 0.99), eps=1e-20, maximize=True)
@@ -98,7 +108,11 @@ class StochasticSearch:
         steps: int,
         generator: torch.Generator | None = None,
     ) -> Iterator[Tensor]:
-        """The points (chains, *shape) after each step from `start`, as in `Search`."""
+        """Yield the points (chains, *shape) of `manifold` after each of `steps` steps from `start`.
+
+        Each step ascends the next of `objectives`, which map points to values (chains,).
+        `generator` draws the noise.
+        """
 
         def look(objective: Objective, x: Tensor) -> tuple[Tensor, Tensor]:
             value, gradient = _value_and_gradient(objective, x)

@@ -26,7 +26,7 @@ _SCATTER = 0.3  # how far further chains start from the first, for each unit col
 
 
 class Data(NamedTuple):
-    """What is searched, what is recognised among it, and what decides when to stop."""
+    """What is searched, what is recognised among it, and what validates the result."""
 
     train: Items
     queries: Items | None = None

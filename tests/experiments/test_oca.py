@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from experiments import oca
 from experiments.__main__ import run_study
@@ -35,3 +36,11 @@ def test_the_searches_run(tmp_path):
         "oca_sparseness.png",
     }
     assert "3 classes, 8 x 8" in (tmp_path / "sizes.md").read_text()
+
+
+def test_the_comparison_with_few_components_runs(tmp_path):
+    small = ['--sets={"Iris": ["iris", 1]}', "--dimensions=[2]"]
+    run_study(CONFIGS / "oca_few_components.yaml", tmp_path, small)
+    cells = (tmp_path / "table.md").read_text().splitlines()[2].split("|")
+    ours, *rivals = map(float, cells[3:7])
+    assert float(cells[7].split()[0]) == pytest.approx(ours / min(rivals), abs=0.02)

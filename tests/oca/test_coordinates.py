@@ -6,7 +6,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
 from manifoldnet.oca import pyramid, spectrum
-from manifoldnet.oca.discriminant import ClassRegression
+from manifoldnet.oca.discriminant import ClassRegression, feature_units
 from manifoldnet.oca.spectrum import Spectrum
 
 
@@ -58,6 +58,14 @@ def test_shifts_equal_refitting_without_the_item(n, rays):
         others = np.arange(21) != i
         left_out = ridge.fit(rows[others], targets[others]).predict(rows[i : i + 1])[0]
         np.testing.assert_allclose(fisher.shifts[i], (left_out - fitted[i]) @ mixing, atol=1e-7)
+
+
+def test_features_are_divided_by_their_ranges_unless_their_units_are_informative():
+    labels = torch.arange(60) % 2
+    rows = torch.cat([torch.randn(60, 1) + 3 * labels[:, None], 0.01 * torch.randn(60, 40)], 1)
+    assert feature_units(rows, labels) is None
+    rows[:, 0] *= 1e-6
+    torch.testing.assert_close(feature_units(rows, labels), rows.amax(0) - rows.amin(0))
 
 
 def test_gains_follow_the_brightness():

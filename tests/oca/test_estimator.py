@@ -44,17 +44,31 @@ def test_the_default_beats_fda_on_new_items_when_features_outnumber_them(random)
     assert 1 - score(OCA(max_iter=100, random_state=0), X, y) < 0.75 * (1 - fda)
 
 
-def test_refinement_finds_classes_that_share_their_mean(random):
-    X = random.normal(size=(600, 5))
-    X[:, :2] = 0.2 * X[:, :2] + 1.5 * (signs := random.choice([-1, 1], (600, 2)))
-    assert score(OCA(max_iter=60, random_state=0), X, signs.prod(1)) > 0.97
+def test_classes_that_share_their_mean_are_found(random):
+    """Three rings among 18 features of noise, all of one variance: FDA and PCA see nothing."""
+    y, angles = np.arange(600) % 3, random.uniform(0, 7, 600)
+    X = random.normal(size=(600, 20))
+    X[:, :2] = 0.05 * X[:, :2] + 0.65 * (y + 1)[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+    assert score(OCA(max_iter=60, random_state=0), X, y) > 0.95
 
 
 def test_the_units_of_features_do_not_matter(random):
     X, y = load_wine(return_X_y=True)
-    order = random.permutation(len(y))
-    X, y = X[order] * np.logspace(-6, 6, 13) + 3, y[order]
-    assert score(OCA(max_iter=20, random_state=0), X, y) > 0.94
+    X, y = X[order := random.permutation(len(y))], y[order]
+    scaled, oca = X * np.logspace(-6, 6, 13) + 3, OCA(max_iter=20, random_state=0)
+    assert score(oca, scaled, y) > 0.94
+    np.testing.assert_allclose(
+        oca.transform(scaled), oca.fit(X[:89], y[:89]).transform(X), atol=1e-3
+    )
+
+
+def test_validation_data_choose_the_model_and_queries_are_recognised(random, device):
+    X = random.normal(size=(450, 4))
+    X[:, :2] = 0.2 * X[:, :2] + (signs := random.choice([-1, 1], (450, 2)))
+    y, oca = signs.prod(1), OCA(max_iter=40, device=device, random_state=0)
+    parts = {"X_query": X[100:225], "y_query": y[100:225], "X_val": X[225:], "y_val": y[225:]}
+    last = oca.fit(X[:100], y[:100], **parts).history_[-1]
+    assert last["stage"] == "likelihood" and last["val_accuracy"] > 0.95 and oca.n_iter_ == 40
 
 
 @pytest.mark.parametrize("regularize", [False, True])
@@ -74,7 +88,7 @@ def test_each_setting_separates_the_grid(grid, options, regularize, device):
     oca = OCA(max_iter=steps, regularize=regularize, device=device, random_state=0, **options)
     accuracy = score(oca, *grid)
     if device.type == "cuda" and options.get("init") in ("ica", "random"):
-        # Which summit such a start reaches depends on the random numbers, which differ there.
+        # The local maximum from such a start depends on the random numbers, which differ there.
         first = oca.history_[0]
         assert (
             max(e["criterion"] for e in oca.history_ if e["stage"] == first["stage"])
