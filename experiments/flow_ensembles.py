@@ -26,6 +26,7 @@ def run(
     n_neighbors: list[int],
     seeds: list[int],
     cube_views: int,
+    tilts: list[float],
     tolerances: list[float],
     measurements: list[int],
 ) -> None:
@@ -40,6 +41,7 @@ def run(
         n_neighbors: Sizes of neighbourhood. Pixels get their best one, and flows the default.
         seeds: One for each draw of the parameters and the patterns.
         cube_views: Views in a full turn of the cube.
+        tilts: Elevations of the camera above the cube, in radians. The first is drawn.
         tolerances: For the charts of the cube. Those of the last are drawn.
         measurements: Numbers of random projections.
     """
@@ -69,12 +71,14 @@ def run(
     covers, strips = [], list[Tensor]()
     turn = torch.arange(cube_views) * math.tau / cube_views
     for name, lit in [("Constant brightness", False), ("Lit", True)]:
-        cube = mn.flow.FlowGraph(mn.data.turning_cube(turn, size, lit=lit))
+        views = torch.stack([mn.data.turning_cube(turn, size, tilt, lit=lit) for tilt in tilts])
+        graphs = [mn.flow.FlowGraph(each) for each in views]
         for tolerance in tolerances:
-            made, cover = _reconstruct(cube, tolerance)
-            covers.append({"Cube": name, "Tolerance": f"{tolerance:g}"} | cover)
-        shown = torch.arange(7) * cube_views // 12
-        strips += [cube.images[shown], made[shown], (made - cube.images)[shown].abs()]
+            made, cover = _reconstruct(graphs, tolerance)
+            psnr = {"PSNR": f"{-10 * (made - views).square().mean().log10():.1f}"}
+            covers.append({"Cube": name, "Tolerance": f"{tolerance:g}"} | cover | psnr)
+        shown = 0, torch.arange(7) * cube_views // 12
+        strips += [views[shown], made[shown], (made - views)[shown].abs()]
     show_rows(cubes, *strips)
     cubes.set_title("View, reconstruction and error")
     write_table(out / "table.md", rows, covers, [{"Measurements": "Worst distortion"} | cells])
@@ -108,17 +112,19 @@ def _summary(flows: Tensor, pixels: Tensor, mean: Tensor, worst: Tensor) -> Row:
     }
 
 
-def _reconstruct(graph: mn.flow.FlowGraph, tolerance: float) -> tuple[Tensor, Row]:
-    """The images as their charts generate them, and the number and the errors of those charts."""
-    cover, made = mn.flow.charts(graph, tolerance), torch.empty_like(graph.images)
-    for chart in cover:
-        warped = mn.flow.warp(graph.images[chart.reference], chart.flows)
-        made[chart.members] = chart.gains * warped
-    errors = torch.cat([chart.errors for chart in cover])
+def _reconstruct(graphs: list[mn.flow.FlowGraph], tolerance: float) -> tuple[Tensor, Row]:
+    """The images as their charts generate them, and the numbers and the errors of those charts."""
+    covers = [mn.flow.charts(graph, tolerance) for graph in graphs]
+    plain = [mn.flow.charts(graph, tolerance, relight=False) for graph in graphs]
+    made = torch.empty(len(graphs), *graphs[0].images.shape)
+    for graph, cover, copies in zip(graphs, covers, made, strict=True):
+        for chart in cover:
+            warped = mn.flow.warp(graph.images[chart.reference], chart.flows)
+            copies[chart.members] = chart.gains * warped
+    errors = torch.cat([chart.errors for cover in covers for chart in cover])
     return made, {
-        "Charts": str(len(cover)),
+        "Charts": ", ".join(str(len(cover)) for cover in covers),
+        "Without gains": ", ".join(str(len(cover)) for cover in plain),
         "Mean error": f"{errors.mean():.3f}",
         "Worst error": f"{errors.max():.3f}",
-        "PSNR": f"{-10 * (made - graph.images).square().mean().log10():.1f}",
-        "Without gains": str(len(mn.flow.charts(graph, tolerance, relight=False))),
     }

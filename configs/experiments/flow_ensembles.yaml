@@ -14,5 +14,6 @@ estimated: 20
 n_neighbors: [4, 6, 12, 20]
 seeds: [11, 12, 13, 14, 15]
 cube_views: 72
+tilts: [0.5, 0.25, 0.38, 0.7]
 tolerances: [0.15, 0.25]
 measurements: [8, 32, 128, 512]

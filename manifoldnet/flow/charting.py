@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from manifoldnet.flow.graph import FlowGraph, as_graph
-from manifoldnet.flow.matching import edge_weights, flow_norm, warp_error
+from manifoldnet.flow.matching import edge_weights, flow_norm, thumbnails, warp_error
 from manifoldnet.flow.refinement import fit_gains, nudge
 from manifoldnet.flow.solvers import in_image_blocks, optical_flow
-from manifoldnet.flow.warping import warp
+from manifoldnet.flow.warping import compose, warp
 from manifoldnet.manifolds.arguments import size
 
-_MOVES, _NUDGES = 6, 2
+_MOVES, _NUDGES, _TRIES = 6, 2, 3
+_UNCHECKED = 0.6  # of the tolerance, for a step that the graph has not accepted
 _CLOSE = 0.2  # of the tolerance: a smaller error is not worth a correction
 _WORTHWHILE = 0.8  # gains are used if they leave less than this of the error
 _LOOSEST, _LOOSENING = 2.0, 1.15
@@ -53,6 +54,7 @@ def charts(
     Flows to a reference are composed along the graph, and corrected after each step. The reference
     takes every image that they generate within the tolerance. It moves to the center of those
     images, or to the furthest, for as long as that wins more. The next chart starts on the rest.
+    At the end, a chart is dropped if the others can generate its images.
 
     Args:
         images: (N, C, H, W), or their graph.
@@ -85,7 +87,7 @@ def find_charts(
     while len(cover := _cover(atlas := _Atlas(graph, tolerance, relight, nudges))) > enough:
         tolerance *= _LOOSENING if tolerance < _LOOSEST else torch.inf
     # A later reference may serve an image better than the first that reached it.
-    owners = graph.distances(list(cover))
+    owners = graph.distances(list(cover)).clamp_max(1e30)
     for row, reached in zip(owners, cover.values(), strict=True):
         row[[index for index in range(len(graph)) if index not in reached]] = torch.inf
     owner = owners.argmin(0).tolist()
@@ -105,22 +107,60 @@ class _Atlas:
 
     def reach(self, reference: int) -> tuple[Reach, Reach]:
         """The flows from `reference` to the images that it generates, and those back."""
-        template, errors = self.graph.images[reference], dict[int, float]()
+        errors = dict[int, float]()
 
         def corrected(index: int, flow: Tensor) -> Tensor:
-            image, flows = self.graph.images[index, None], flow[None]
-            for done in range(self.nudges + 1):
-                error, _, made = self.generate(image, template, flows)
-                errors[index] = float(error)
-                if done == self.nudges or errors[index] <= _CLOSE * self.tolerance:
-                    break
-                flows = nudge(image, made, flows)
-            return flows[0]
+            flow, errors[index] = self.correct(index, reference, flow)
+            return flow
 
         found = list(
             self.graph.spread(reference, lambda i, _: errors[i] <= self.tolerance, corrected)
         )
         return {i: flow for i, flow, _ in found}, {i: back for i, _, back in found}
+
+    def correct(self, index: int, reference: int, flow: Tensor) -> tuple[Tensor, float]:
+        """A rough flow from an image to a reference, improved, and the error that it leaves."""
+        image, flows = self.graph.images[index, None], flow[None]
+        for done in range(self.nudges + 1):
+            error, _, made = self.generate(image, self.graph.images[reference], flows)
+            if done == self.nudges or error <= _CLOSE * self.tolerance:
+                break
+            flows = nudge(image, made, flows)
+        return flows[0], float(error)
+
+    @functools.cached_property
+    def thumbnails(self) -> tuple[Tensor, float]:
+        """The thumbnails, and their median distance along the graph's edges."""
+        small, (starts, ends) = thumbnails(self.graph.images), self.graph.lengths.nonzero()
+        steps = (small[starts] - small[ends]).norm(dim=1)
+        return small, float(steps.median()) if len(steps) else 0.0
+
+    def adopt(self, cover: dict[int, Reach], orphans: set[int]) -> dict[int, Reach] | None:
+        """`cover` with the `orphans` added, or None if it cannot generate them all.
+
+        The graph rejects the flow to a view in which a whole face has just vanished, though that
+        view can be generated. Here such a step is tried if it is about as short as accepted ones.
+        """
+        cover = {reference: dict(reached) for reference, reached in cover.items()}
+        left, images = sorted(orphans), self.graph.images
+        larger = [reference for reference in cover if len(cover[reference]) > 2 * len(left)]
+        while left and larger:
+            small, usual = self.thumbnails
+            known = [(reference, index) for reference in larger for index in cover[reference]]
+            table = torch.cdist(small[left], small[[index for _, index in known]])
+            for place in table.flatten().argsort()[:_TRIES].tolist():
+                row, column = divmod(place, len(known))
+                if table[row, column] > 2 * usual:
+                    return None
+                index, (reference, near) = left[row], known[column]
+                step = optical_flow(images[index], images[near], self.graph.solver)
+                flow, error = self.correct(index, reference, compose(step, cover[reference][near]))
+                if error <= _UNCHECKED * self.tolerance:
+                    cover[reference][left.pop(row)] = flow
+                    break
+            else:
+                return None
+        return None if left else cover
 
     def generate(
         self, images: Tensor, template: Tensor, flows: Tensor
@@ -159,9 +199,8 @@ def _cover(atlas: _Atlas) -> dict[int, Reach]:
         cover[reference] = reached
         left -= reached.keys()
     for reference in sorted(cover, key=lambda each: len(cover[each])):
-        others = set().union(*(cover[other] for other in cover if other != reference))
-        if others >= cover[reference].keys():
-            del cover[reference]
+        others = {other: reached for other, reached in cover.items() if other != reference}
+        cover = atlas.adopt(others, set(cover[reference]).difference(*others.values())) or cover
     return cover
 
 

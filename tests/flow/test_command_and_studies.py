@@ -63,7 +63,7 @@ def numbers(name, out, row, *overrides):
 
 def test_study_of_known_motions(tmp_path):
     small = ["--size=40", "--count=16", "--estimated=4", "--seeds=[0]", "--n_neighbors=[6]"]
-    small += ["--ensembles=[Wedgelets]", "--cube_views=3", "--tolerances=[0.25]"]
+    small += ["--ensembles=[Wedgelets]", "--cube_views=3", "--tilts=[0.5]", "--tolerances=[0.25]"]
     flows, pixels, *_, worst = numbers("flow_ensembles", tmp_path, "Wedgelets", *small)
     assert flows < pixels / 4 and worst < 0.1
 

@@ -92,3 +92,11 @@ def test_gains_shade_each_face_but_change_no_hue_and_draw_no_edge():
 
     assert share_left(lit) < 0.1
     assert share_left(plain.flip(1)) > 0.7 and share_left(barred) > 0.6
+
+
+def test_a_chart_takes_in_a_near_view_that_no_flow_joins_but_not_a_wrong_one():
+    images = translating_disc(torch.tensor([[-3.0, 0], [0, 0], [3, 0], [4, 0], [0, 0]]), 24)
+    images = images.repeat(1, 3, 1, 1)
+    images[4, 2] *= 0.6  # another hue
+    graph = mn.flow.FlowGraph(images, candidates=[[0, 1], [1, 2]])
+    assert [chart.members for chart in mn.flow.charts(graph)] == [[0, 1, 2, 3], [4]]
