@@ -123,3 +123,19 @@ def test_a_manifest_with_numbers_a_quaternion_a_label_and_a_given_test_split(tmp
 def test_targets_that_do_not_suit_their_manifolds_are_named(run, manifold, options, message):
     with pytest.raises(ValueError, match=message):
         _ = Files(run / "a.npz", manifold, x="image,speed", **options).splits
+
+
+def test_complex_snapshots_beside_a_real_number(tmp_path):
+    """The phase between two antennas gives the angle only together with the frequency."""
+    random = np.random.default_rng(0)
+    angle, frequency = random.uniform([-1, 0.5], [1, 1.5], (120, 2)).T
+    source, noise = np.split(random.normal(size=(120, 3, 16, 2)) @ [1, 1j], [1], 1)
+    iq = np.exp(1j * np.outer(angle * frequency, [0, 1]))[..., None] * source + 0.1 * noise
+    np.savez(tmp_path / "a.npz", iq=iq[:80], frequency=frequency[:80], y=angle[:80])
+    options = "--data.x iq,frequency --manifold euclidean --candidates [covariance_process]"
+    fitted(tmp_path, "a.npz", f"{options} --refit false")
+    model = mn.load(tmp_path / "run")
+    found = model({"iq": iq[80:], "frequency": frequency[80:]})[:, 0].numpy()
+    assert abs(found - angle[80:]).mean() < 0.08  # the phase alone gives 0.125
+    with pytest.raises(ValueError, match="a real frequency"):
+        model({"iq": iq, "frequency": 1j * frequency})

@@ -159,3 +159,11 @@ def test_a_table_names_its_columns_and_its_categories(tmp_path, x, message):
     (tmp_path / "a.csv").write_text("speed [m/s],gait,y\n1,walk,2\n3,run,4\n")
     with pytest.raises(ValueError, match=message):
         read_arrays(tmp_path / "a.csv", {"x": x, "y": None})
+
+
+def test_matlab_cells_of_unequal_lengths(tmp_path, trials):
+    savemat(tmp_path / "a.mat", {"x": np.fromiter(trials, object), "y": np.arange(12)})
+    arrays = read_arrays(tmp_path / "a.mat", {"x": None, "y": None})
+    np.testing.assert_array_equal(whole(arrays), [np.resize(s, (31, 2)) for s in trials])
+    with pytest.raises(ValueError, match=r"entry 2 has size \(21, 2\) but the first"):
+        read_arrays(tmp_path / "a.mat", {"x": "y", "y": "x"})

@@ -65,7 +65,7 @@ def _entries(saved: Mapping[Any, Any], prefix: str) -> Loaders:
 
 def _from_torch(value: Any, name: str) -> np.ndarray:
     if isinstance(value, tuple | list):
-        return stacked([_from_torch(item, name) for item in value], f"{name}: entry")
+        return stacked([_from_torch(item, name) for item in value])
     if not isinstance(value, torch.Tensor):
         return np.array(value)
     if value.layout != torch.strided:
@@ -75,13 +75,10 @@ def _from_torch(value: Any, name: str) -> np.ndarray:
     return value.numpy(force=True)
 
 
-def stacked(items: list[np.ndarray], item: str) -> np.ndarray:
-    for index, each in enumerate(items):
-        if each.shape != items[0].shape:
-            raise ValueError(
-                f"{item} {index + 1} has size {each.shape} but the first {items[0].shape}: "
-                "give all the same size"
-            )
+def stacked(items: list[np.ndarray]) -> np.ndarray:
+    """One array; or, if their shapes differ as those of recordings may, an array of arrays."""
+    if len({each.shape for each in items}) > 1:
+        return np.fromiter(items, object, len(items))
     return np.array(items)
 
 

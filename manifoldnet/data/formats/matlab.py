@@ -67,7 +67,7 @@ def _plain(value: Any, name: str) -> np.ndarray:
     if value.dtype.names:
         _refuse(name, "object, or a struct within a cell")
     if value.dtype == object:
-        return _from_cells([_plain(cell, name) for cell in value.ravel("F")], name)
+        return _from_cells([_plain(cell, name) for cell in value.ravel("F")])
     return value
 
 
@@ -102,7 +102,7 @@ def _from_hdf5(dataset: Any, name: str) -> Any:
             [codes.astype("<u2").tobytes().decode("utf-16-le") for codes in dataset[()].T]
         )
     cells = (_from_hdf5(dataset.file[reference], name) for reference in dataset[()].ravel())
-    return _from_cells([cell[np.arange(cell.shape[0])] for cell in cells], name)
+    return _from_cells([cell[np.arange(cell.shape[0])] for cell in cells])
 
 
 def _kind(member: Any, default: str) -> str:
@@ -110,10 +110,10 @@ def _kind(member: Any, default: str) -> str:
     return kind.decode() if isinstance(kind, bytes) else kind
 
 
-def _from_cells(cells: list[np.ndarray], name: str) -> np.ndarray:
+def _from_cells(cells: list[np.ndarray]) -> np.ndarray:
     """One sample in each cell, counted down the columns as MATLAB counts. '' is a missing label."""
     cells = [np.array("") if c.dtype.kind == "U" and not c.size else c.squeeze() for c in cells]
-    return stacked(cells, f"{name}: cell").view(SamplesFirst)
+    return stacked(cells).view(SamplesFirst)
 
 
 def _refuse(name: str, kind: str) -> NoReturn:

@@ -23,6 +23,7 @@ class PartScaling(Scaling):
     def __init__(self, scalings: Sequence[Scaling]) -> None:
         super().__init__()
         self.parts = nn.ModuleList(scalings)
+        self.complex = any(each.complex for each in scalings)
         self.input_shape = (sum(math.prod(each.input_shape) for each in scalings),)
         self.output_shape = (sum(math.prod(each.output_shape) for each in scalings),)
 
@@ -44,7 +45,9 @@ class PartScaling(Scaling):
 
     def _pairs(self, inputs: Tensor) -> list[tuple[Scaling, Tensor]]:
         parts = split_parts(inputs, [each.input_shape for each in self.scalings])
-        return list(zip(self.scalings, parts, strict=True))
+        pairs = zip(self.scalings, parts, strict=True)
+        # One complex part makes the whole vector complex.
+        return [(s, part.real if self.complex and not s.complex else part) for s, part in pairs]
 
 
 class Branches(nn.Module):
