@@ -201,8 +201,8 @@ def _finish(config: Config, data: ManifoldData, out: Path, tell: Tell, writes: b
         checkpoint = read_checkpoint(out)
         chosen = candidate_config(_chosen(checkpoint), config)
         trusted = describe_run(chosen, data)["architecture"]
-        for part in ("manifold", "scaling", "backbone", "head"):
-            checkpoint[HEADER]["architecture"][part] = trusted[part]
+        for part in ("manifold", "scaling", "backbone", "head", "metric"):
+            checkpoint[HEADER]["architecture"][part] = trusted.get(part)
         return _score(checkpoint, data, out, "cpu", is_own=True)
     if not writes:
         return _train(config, data, out, tell, lambda _: None)[1]

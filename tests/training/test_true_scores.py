@@ -126,3 +126,20 @@ def test_missing_labels_are_faults_and_no_classes(tmp_path):
         Files(tmp_path / "a.csv", "classes").read()
     with pytest.warns(mn.data.DataWarning, match="left out 3 samples"):
         assert Files(tmp_path / "a.csv", "classes", skip_bad=True).classes == ["a", "b"]
+
+
+@pytest.mark.filterwarnings("ignore:.*cut locus")
+def test_a_symmetric_object_is_scored_up_to_its_symmetry(train, tmp_path):
+    turns = Rotation.from_rotvec(0.3 * X)
+    quarters = np.random.default_rng(1).integers(4, size=(900, 1)) * [0, 0, np.pi / 2]
+    y = (turns * Rotation.from_rotvec(quarters)).as_matrix()
+    options = "--model.loss=SymmetricLoss --model.loss.group=C4"
+    metrics = train("so", options, x=X[:300], y=y[:300]).metrics()
+    missed = turns.inv() * Rotation.from_matrix(mn.load(tmp_path / "run")(X))
+    errors = np.min([(missed * g).magnitude() for g in Rotation.create_group("C4")], 0)
+    assert metrics["test"]["geodesic"] == pytest.approx(errors[300:].mean(), rel=0.35)
+    assert metrics["baselines"]["nearest_neighbor"]["geodesic"] < 0.1
+    assert (errors[300:] <= metrics["conformal"]["radius"]).mean() > 0.78
+    assert metrics["conformal"]["radius"] < np.pi / 8  # far under a quarter turn
+    assert evaluate_run(tmp_path / "run").metrics()["test"] == metrics["test"]
+    export(mn.load(tmp_path / "run"), tmp_path / "a.pt2")

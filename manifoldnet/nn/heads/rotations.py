@@ -118,6 +118,10 @@ class SymmetricLoss(GeodesicLoss):
             best = distances.nan_to_num(torch.inf).argmin(-1, keepdim=True)
         return matmul(target, group[best].squeeze(-3))
 
+    def dist(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """From each `prediction` to the nearest copy of its `target`. Runs are scored by this."""
+        return self.manifold.dist(prediction, self.nearest_target(prediction, target))
+
     def per_item(self, prediction: Tensor, target: Tensor) -> Tensor:
         return super().per_item(prediction, self.nearest_target(prediction, target))
 

@@ -69,6 +69,7 @@ class ManifoldModel(nn.Module):
         self.backbone, self.head, self.input_shape = backbone, head, tuple(input_shape)
         self.target_scaling = target_scaling
         self.learnt_doubt: LearntDoubt | None = None
+        self.metric: nn.Module | None = None  # a loss that has a distance of its own
         self.temperatures: dict[str, float] = {}  # of the classes among several targets
 
     @property
@@ -78,7 +79,7 @@ class ManifoldModel(nn.Module):
     @property
     def gauge(self) -> Any:
         """The object that measures its errors, by `dist(prediction, target)`."""
-        return as_head(self.head).metric
+        return self.metric or as_head(self.head).metric
 
     @property
     def scaling(self) -> Scaling | None:
@@ -308,6 +309,8 @@ def build_model(architecture: Spec) -> ManifoldModel:
         )
     target_scaling = TargetScaling(manifold) if architecture.get("target_scaling") else None
     model = ManifoldModel(backbone, head, shape, target_scaling)
+    if architecture.get("metric"):
+        model.metric = build(architecture["metric"], PARTS, manifold=manifold)
     return model.double() if architecture.get("double") else model
 
 

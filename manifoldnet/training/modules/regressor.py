@@ -188,9 +188,8 @@ class ManifoldRegressor(LightningModule):
 
     def _log_distance(self, name: str, batch: Batch) -> None:
         inputs, targets = batch
-        self._log_mean(
-            name, as_head(self.head).metric.dist(self(inputs), targets).mean(), len(targets)
-        )
+        metric: Any = self.loss if hasattr(self.loss, "dist") else as_head(self.head).metric
+        self._log_mean(name, metric.dist(self(inputs), targets).mean(), len(targets))
 
     def _log_mean(self, name: str, value: Tensor, count: int) -> None:
         self.log(

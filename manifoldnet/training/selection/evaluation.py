@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import spread_over
@@ -159,23 +159,24 @@ def evaluate(model: ManifoldModel, data: ManifoldData) -> Evaluation:
         errors, manifold, lambda k: as_measured(model.gauge, model.points(features[k]), targets[k])
     )
     radii = model.calibration.radii(doubts(model, test)) if model.calibration else None
-    baselines = score_baselines(data, model.head)
+    baselines = score_baselines(data, model)
     return Evaluation(model, data, errors, baselines, scores, radii, list(test.groups), 0, examples)
 
 
 def score_baselines(
-    data: ManifoldData, rival: nn.Module, without: Collection[str] = ()
+    data: ManifoldData, rival: ManifoldModel, without: Collection[str] = ()
 ) -> dict[str, Errors]:
-    """The errors on the test split of each baseline that the head `rival` has to beat."""
-    manifold, test, head = data.splits.manifold, data.splits.test, as_head(rival)
+    """The errors on the test split of each baseline that `rival` has to beat."""
+    manifold, test, head = data.splits.manifold, data.splits.test, as_head(rival.head)
     without = [*without, *[SIMPLE] * isinstance(head, _PROCESSES)]
     rows = spread_over(len(test), BASELINE_SAMPLES)
     numbers = math.prod(test.inputs.shape[1:]) + math.prod(manifold.shape)
     batch, some = max(EVALUATION_BATCH, _BASELINE_NUMBERS // numbers), test.subset(rows)
-    scored, names = data.baseline_errors, [name for name in BASELINES if name not in without]
+    names = [name for name in BASELINES if name not in without]
+    metric, scored = (rival.metric, {}) if rival.metric else (manifold, data.baseline_errors)
     for name in names:
         if (name, head.classifies) not in scored:
-            errors = measure(BASELINES[name](data), some, manifold, head.classifies, batch)
+            errors = measure(BASELINES[name](data), some, metric, head.classifies, batch)
             scored[name, head.classifies] = replace(errors, rows=rows)
     found = {name: scored[name, head.classifies] for name in names}
     constants = head.constants(data.some_targets()).items()

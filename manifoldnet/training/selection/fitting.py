@@ -61,7 +61,7 @@ def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
     """The header of its checkpoints."""
     splits, settings = data.splits, config["model"]
     seen = (splits.train, splits.val, splits.calibration)
-    header = {
+    header: dict[str, Any] = {
         "format": FORMAT,
         "architecture": {
             "manifold": describe(splits.manifold),
@@ -80,6 +80,9 @@ def describe_run(config: Config, data: ManifoldData) -> dict[str, Any]:
         "input_range": asdict(data.input_range),
         **data.to_store(),
     }
+    loss = settings["loss"]
+    if loss and hasattr(find_class(loss["class_path"], object), "dist"):
+        header["architecture"]["metric"] = loss
     if data.stored and "format_1" in data.stored:
         format_1.carry_over(data.stored, header)
     if data.start:

@@ -120,8 +120,8 @@ class Folds:
         return best_temperatures(outputs)
 
     def _baselines(self, name: str) -> dict[str, Errors]:
-        head, known = self.fitted[name][0].model.head, [SIMPLE] * (SIMPLE in self.fitted)
-        rivals = [score_baselines(part, head, known) for part in self.parts]
+        model, known = self.fitted[name][0].model, [SIMPLE] * (SIMPLE in self.fitted)
+        rivals = [score_baselines(part, model, known) for part in self.parts]
         found = {
             key: Errors.joined([self._placed(each[key], fold) for fold, each in enumerate(rivals)])
             for key in rivals[0]
