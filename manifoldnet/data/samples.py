@@ -71,6 +71,11 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
         """A number `(N,)` that dependent samples share; None if all are independent."""
         return self.clusters if self.group_index is None else self.group_index
 
+    @property
+    def unit_index(self) -> Tensor:
+        """`units`, or else a number of its own for each sample."""
+        return torch.arange(len(self)) if self.units is None else self.units
+
     def targets(self) -> Tensor:
         """The target of each sample, `(N, *manifold.shape)`. It may share memory with `points`."""
         own = torch.equal(self.point_index, torch.arange(len(self.points)))
@@ -94,3 +99,20 @@ class Samples(Dataset[tuple[Tensor, Tensor]]):
             None if self.clusters is None else self.clusters[index],
             None if self.snapshots is None else subset(self.snapshots, index),
         )
+
+
+def joined(parts: list[Samples]) -> Samples:
+    """Several sets of samples as one, in memory."""
+    if len(parts) == 1:
+        return parts[0]
+    units = [part.unit_index for part in parts]
+    clusters = torch.cat([len(parts) * each + k for k, each in enumerate(units)])
+    snapshots = [part.snapshots for part in parts if part.snapshots is not None]
+    alike = len(snapshots) == len(parts) and len({each.shape[1:] for each in snapshots}) == 1
+    return Samples(
+        torch.cat([part.inputs[:] for part in parts]),
+        torch.cat([part.targets() for part in parts]),
+        torch.arange(len(clusters)),
+        clusters=clusters if any(part.units is not None for part in parts) else None,
+        snapshots=torch.cat([each[:] for each in snapshots]) if alike else None,
+    )

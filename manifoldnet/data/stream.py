@@ -50,3 +50,8 @@ def spread_over(count: int, most: int) -> Tensor:
     if count <= most:
         return torch.arange(count)
     return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:most].sort().values
+
+
+def long_axes(shape: Sequence[int]) -> list[int]:
+    """The sizes of `shape` without those of 1, which may come and go."""
+    return [size for size in shape if size > 1]

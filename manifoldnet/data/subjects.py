@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from manifoldnet._core.dtypes import at_least_single
+
 Subjects = dict[str, Tensor]
 """A dict from each subject's name to its grey images, `(count, height, width)`."""
 
@@ -39,8 +41,7 @@ def illumination_subspace(images: Tensor, rank: int, name: str = "the subject") 
         tensor([[0.6000],
                 [0.8000]])
     """
-    rows = torch.as_tensor(images).flatten(1)
-    rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+    rows = at_least_single(torch.as_tensor(images).flatten(1))
     if not len(rows) or not rows.isfinite().all():
         raise ValueError(f"{name} has no images, or NaN or infinity in them: give finite ones")
     values, vectors = _leading_singular_pairs(rows, rank)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from manifoldnet.manifolds import Manifold
-from manifoldnet.nn.layers.scaling import likely_layout
+from manifoldnet.nn.layers.scaling import channels_first, likely_layout
 
 _SHORTEST_SIDE = 6
 
@@ -20,17 +20,12 @@ def as_fields(
     """
     shape = manifold.shape
     if manifold.is_euclidean and (layout := likely_layout(shape)) != "array":
-        return as_channels(true, layout), as_channels(predicted, layout)
+        return channels_first(true, layout), channels_first(predicted, layout)
     if len(shape) not in (1, 2) or shape[1:] == shape[:1]:
         return None
     true, predicted = (each.reshape(len(each), shape[0], -1).mT for each in (true, predicted))
     grid = next((each for each in grids if math.prod(each) == shape[0]), None) or _square(true)
     return (true.unflatten(-1, grid), predicted.unflatten(-1, grid)) if grid else None
-
-
-def as_channels(images: Tensor, layout: str) -> Tensor:
-    """Images (N, ...) as (N, channels, height, width)."""
-    return {"hw": images[:, None], "hwc": images.movedim(-1, 1)}.get(layout, images)
 
 
 def _square(values: Tensor) -> tuple[int, int] | None:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from manifoldnet.nn.layers.scaling import likely_layout
-from manifoldnet.report.fields import as_channels, as_fields
+from manifoldnet.nn.layers.scaling import channels_first, likely_layout
+from manifoldnet.report.fields import as_fields
 from manifoldnet.report.html import pixels_url
 from manifoldnet.report.predictions import Pairs, aligned
 from manifoldnet.report.sketches import Sketch, sketch, traces
@@ -48,7 +48,7 @@ def input_tiles(data: ManifoldData, inputs: Tensor) -> tuple[list[list[Tile]], l
             legend = ["The input's first channels are at the top."]
             tiles.append([_drawn(traces(one), legend) for one in channels])
         elif layout in ("hw", "chw", "hwc"):
-            images = as_channels(each, layout)
+            images = channels_first(each, layout)
             grids.append(tuple(images.shape[-2:]))
             images = images.movedim(1, -1) if images.shape[1] == 3 else images[:, 0]
             legend = ["The input is at the top."]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from torch import Tensor
 
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.report.charts import COLORS, chart
 
 _MOST_COORDINATES = 256
@@ -97,8 +98,7 @@ def _as_vectors(pairs: Pairs) -> Tensor:
         vectors = manifold.log(center, points)
         if manifold.dim <= _MOST_COORDINATES:
             vectors = manifold.to_coords(center, vectors)
-    vectors = torch.view_as_real(vectors.resolve_conj()) if vectors.is_complex() else vectors
-    return vectors.reshape(2, len(pairs.true), -1).double()
+    return as_real(vectors).reshape(2, len(pairs.true), -1).double()
 
 
 def aligned(manifold: Any, like: Tensor, points: Tensor) -> Tensor:

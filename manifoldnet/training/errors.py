@@ -155,7 +155,7 @@ def measure(
         torch.cat(angles) if angles else None,
         torch.cat(hits) if hits else None,
         rows,
-        rows if samples.units is None else samples.units,
+        samples.unit_index,
         *[torch.cat(each) if each else None for each in (missed, parts, relative, guesses)],
     )
 

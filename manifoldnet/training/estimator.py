@@ -14,10 +14,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from manifoldnet._core.convergence import roughly
 from manifoldnet._core.messages import naming_settings, respelt
 from manifoldnet.data import Samples
-from manifoldnet.data.formats.reading import warn_of_data
-from manifoldnet.data.stream import blocks
+from manifoldnet.data.formats.reading import warn_of_data, whole
+from manifoldnet.data.stream import long_axes
 from manifoldnet.data.user_files.several_targets import PREFIX
 from manifoldnet.data.user_files.targets import Targets, non_finite
 from manifoldnet.manifolds import Manifold
@@ -31,17 +32,16 @@ from manifoldnet.training.array_runs import (
     without_objects,
     write_run,
 )
-from manifoldnet.training.datamodules.base import roughly
 from manifoldnet.training.datamodules.in_memory import GivenArrays, InMemory, as_array
 from manifoldnet.training.errors import measure
 from manifoldnet.training.inference.calibration import COVERAGE
 from manifoldnet.training.inference.checkpoint import HEADER, restore_model
+from manifoldnet.training.inference.model import model_blocks
 from manifoldnet.training.runs import Result, fit_in_memory
 from manifoldnet.training.selection.evaluation import Evaluation
 from manifoldnet.training.selection.isolation import isolated
 
 _OWN = ("manifold", "random_state", "verbose", "trust")
-_HIDDEN = 512  # numbers for each sample inside a small network
 
 
 class ManifoldEstimator(NamedColumns):
@@ -215,7 +215,7 @@ class ManifoldEstimator(NamedColumns):
         samples, manifold = self._samples(x, y), self.model_.manifold
         weights = np.ones(len(samples)) if sample_weight is None else np.asarray(sample_weight)
         shares, targets = torch.from_numpy(weights / weights.sum()), samples.targets()
-        with roughly():
+        with roughly("karcher_mean"):
             mean = karcher_mean(manifold, targets, shares.to(targets.real.dtype)).point
         misses = self._errors(samples), manifold.dist(mean, targets)
         left, total = (float(shares @ miss.double().square()) for miss in misses)
@@ -242,12 +242,12 @@ class ManifoldEstimator(NamedColumns):
             if not isinstance(x, Mapping) or not set(names) <= set(x):
                 raise ValueError(f"x must be a dict of {', '.join(names)}, as in fit")
             found = GivenArrays.of({name: x[name] for name in names}, x[names[0]]).arrays().found
-            x = found["x"][np.arange(found["x"].shape[0])]
+            x = whole(found["x"])
         x = self.model_.at_length(x)
         values = as_array(self._as_fitted(x), "x")
         if values.dtype.kind not in "biufc":
             raise ValueError(f"x holds {values.dtype}: give plain numbers")
-        if [n for n in values.shape[1:] if n > 1] != [n for n in shape if n > 1]:
+        if long_axes(values.shape[1:]) != long_axes(shape):
             raise ValueError(
                 f"x has shape {values.shape}, but the model takes N inputs of shape {shape}: give "
                 "them as in fit, and a single one as x[None]"
@@ -261,8 +261,7 @@ class ManifoldEstimator(NamedColumns):
 
     def _in_blocks(self, x: Any, answer: Callable[[Any], Any]) -> Any:
         inputs, model = self._inputs(x), self.model_
-        numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
-        parts = [inputs[block] for block in blocks((len(inputs), numbers))]
+        parts = [inputs[block] for block in model_blocks(model, len(inputs))]
         answers = [answer(model.packing.unpack(p) if model.packing else p) for p in parts]
         if isinstance(answers[0], dict):
             return {name: torch.cat([each[name] for each in answers]) for name in answers[0]}

@@ -1,8 +1,6 @@
 """A model that was trained elsewhere, calibrated, scored and saved as a run."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from manifoldnet._core.files import require_empty
 from manifoldnet._core.messages import naming_settings
+from manifoldnet._core.state import evaluating
 from manifoldnet.data.formats.reading import warn_of_data
 from manifoldnet.data.splits import TEST, TRAIN, VALIDATION
 from manifoldnet.manifolds import Manifold
@@ -67,7 +66,7 @@ def save_run(
     require_empty(Path(folder), NOT_EMPTY)
     if isinstance(model, ManifoldRegressor):
         model = nn.Sequential(model.backbone, model.head)
-    with _evaluating(model):
+    with evaluating(model):
         parts = take_apart(model)
     if any(isinstance(each, ClassHead) for each in model.modules()):
         manifold = manifold or "classes"
@@ -98,17 +97,6 @@ def save_run(
     return result
 
 
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-
-
 def _arrays(samples: Any, name: str) -> list[np.ndarray]:
     """Inputs, targets and any groups."""
     if isinstance(samples, Dataset):
@@ -127,7 +115,7 @@ def _sides(data: InMemory, learnt: int) -> Tensor:
     """For data whose first `learnt` rows were trained on. The others are halved, unit by unit."""
     samples, trained = data.all_samples(), data.checked.rows < learnt
     assert samples is not None
-    units = torch.arange(len(samples)) if samples.units is None else samples.units
+    units = samples.unit_index
     fresh = ~torch.isin(units, units[trained])
     distinct, index = units[fresh].unique(return_inverse=True)
     if len(distinct) < 2:
@@ -154,7 +142,7 @@ def _same_as(model: nn.Module, checkpoint: dict[str, Any], data: ManifoldData) -
     except ValueError as error:
         raise ValueError(f"the model cannot be saved: {error.__cause__ or error}") from error
     inputs = data.splits.test.inputs[:_COMPARED]
-    with _evaluating(model):
+    with evaluating(model):
         own = model(as_inputs(inputs, model)).cpu()
     features = loaded.features(inputs)
     copied = features if "head.like" in checkpoint["state_dict"] else loaded.points(features)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from manifoldnet.data.formats.matlab import open_mat
-from manifoldnet.data.formats.reading import reading
+from manifoldnet.data.formats.reading import reading, whole
 from manifoldnet.data.subjects import Subjects
 
 
@@ -29,7 +29,7 @@ def read_image_matrix(path: str | os.PathLike[str], height: int | None = None) -
         if not {"fea", "gnd"} <= set(loaders):
             raise ValueError(f"it needs fea and gnd, and has {', '.join(loaders) or 'nothing'}")
         arrays = (loaders[name]() for name in ("fea", "gnd"))
-        rows, labels = (array[np.arange(array.shape[0])] for array in arrays)
+        rows, labels = (whole(array) for array in arrays)
         rows, labels = rows.astype(np.float32), labels.ravel()
     if rows.ndim != 2 or len(rows) != len(labels) or not np.isfinite(rows).all():
         raise ValueError(f"fea in {path} must have a finite row for each of {len(labels)} labels")

@@ -9,7 +9,7 @@ import numpy as np
 
 from manifoldnet.data.formats.containers import Loaders, stacked
 from manifoldnet.data.formats.hdf5 import Hdf5Array, require_stored
-from manifoldnet.data.formats.reading import require_loadable
+from manifoldnet.data.formats.reading import require_loadable, whole
 from manifoldnet.data.formats.sample_axes import SamplesFirst
 
 
@@ -102,7 +102,7 @@ def _from_hdf5(dataset: Any, name: str) -> Any:
             [codes.astype("<u2").tobytes().decode("utf-16-le") for codes in dataset[()].T]
         )
     cells = (_from_hdf5(dataset.file[reference], name) for reference in dataset[()].ravel())
-    return _from_cells([cell[np.arange(cell.shape[0])] for cell in cells])
+    return _from_cells([whole(cell) for cell in cells])
 
 
 def _kind(member: Any, default: str) -> str:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -137,3 +138,8 @@ def distinct_labels(labels: np.ndarray, path: object, kind: str) -> np.ndarray:
             f"{path}: {first!r} and {second!r} are two {kind}: spell them alike if they are one"
         )
     return names
+
+
+def whole(array: Any) -> np.ndarray:
+    """In memory, also if it is a dataset of HDF5."""
+    return np.asarray(array[np.arange(array.shape[0])] if array.shape else array)

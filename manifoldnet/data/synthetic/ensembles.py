@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor
 
+from manifoldnet._core.dtypes import at_least_single
 from manifoldnet.data.synthetic.meshes import toy_mesh
 from manifoldnet.data.synthetic.rendering import render_mesh
 from manifoldnet.manifolds import arguments
@@ -111,8 +112,7 @@ def turning_cube(angles: Tensor, size: int = 64, tilt: float = 0.5, *, lit: bool
 
 
 def _real(values: Tensor) -> Tensor:
-    values = torch.as_tensor(values)
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return at_least_single(torch.as_tensor(values))
 
 
 def _places(size: int, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from manifoldnet.data.formats.reading import abridged, plain_label, reading, require_loadable
+from manifoldnet.data.formats.reading import abridged, plain_label, reading, require_loadable, whole
 from manifoldnet.data.formats.sample_axes import SampleAxis, SamplesFirst, samples_first
 from manifoldnet.data.user_files.lengths import unequal_shapes
 from manifoldnet.data.user_files.matrix_files import FileOptions
@@ -227,7 +227,7 @@ def _without_lone_label(taken: Taken, roles: Roles, role: str) -> Taken:
         return taken
     key = name if taken.lines is None else role
     values = taken.arrays[key]
-    if math.prod(values.shape) > 1 and len(np.unique(values[np.arange(values.shape[0])])) > 1:
+    if math.prod(values.shape) > 1 and len(np.unique(whole(values))) > 1:
         return taken
     del taken.names[role], taken.arrays[key]
     return taken._replace(left=[name, *taken.left])
@@ -260,7 +260,7 @@ def _joined(parts: dict[str, Any], names: list[str], may_differ: bool) -> Any:
     if len({(each.shape[0], each.shape[2:]) for each in parts.values()}) > 1:
         shapes = abridged([f"{name} {each.shape}" for name, each in parts.items()])
         raise ValueError(f"{shapes} do not fit side by side: give each a row for each sample")
-    return np.column_stack([parts[name][np.arange(parts[name].shape[0])] for name in names])
+    return np.column_stack([whole(parts[name]) for name in names])
 
 
 def _fits(values: np.ndarray, shape: Sequence[int]) -> bool:

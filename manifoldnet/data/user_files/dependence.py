@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.data.samples import Samples
 from manifoldnet.data.stream import blocks, spread_over
 from manifoldnet.manifolds import Manifold
@@ -90,7 +91,7 @@ def _sketch(inputs: Any) -> np.ndarray:
     """A few of the inputs' entries that vary, each with variance 1."""
 
     def entries(values: Tensor) -> Tensor:
-        return (torch.view_as_real(values) if values.is_complex() else values).flatten(1)
+        return as_real(values).flatten(1)
 
     parts = list(blocks(inputs.shape))
     probe = entries(inputs[spread_over(len(inputs), max(2, parts[0].stop))])

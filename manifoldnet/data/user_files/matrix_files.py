@@ -13,7 +13,7 @@ from manifoldnet.data.formats.cells import is_word
 from manifoldnet.data.formats.containers import Loaders, map_npy, open_npz
 from manifoldnet.data.formats.headers import bare_header, find_header
 from manifoldnet.data.formats.matlab import open_mat
-from manifoldnet.data.formats.reading import abridged, reading
+from manifoldnet.data.formats.reading import abridged, reading, whole
 from manifoldnet.data.formats.tables import Table
 from manifoldnet.data.user_files.lengths import Resizing, Shape, for_recordings, for_snapshots
 
@@ -180,8 +180,3 @@ def _is_matrix(loaders: Loaders, name: str) -> bool:
         return sum(size > 1 for size in loaders[name]().shape) > 1
     except ValueError:  # such as a string or a sparse matrix
         return False
-
-
-def whole(array: Any) -> np.ndarray:
-    """In memory, also if it is a dataset of HDF5."""
-    return np.asarray(array[np.arange(array.shape[0])] if array.shape else array)

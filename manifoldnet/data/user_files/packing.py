@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet.data.stream import long_axes
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -96,8 +98,7 @@ class Packed:
     def require_like(self, known: Packing) -> None:
         """Refuse other inputs than those of a trained model. Axes of length 1 may come and go."""
         own, other = (
-            [[size for size in shape if size > 1] for shape in each.shapes.values()]
-            for each in (self.packing, known)
+            [long_axes(shape) for shape in each.shapes.values()] for each in (self.packing, known)
         )
         for name, trained in zip(self.arrays, known.shapes, strict=False):
             if name in self.packing.complex and trained not in known.complex:

@@ -12,9 +12,9 @@ import numpy as np
 from manifoldnet.data.formats import images
 from manifoldnet.data.formats.containers import Loaders
 from manifoldnet.data.formats.image_files import Page, pages
-from manifoldnet.data.formats.reading import abridged, files_under, reading
+from manifoldnet.data.formats.reading import abridged, files_under, reading, whole
 from manifoldnet.data.user_files.given_splits import side_named
-from manifoldnet.data.user_files.matrix_files import ARCHIVES, FileOptions, MatrixReader, whole
+from manifoldnet.data.user_files.matrix_files import ARCHIVES, FileOptions, MatrixReader
 
 SUFFIXES = {*images.SUFFIXES, ".npy", *ARCHIVES, ".csv", ".tsv", ".txt"}
 _KEPT_BYTES = 1 << 28  # of samples that had to be read for their shapes

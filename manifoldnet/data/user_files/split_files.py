@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from manifoldnet.data.stream import long_axes
 from manifoldnet.data.user_files.arrays import Arrays, read_arrays
 from manifoldnet.data.user_files.roles import TITLES, Names
 
@@ -79,7 +80,7 @@ def _require_alike(train: Arrays, other: Arrays, role: str) -> None:
             f'--data.{role} ""'
         )
     shapes = [file.found[role].shape[1:] for file in (train, other)]
-    axes = [[size for size in shape if size > 1] for shape in shapes]
+    axes = [long_axes(shape) for shape in shapes]
     # A table may hold matrices row by row.
     if axes[0] != axes[1] and [math.prod(shapes[0])] != axes[1]:
         raise ValueError(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from manifoldnet.training.candidates import is_under
 from manifoldnet.training.config.settings import CONFIG_FILE, build_data, read_yaml, says_where
 from manifoldnet.training.errors import Errors
 from manifoldnet.training.inference.checkpoint import (
@@ -31,7 +32,6 @@ from manifoldnet.training.sweeps.trial import (
     as_text,
     digest,
     flattened,
-    is_under,
 )
 
 Arrays = dict[str, np.ndarray]

@@ -303,20 +303,3 @@ def _trying() -> Iterator[None]:
     with suppress(OSError, ValueError, KeyError), warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
         yield
-
-
-def joined(parts: list[Samples]) -> Samples:
-    """Several sets of samples as one, in memory."""
-    if len(parts) == 1:
-        return parts[0]
-    units = [torch.arange(len(p)) if p.units is None else p.units for p in parts]
-    clusters = torch.cat([len(parts) * each + k for k, each in enumerate(units)])
-    snapshots = [part.snapshots for part in parts if part.snapshots is not None]
-    alike = len(snapshots) == len(parts) and len({each.shape[1:] for each in snapshots}) == 1
-    return Samples(
-        torch.cat([part.inputs[:] for part in parts]),
-        torch.cat([part.targets() for part in parts]),
-        torch.arange(len(clusters)),
-        clusters=clusters if any(part.units is not None for part in parts) else None,
-        snapshots=torch.cat([each[:] for each in snapshots]) if alike else None,
-    )

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from manifoldnet._core.messages import names_own_arguments
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
-from manifoldnet.training.candidates import FLATTEN, OWN
+from manifoldnet.training.candidates import FLATTEN, OWN, is_under
 from manifoldnet.training.config.earlier_run import Start
 from manifoldnet.training.config.parser import absolute, data_parser, parse, run_parser
 from manifoldnet.training.datamodules.base import ManifoldData
@@ -202,7 +202,7 @@ def _suit_head(model: Config, suited: Config, named: dict[str, Any]) -> None:
     if (
         issubclass(head, Head)
         and head.solves()
-        and not any(_under(k, "model.backbone") for k in named)
+        and not any(is_under(k, "model.backbone") for k in named)
     ):
         model["backbone"] = dict(FLATTEN)
     default = suited.get("model", {}).get("head", {})
@@ -213,18 +213,12 @@ def _suit_head(model: Config, suited: Config, named: dict[str, Any]) -> None:
 
 def _names_model(named: Iterable[str]) -> bool:
     """Settings of the trainer ask for a network too, unless they only say where it would run."""
-    return any(
-        (_under(key, "model") or _under(key, "trainer")) and not says_where(key) for key in named
-    )
+    return any(is_under(key, "model", "trainer") and not says_where(key) for key in named)
 
 
 def says_where(key: str) -> bool:
     """Whether that setting only says where, or how visibly, a run is trained."""
-    return any(_under(key.rstrip("+"), each) for each in WHERE_IT_RUNS)
-
-
-def _under(key: str, section: str) -> bool:
-    return f"{key}.".startswith(f"{section}.")
+    return is_under(key.rstrip("+"), *WHERE_IT_RUNS)
 
 
 def by_key(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -248,7 +242,7 @@ def _apart_from_data(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
     ours, others, on_data = list[str](), list[str](), False
     for word in overrides:
         if word.startswith("--"):
-            on_data = _under(word[2:].partition("=")[0], "data")
+            on_data = is_under(word[2:].partition("=")[0], "data")
         (ours if on_data else others).append(word)
     return ours, others
 

@@ -2,11 +2,8 @@
 
 import copy
 import math
-import warnings
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -16,7 +13,8 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, DistributedSampler
 
-from manifoldnet._core.convergence import ConvergenceWarning
+from manifoldnet._core.convergence import roughly
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.data import Samples
 from manifoldnet.data.stream import Stream, blocks, spread_over
 from manifoldnet.data.user_files.packing import Packing
@@ -210,7 +208,7 @@ class ManifoldData(LightningDataModule, ABC):
         """The Fréchet mean of the training targets."""
         train = self.held
         uses = train.point_index.bincount(minlength=len(train.points))
-        with roughly():
+        with roughly("karcher_mean"):
             return karcher_mean(self.splits.manifold, train.points[:], uses / uses.sum()).point
 
     @cached_property
@@ -220,9 +218,8 @@ class ManifoldData(LightningDataModule, ABC):
 
     def comparable(self, inputs: Tensor) -> Tensor:
         """`inputs` (N, ...) as the vectors (N, F) in which baselines look for neighbours."""
-        if inputs.is_complex():
-            inputs = torch.view_as_real(inputs.resolve_conj())
-        return inputs.flatten(1) if inputs.is_floating_point() else inputs.flatten(1).float()
+        rows = as_real(inputs).flatten(1)
+        return rows if rows.is_floating_point() else rows.float()
 
     @cached_property
     def training_samples(self) -> Samples:
@@ -252,14 +249,6 @@ class ManifoldData(LightningDataModule, ABC):
 
     def _ranks(self) -> tuple[int, int]:
         return (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
-
-
-@contextmanager
-def roughly() -> Iterator[None]:
-    """The mean of widely spread targets is slow to settle, and any point near it serves."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "karcher_mean", ConvergenceWarning)
-        yield
 
 
 def _loader(samples: Samples, batch_size: int, **options: Any) -> DataLoader[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._core.dtypes import as_real
 from manifoldnet.data import Samples
 from manifoldnet.data.formats.reading import group_key
 from manifoldnet.data.splits import CALIBRATION, TEST, TRAIN, VALIDATION
@@ -126,7 +127,7 @@ def deal_around_seen(
     These are filled towards their sizes in the `usual` sides, with at most the share `spare` of
     the new groups or samples, but with one for the test and one for validation if they are empty.
     """
-    units = torch.arange(len(samples)) if samples.units is None else samples.units
+    units = samples.unit_index
     keys, index = (64 * units + 8 * (usual.long() + 1) + freshness).unique(return_inverse=True)
     usual, freshness = keys // 8 % 8 - 1, keys % 8
     sides = SIDE_OF[freshness].where((freshness != NEW) | (usual != LEFT_OUT), LEFT_OUT)
@@ -155,8 +156,7 @@ def _parts(data: ManifoldData) -> list[tuple[int, Samples]]:
 
 
 def _entries(values: Tensor) -> Tensor:
-    values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
-    return values.reshape(len(values), -1).double()
+    return as_real(values).reshape(len(values), -1).double()
 
 
 def _ruler(values: Any) -> list[Tensor]:

@@ -1,8 +1,9 @@
 """A backbone and a head as one plain module, and how they are made from their description."""
 
+import math
 import os
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from manifoldnet._core.dtypes import in_precision
 from manifoldnet.data.formats.image_files import Page
+from manifoldnet.data.stream import blocks
 from manifoldnet.data.user_files.lengths import unequal_shapes
 from manifoldnet.data.user_files.matrix_files import FileOptions
 from manifoldnet.data.user_files.packing import Packing
@@ -20,6 +23,7 @@ from manifoldnet.data.user_files.sample_files import Listing, file_array
 from manifoldnet.manifolds import Manifold
 from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn.heads.base import as_head
+from manifoldnet.nn.heads.classes import class_logits
 from manifoldnet.nn.layers.scaling import Scaling
 from manifoldnet.training.inference.calibration import COVERAGE, Calibration, Calibrations
 from manifoldnet.training.inference.doubt import LearntDoubt
@@ -236,11 +240,6 @@ class ManifoldModel(nn.Module):
         return np.asarray(table[names], float).reshape(-1, *self.input_shape)
 
 
-def class_logits(roots: Tensor) -> Tensor:
-    """From the square roots of class probabilities."""
-    return 2 * roots.abs().clamp_min(1e-20).log()
-
-
 def weight_of(module: nn.Module) -> Tensor:
     """A real tensor on the device and in the precision of `module`."""
     tensors = chain(module.parameters(), module.buffers())
@@ -255,7 +254,7 @@ def as_inputs(inputs: Any, like: nn.Module, backbone: nn.Module | None = None) -
         inputs = inputs / 255  # a run of format 1 that did not record its inputs
     while isinstance(backbone, nn.Sequential) and len(backbone):
         backbone = backbone[0]
-    return inputs if isinstance(backbone, Scaling) else _in_precision(inputs, weight.dtype)
+    return inputs if isinstance(backbone, Scaling) else in_precision(inputs, weight.dtype)
 
 
 def head_targets(targets: Tensor, head: nn.Module, scaling: TargetScaling | None) -> Tensor:
@@ -263,12 +262,7 @@ def head_targets(targets: Tensor, head: nn.Module, scaling: TargetScaling | None
     if not (targets.is_floating_point() or targets.is_complex()):
         return targets
     dtype = torch.promote_types(weight_of(head).dtype, torch.float32)
-    return _in_precision(scaling.inverse(targets) if scaling else targets, dtype)
-
-
-def _in_precision(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """In the real `dtype`, or in its complex twin."""
-    return values.to(torch.promote_types(dtype, torch.complex64) if values.is_complex() else dtype)
+    return in_precision(scaling.inverse(targets) if scaling else targets, dtype)
 
 
 def _as_tensor(values: Any) -> Tensor:
@@ -331,3 +325,11 @@ def _count_features(backbone: nn.Module, inputs: Tensor) -> int:
             "but a head reads a vector: flatten or pool it"
         )
     return features.shape[1]
+
+
+def model_blocks(model: ManifoldModel, count: int) -> Iterator[slice]:
+    """Slices of `count` inputs that `model` can answer at once."""
+    hidden = 512  # numbers for each sample inside a small network
+    return blocks(
+        (count, 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + hidden)
+    )

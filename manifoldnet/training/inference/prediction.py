@@ -1,7 +1,6 @@
 """A trained model's answers for the inputs in a file. This does not import Lightning."""
 
 import inspect
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +15,7 @@ from torch import Tensor
 from manifoldnet._core.files import csv_header, csv_rows, replacing, require_new
 from manifoldnet._core.messages import names_own_arguments
 from manifoldnet.data.formats.reading import abridged, warn_of_data
-from manifoldnet.data.stream import blocks
+from manifoldnet.data.stream import long_axes
 from manifoldnet.data.user_files.arrays import Arrays, Names, SampleAxis, read_arrays
 from manifoldnet.data.user_files.checks import read_inputs
 from manifoldnet.manifolds import Manifold, Targets
@@ -25,11 +24,9 @@ from manifoldnet.nn.heads.base import as_head
 from manifoldnet.training.inference.calibration import COVERAGE
 from manifoldnet.training.inference.checkpoint import HEADER, read_trusted, restore_model
 from manifoldnet.training.inference.input_range import Watch, with_white
-from manifoldnet.training.inference.model import ManifoldModel
+from manifoldnet.training.inference.model import ManifoldModel, model_blocks
 
 Columns = dict[str, np.ndarray]
-
-_HIDDEN = 512  # numbers for each sample inside a small network
 
 
 @names_own_arguments
@@ -118,9 +115,8 @@ def _answers(
     model: ManifoldModel, arrays: Arrays, coverage: float, rank: int | None, options: dict[str, Any]
 ) -> Iterator[Columns]:
     names = arrays.labels("id") if "id" in arrays.found else None
-    numbers = 16 * math.prod(model.input_shape) + math.prod(model.manifold.shape) + _HIDDEN
     watch, blanks = model.input_range and Watch(model.input_range), []
-    for block in blocks((len(arrays), numbers)):
+    for block in model_blocks(model, len(arrays)):
         inputs, blank = read_inputs(arrays, np.arange(block.start, block.stop))
         inputs = _shaped(inputs, model)
         if watch:
@@ -178,7 +174,7 @@ def _as_arrays(columns: dict[str, Tensor]) -> Columns:
 def _shaped(inputs: Tensor, model: ManifoldModel) -> Tensor:
     """Axes of length 1 may come and go."""
     given, needed = inputs.shape[1:], model.input_shape
-    if [size for size in given if size > 1] != [size for size in needed if size > 1]:
+    if long_axes(given) != long_axes(needed):
         raise ValueError(
             f"each x has shape {tuple(given)}, but the model takes {needed}: give inputs as in "
             "training, with samples along the first axis, or add --data.sample_axis last"

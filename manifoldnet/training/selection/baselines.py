@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from manifoldnet._core.convergence import roughly
 from manifoldnet.data.stream import blocks, spread_over
 from manifoldnet.manifolds.named_product import target_names
 from manifoldnet.nn import GaussianProcessesHead, GaussianProcessHead
 from manifoldnet.training.candidates import SIMPLE
-from manifoldnet.training.datamodules.base import ManifoldData, roughly
+from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import Predictor
 from manifoldnet.training.selection.solving import solve
 
@@ -61,7 +62,7 @@ def kernel(data: ManifoldData) -> Predictor:
     for part in blocks(inputs.shape):
         inputs[part] = data.comparable(train.inputs[some[part]])
     regression = KernelRegression(manifold, intrinsic=False)
-    with roughly():
+    with roughly("karcher_mean"):
         regression.fit(inputs, train.points[train.point_index[some]])
     return lambda inputs: regression.predict(data.comparable(inputs))
 
@@ -73,7 +74,7 @@ def gaussian_process(data: ManifoldData) -> Predictor:
     kind = GaussianProcessesHead if target_names(manifold) else GaussianProcessHead
     head = kind(width, manifold)
     dtype = data.held.points[:1].real.dtype  # its answers have the precision of its inputs
-    with roughly():
+    with roughly("karcher_mean"):
         solve(head, data.held, data.comparable, effort=_EFFORT)
     return lambda inputs: head(data.comparable(inputs).to(dtype))
 

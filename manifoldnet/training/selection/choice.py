@@ -84,7 +84,7 @@ class Selection:
             few = len(samples) <= _FEW_SAMPLES or 0 < len(samples.groups) < _FEW_GROUPS
             usual = 4 if len(samples) > _FEW_SAMPLES else 8 if len(samples) <= _VERY_FEW else 5
             return usual if few and foldable else 0
-        units = len(samples) if samples.units is None else len(samples.units.unique())
+        units = len(samples.unit_index.unique())
         if asked and not foldable:
             raise ValueError(
                 "these samples cannot be cross-validated, as their rows are a recording or an "

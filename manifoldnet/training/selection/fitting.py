@@ -19,12 +19,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from manifoldnet._core.convergence import roughly
+from manifoldnet.data.samples import joined
 from manifoldnet.nn import Head, InputScaling
 from manifoldnet.nn.backbones.vision import PublishedNetwork
 from manifoldnet.nn.heads.base import as_head
-from manifoldnet.training.config.earlier_run import joined
 from manifoldnet.training.config.settings import Config
-from manifoldnet.training.datamodules.base import ManifoldData, roughly
+from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import measure
 from manifoldnet.training.inference import format_1
 from manifoldnet.training.inference.checkpoint import FORMAT, HEADER, Checkpoint, restore_model
@@ -185,7 +186,7 @@ class Training:
             if self.augmentation:
                 samples = with_copies(samples, self.augmentation, features, effort)
                 features = nn.Identity()
-            with roughly():
+            with roughly("karcher_mean"):
                 solve(head, samples, features, self.for_head, effort)
         else:
             self._train()

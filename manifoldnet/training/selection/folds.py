@@ -36,7 +36,7 @@ class Folds:
     def __init__(self, data: ManifoldData, samples: Samples, count: int, seed: int) -> None:
         manifold, samples, self._full_size = smaller_twin(data.splits.manifold, samples)
         self.data, self.samples = data, samples
-        self.units = torch.arange(len(samples)) if samples.units is None else samples.units
+        self.units = samples.unit_index
         distinct, index = self.units.unique(return_inverse=True)
         count = min(count, len(distinct))
         order = np.random.RandomState(seed).permutation(len(distinct))

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from manifoldnet.data import Samples
-from manifoldnet.nn.heads.classes import ClassHead, best_temperature
+from manifoldnet.nn.heads.classes import ClassHead, best_temperature, class_logits
 from manifoldnet.training.errors import batches
-from manifoldnet.training.inference.model import ManifoldModel, class_logits
+from manifoldnet.training.inference.model import ManifoldModel
 
 Outputs = dict[str, tuple[Tensor, Tensor]]
 """For each class target, the logits (N, classes) at temperature 1 and the true distributions."""

@@ -13,6 +13,7 @@ from typing import Any, get_origin
 
 import yaml
 
+from manifoldnet.training.candidates import is_under
 from manifoldnet.training.sweeps.trial import (
     KEEP_THE_SAMPLES,
     REPEATS,
@@ -22,7 +23,6 @@ from manifoldnet.training.sweeps.trial import (
     as_text,
     flattened,
     grouped,
-    is_under,
     plain_key,
 )
 

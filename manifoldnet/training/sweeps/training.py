@@ -5,18 +5,16 @@ import math
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-import torch
-
 from manifoldnet._core.files import write_atomically
 from manifoldnet._core.messages import naming_settings
+from manifoldnet._core.state import using_threads
+from manifoldnet.data.samples import joined
 from manifoldnet.training.candidates import candidate_config
-from manifoldnet.training.config.earlier_run import joined
 from manifoldnet.training.config.settings import Config
 from manifoldnet.training.datamodules.base import ManifoldData
 from manifoldnet.training.errors import Errors
@@ -33,7 +31,7 @@ from manifoldnet.training.sweeps.trial import Trial, digest
 def run_trial(trial: Trial, out: Path, effort: float, plans: Plans) -> Outcome:
     """With `effort` under 1, it is trained for that share of its length, and leaves no run."""
     started = time.perf_counter()
-    with warnings.catch_warnings(record=True) as caught, isolated(), _threads(trial.threads):
+    with warnings.catch_warnings(record=True) as caught, isolated(), using_threads(trial.threads):
         try:
             outcome = _trained(trial, out, effort, plans)
         except Exception as error:
@@ -95,14 +93,3 @@ def _cross_validated(
     for name, _ in product(fits, folds.parts):
         folds.advance(name, fits[name])
     return list(folds.errors().values())
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    """Sums are rounded in another order with another number of threads."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

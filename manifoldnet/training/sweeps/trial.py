@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from manifoldnet.training.candidates import is_under
+
 Settings = dict[str, Any]
 Role = Literal["compared", "chosen", "split", "seed"]
 Labels = tuple[tuple[str, str], ...]
@@ -82,10 +84,6 @@ def flattened(tree: Settings, prefix: str = "") -> Settings:
 def plain_key(key: str) -> str:
     key = key.replace(".init_args", "").removesuffix(".class_path").lstrip(".-")
     return "data.manifold" if key == "manifold" else key
-
-
-def is_under(key: str, *sections: str) -> bool:
-    return f"{key}.".startswith(tuple(f"{section}." for section in sections))
 
 
 def as_text(value: Any) -> str:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length
+from manifoldnet._core.dtypes import as_real
+from manifoldnet._core.seeding import host_noise
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds import Manifold
 from manifoldnet.stats.components.covariance import tangent_coords
@@ -221,8 +223,7 @@ class _Problem:
         """More samples may bear a shorter length and another noise than the search saw."""
         values = values - values.mean(0)
         if values.shape[1] > 64:  # a random projection keeps the ratios of errors
-            generator = torch.Generator().manual_seed(0)
-            values = values @ torch.randn(values.shape[1], 64, generator=generator).to(values)
+            values = values @ host_noise((values.shape[1], 64), values)
         values = compact(values)
 
         def error(kernel: Kernel, noise: Noise) -> float:
@@ -275,8 +276,7 @@ class _Problem:
 
 
 def _flat(values: Tensor) -> Tensor:
-    real = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
-    return real.reshape(len(values), -1)
+    return as_real(values).reshape(len(values), -1)
 
 
 def _centered(values: Tensor) -> Tensor:

@@ -7,14 +7,13 @@ likelihood and a prior.
 
 import itertools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from manifoldnet._core.state import using_threads
 from manifoldnet.stats.regression.gaussian_process.kernel import Kernel, own_table, warped
 
 _MOST_LENGTHS = 100  # inputs with a length and a warp each
@@ -105,17 +104,6 @@ def factor(table: Tensor) -> Tensor:
     raise ValueError("the inputs or targets are too large for double precision: rescale them")
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """On small matrices, torch's threads and SciPy's only wait for each other."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 class ScaleSearch:
     """The scales for inputs (N, F) and real values (N, D), which `improve` makes better.
 
@@ -153,7 +141,7 @@ class ScaleSearch:
         self.counts, self.stage = [2, max(0, own - 1), own, pairs], 0
         self._start()
 
-    @_one_thread()
+    @using_threads(1)
     def _start(self) -> None:
         """The best of a coarse grid. Inputs without a length each also choose their units."""
         deviations = self.shares.std(0, correction=0).where(self.varies, 1)
@@ -197,7 +185,7 @@ class ScaleSearch:
         """By what factor new errors exceed those on which the scales were chosen, after Akaike."""
         return math.exp(min(sum(self.counts[: self.stage + 1]) / self.evidence, 1))
 
-    @_one_thread()
+    @using_threads(1)  # on small matrices, torch's threads and SciPy's only wait for each other
     def _descend(self, start: np.ndarray, free: np.ndarray, steps: int) -> tuple[float, np.ndarray]:
         from scipy.optimize import minimize
 

@@ -1,7 +1,6 @@
 """The vector spaces in which points are regressed, and the way back from each to the manifold."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.blocks import block_length, in_blocks
-from manifoldnet._core.convergence import ConvergenceWarning
+from manifoldnet._core.convergence import roughly
+from manifoldnet._core.messages import require_one_of
 from manifoldnet.linalg import polar, widen
 from manifoldnet.linalg.purification import purified
 from manifoldnet.manifolds import Grassmann, Manifold
@@ -28,8 +28,7 @@ _WHOLE_SPAN = 256
 
 def check_space(manifold: Manifold, space: str) -> None:
     """Raise a ValueError unless `space` exists for `manifold`."""
-    if space not in SPACES:
-        raise ValueError(f"space must be one of {', '.join(SPACES)}, not {space!r}")
+    require_one_of("space", space, SPACES)
     if space in ("snapshots", "covariance") and not isinstance(manifold, Grassmann):
         raise ValueError(f"space={space!r} is for subspaces, not {manifold}: use 'auto'")
     if space == "ambient" and not _embeds(manifold):
@@ -226,8 +225,7 @@ def _pole(manifold: Manifold, points: Tensor) -> Tensor:
     """Near the Karcher mean. Any central point will do, so the descent is short."""
     some = points[:32]
     start = some[manifold.cdist(some, some).square().sum(1).argmin()]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with roughly():
         return karcher_mean(manifold, points[:256], init=start, max_iter=10).point
 
 

@@ -1,12 +1,11 @@
 """The head, loss and precision that suit the targets."""
 
 import math
-import warnings
 
 import torch
 from torch import Tensor
 
-from manifoldnet._core.convergence import ConvergenceWarning
+from manifoldnet._core.convergence import roughly
 from manifoldnet.data.stream import spread_over
 from manifoldnet.data.user_files.checks import TARGET_OFFSET
 from manifoldnet.linalg import widen
@@ -45,8 +44,7 @@ def near_cut_locus(data: ManifoldData) -> tuple[Tensor, Tensor]:
     inspected = spread_over(len(samples), _affordable(manifold, most))
     points = samples.points[samples.point_index[inspected]]
     pole, points = manifold.project(widen(_center(data))), manifold.project(widen(points))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # logarithms do fail near it
+    with roughly():  # logarithms do fail near it
         further = _REACH * manifold.log(pole, points)
         back = manifold.dist(pole, manifold.exp(pole, further))
     return inspected, ~(back >= 0.99 * manifold.norm(pole, further) - 1e-6)
