@@ -26,6 +26,10 @@ _MOST_CHARTS = 8  # for all targets together, as each takes a tenth of a second
 def write_report(result: Result, folder: str | os.PathLike[str]) -> Path:
     """Write the HTML report of a run. What cannot be drawn is left out, with a warning.
 
+    A Euclidean target or a basis vector is drawn as an image if it has an image's shape, has as
+    many entries as an input image has pixels, or varies smoothly on a square. With over 12 classes,
+    the ten most confused pairs replace the confusion matrix.
+
     Args:
         result: What `training.fit` or `training.evaluate_run` returned.
         folder: Where report.html is written, or replaced.

@@ -41,7 +41,3 @@ def candidate_config(name: str, config: dict[str, Any], effort: float = 1.0) -> 
         epochs = math.ceil(effort * epochs)
         config["trainer"] |= {"max_epochs": epochs, "check_val_every_n_epoch": epochs}
     return config
-
-
-def is_under(key: str, *sections: str) -> bool:
-    return f"{key}.".startswith(tuple(f"{section}." for section in sections))

@@ -54,7 +54,7 @@ def save_run(
         model: A `ManifoldRegressor`, or any module or LightningModule from inputs to points.
         folder: A new or empty folder. It also gets the samples, as data.npz.
         train: The samples that it learnt from: `(x, y)`, `(x, y, groups)`, a Dataset or a
-            DataLoader. The baselines learn from them too.
+            DataLoader that neither augments nor drops samples. The baselines learn from them too.
         held_out: Likewise, samples that had no part in its training. Half of them set the radii,
             and the other half are the test split.
         manifold: The targets' manifold, if the model does not end in a head of `manifoldnet.nn`.

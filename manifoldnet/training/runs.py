@@ -23,7 +23,6 @@ from manifoldnet.training.config.parser import FILE_SETTINGS
 from manifoldnet.training.config.settings import (
     CONFIG_FILE,
     Config,
-    build_data,
     data_for,
     dump_config,
     override_data,
@@ -31,7 +30,7 @@ from manifoldnet.training.config.settings import (
     read_yaml,
     says_where,
 )
-from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.datamodules.base import ManifoldData, build_data
 from manifoldnet.training.datamodules.seen import TESTED, Seen
 from manifoldnet.training.inference.checkpoint import (
     HEADER,

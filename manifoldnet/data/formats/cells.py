@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 SEPARATOR = "\x1f"
 """Between the cells of a row, once it is parsed: ASCII's unit separator."""
 
-_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "null", "none"], "nan")
-_WORDS |= {"true": "1", "false": "0"}
+MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "null", "none"])
+_WORDS = dict.fromkeys(MISSING, "nan") | {"true": "1", "false": "0"}
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+")
 
 

@@ -7,9 +7,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from manifoldnet.data.formats.cells import SEPARATOR, CellError, column_numbers, decimal_marks
+from manifoldnet.data.formats.cells import (
+    MISSING,
+    SEPARATOR,
+    CellError,
+    column_numbers,
+    decimal_marks,
+)
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "?"}
+_MISSING = MISSING | {"nan", "?"}
 _NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
 _GAP = re.compile(r"\d\s+[-+−]?\d|[^,]\t")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # a spreadsheet's #VALUE! is a damaged cell

@@ -330,7 +330,9 @@ def _span(manifold: Grassmann, y: Tensor, eps: float) -> tuple[Tensor, Faults]:
         u, s, vh = torch.linalg.svd(triangle)
         u = basis @ u[..., :rank]
     lost = s[:, rank - 1] <= max(8 * eps, 1e-13) * s[:, 0]
-    faults = {f"has lost rank, and spans fewer than {rank} dimensions: lower --data.rank": lost}
+    faults = {
+        f"has lost rank, and spans fewer than {rank} dimensions: give a lower --data.rank": lost
+    }
     if is_basis:
         return u @ vh, faults
     gap = 1 - s[:, rank] / s[:, rank - 1]

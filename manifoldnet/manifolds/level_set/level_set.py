@@ -137,13 +137,13 @@ class LevelSet(Manifold):
         return self._by_rows("retract", _NO_ZERO, self._landed, x + v)
 
     def to_tangent(self, x: Tensor, a: Tensor) -> Tensor:
-        return self._regular_normals(x, a).reject(a)
+        return self._regular_normals(x).reject(a)
 
     def to_coords(self, x: Tensor, v: Tensor) -> Tensor:
-        return to_complement(self._regular_normals(x, v).frame.mT, v.unsqueeze(-1)).squeeze(-1)
+        return to_complement(self._regular_normals(x).frame.mT, v.unsqueeze(-1)).squeeze(-1)
 
     def from_coords(self, x: Tensor, c: Tensor) -> Tensor:
-        return from_complement(self._regular_normals(x, c).frame.mT, c.unsqueeze(-1)).squeeze(-1)
+        return from_complement(self._regular_normals(x).frame.mT, c.unsqueeze(-1)).squeeze(-1)
 
     def from_noise(self, noise: Tensor) -> Tensor:
         return self.project(noise if self.near is None else noise + noise.new_tensor(self.near))
@@ -175,7 +175,7 @@ class LevelSet(Manifold):
     def _normals(self, x: Tensor) -> Normals:
         return Normals(self.equations.linearized(x)[1])
 
-    def _regular_normals(self, x: Tensor, other: Tensor) -> Normals:
+    def _regular_normals(self, x: Tensor) -> Normals:
         with torch.set_grad_enabled(self._tracked(x) and torch.is_grad_enabled()):
             normals = self._normals(x)
         _report("to_tangent", _SINGULAR, normals.frame.flatten(-2), x)

@@ -27,6 +27,7 @@ class CovarianceScaling(Scaling):
 
     The features are the affine-invariant logarithm of each covariance at the training set's mean.
     Channels may be in any units. Covariances may be singular, as after an average reference in EEG.
+    A recording with fewer than two steps per channel has its covariance shrunk.
 
     Args:
         input_shape: The shape of one input.

@@ -10,6 +10,7 @@ from statistics import fmean, stdev
 from manifoldnet._core.messages import names_own_arguments
 from manifoldnet.training.comparison.entries import Difference, Entry
 from manifoldnet.training.comparison.saved_run import read_run
+from manifoldnet.training.keys import plain_key
 from manifoldnet.training.sweeps.summary import (
     SUMMARY_FILE,
     Record,
@@ -19,7 +20,7 @@ from manifoldnet.training.sweeps.summary import (
     read_sweep,
 )
 from manifoldnet.training.sweeps.tables import Row, aligned, as_csv, mean_and_spread, spelt
-from manifoldnet.training.sweeps.trial import grouped, plain_key
+from manifoldnet.training.sweeps.trial import grouped
 
 MOST_ENTRIES = 200
 _CHOSEN = {"settings": "as chosen"}
@@ -34,6 +35,9 @@ def compare(
     trust: Iterable[str] = (),
 ) -> "Comparison":
     """Compare the test errors of finished runs and sweeps. Their data is not needed.
+
+    A run without errors.npz is scored again from its data. If that is gone too, its mean error is
+    compared without an interval.
 
     Args:
         *runs: Their folders. A sweep gives a row for each of its choices, over seeds and folds.

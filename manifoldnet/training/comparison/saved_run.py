@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from manifoldnet.training.candidates import is_under
-from manifoldnet.training.config.settings import CONFIG_FILE, build_data, read_yaml, says_where
+from manifoldnet.training.config.settings import CONFIG_FILE, read_yaml, says_where
+from manifoldnet.training.datamodules.base import build_data
 from manifoldnet.training.errors import Errors
 from manifoldnet.training.inference.checkpoint import (
     HEADER,
@@ -20,6 +20,7 @@ from manifoldnet.training.inference.checkpoint import (
     read_checkpoint,
     restore_model,
 )
+from manifoldnet.training.keys import flattened, is_under
 from manifoldnet.training.runs import METRICS_FILE, METRICS_FORMAT
 from manifoldnet.training.selection.evaluation import Evaluation
 from manifoldnet.training.selection.fitted import Fitted
@@ -31,7 +32,6 @@ from manifoldnet.training.sweeps.trial import (
     Settings,
     as_text,
     digest,
-    flattened,
 )
 
 Arrays = dict[str, np.ndarray]

@@ -19,7 +19,7 @@ from manifoldnet.data.splits import TEST, TRAIN, VALIDATION
 from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
 from manifoldnet.training.candidates import OWN, candidate_config
-from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.datamodules.base import ManifoldData, build_data
 from manifoldnet.training.datamodules.in_memory import with_own_files
 from manifoldnet.training.datamodules.own_files import Files
 from manifoldnet.training.datamodules.seen import (
@@ -246,14 +246,14 @@ class Start:
         """It may lie where it was, be the new data, or be the new file's first rows."""
         spec = self.header["data"]
         with _trying():
-            yield _read(spec, self.header)
+            yield build_data(spec, self.header)
         if not hasattr(data, "path"):
             return
         with _trying():
             spec = spec | {"init_args": spec["init_args"] | {"path": str(data.path)}}
-            yield _read(spec, self.header)
+            yield build_data(spec, self.header)
             for count in self._possible_lengths() if isinstance(data, Files) else ():
-                old: Any = _read(spec, self.header)
+                old: Any = build_data(spec, self.header)
                 if count < len(arrays := old.arrays):
                     found = {role: each[np.arange(count)] for role, each in arrays.found.items()}
                     old.arrays = replace(arrays, found=found)
@@ -275,7 +275,7 @@ class Start:
         for source in self.sources:
             with _trying():
                 if wanted.any():
-                    old = _read(source, self.way_of_reading() | {"data": source})
+                    old = build_data(source, self.way_of_reading() | {"data": source})
                     samples = old.all_samples() or old.splits.train
                     places = self.seen.places(samples)
                     found.append(samples.subset(wanted[places].nonzero()[:, 0]))
@@ -289,12 +289,6 @@ class Start:
                 f"in the new data nor still at {self._path}: put them in the new data to keep them"
             )
         return list(filter(len, found))
-
-
-def _read(spec: Spec, stored: dict[str, Any]) -> ManifoldData:
-    data = build(spec, (ManifoldData, Manifold))
-    data.stored = stored
-    return data
 
 
 @contextmanager

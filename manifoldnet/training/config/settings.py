@@ -9,14 +9,14 @@ import yaml
 from lightning.pytorch.callbacks import EarlyStopping
 
 from manifoldnet._core.messages import names_own_arguments
-from manifoldnet.manifolds import Manifold
 from manifoldnet.nn import Head
-from manifoldnet.training.candidates import FLATTEN, OWN, is_under
+from manifoldnet.training.candidates import FLATTEN, OWN
 from manifoldnet.training.config.earlier_run import Start
 from manifoldnet.training.config.parser import absolute, data_parser, parse, run_parser
-from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.datamodules.base import ManifoldData, build_data
+from manifoldnet.training.keys import flattened, is_under, plain_key
 from manifoldnet.training.modules.augmentation import with_full_path
-from manifoldnet.training.specs import build, find_class, leaves, require_trusted
+from manifoldnet.training.specs import find_class, leaves, require_trusted
 
 Config = dict[str, Any]
 
@@ -84,7 +84,7 @@ def plan_run(
     files = [read_yaml(find_config(config)) for config in configs]
     typed = dict(_typed(overrides))
     typed |= {f"trainer.{key}": value for key, value in (objects or {}).items()}
-    named = {key: value for file in files for key, value in by_key(file)} | typed
+    named = {key: value for file in files for key, value in flattened(file).items()} | typed
     own, start = {} if named.get("data") else {"data": _FILES}, None
     if named.get("init") not in (None, "null"):
         start = Start.read(absolute(str(named["init"])), trust)
@@ -221,20 +221,12 @@ def says_where(key: str) -> bool:
     return is_under(key.rstrip("+"), *WHERE_IT_RUNS)
 
 
-def by_key(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each setting under the key that the command line gives it; a class is its part's value."""
-    for name, value in config.items():
-        key = prefix if name in ("class_path", "init_args") else f"{prefix}.{name}".lstrip(".")
-        yield from by_key(value, key) if isinstance(value, dict) else [(key, value)]
-
-
 def _typed(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each option's key, as `by_key` has it, and its value."""
+    """Each option's key, as `flattened` has it, and its value."""
     for word, following in zip(overrides, [*overrides[1:], ""], strict=False):
         if word.startswith("--"):
             key, equals, value = word[2:].partition("=")
-            bare = key.replace(".init_args", "").removesuffix(".class_path")
-            yield bare, value if equals else following
+            yield plain_key(key), value if equals else following
 
 
 def _apart_from_data(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -249,14 +241,6 @@ def _apart_from_data(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def _serves(spec: Config, named: str) -> bool:
     return spec["class_path"].rpartition(".")[2] == named.rpartition(".")[2]
-
-
-def build_data(spec: Config, stored: Config | None = None) -> ManifoldData:
-    data = build(spec, (ManifoldData, Manifold))
-    if not isinstance(data, ManifoldData):
-        raise ValueError(f"{spec['class_path']} is not a class that can be used here")
-    data.stored = stored
-    return data
 
 
 def _as_arguments(configs: Sequence[Config]) -> list[str]:

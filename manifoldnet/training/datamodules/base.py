@@ -24,6 +24,7 @@ from manifoldnet.nn.layers.scaling import Scaling, likely_layout
 from manifoldnet.stats import karcher_mean
 from manifoldnet.training.errors import EVALUATION_BATCH, Errors
 from manifoldnet.training.inference.input_range import InputRange
+from manifoldnet.training.specs import Spec, build
 
 _PROBED = 64
 _HELD_NUMBERS = 1 << 25
@@ -273,3 +274,11 @@ def _validate(samples: Samples, name: str, splits: Splits) -> None:
         first = int(broken.int().argmax())
         raise ValueError(f"{name} input {first} holds NaN or infinity: repair or remove it")
     splits.manifold.validate(samples.points[:], name=f"{name} targets")
+
+
+def build_data(spec: Spec, stored: dict[str, Any] | None = None) -> ManifoldData:
+    data = build(spec, (ManifoldData, Manifold))
+    if not isinstance(data, ManifoldData):
+        raise ValueError(f"{spec['class_path']} is not a class that can be used here")
+    data.stored = stored
+    return data

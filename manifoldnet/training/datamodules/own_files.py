@@ -58,7 +58,8 @@ class Files(DealtData):
         sample_axis: The axis along which samples are stacked. It is the first, except in MATLAB
             files, where it is detected.
         skip_bad: Skip invalid samples instead of raising an error.
-        standardize: Centre and scale the inputs.
+        standardize: Centre and scale the inputs. A matrix or a complex input gets one scale for all
+            entries, except for rows or columns whose range is under a tenth of the whole.
         fold: Which fold is the test split: 0 to folds - 1, or a number in the file's fold column.
         folds: The number of folds, so that the test split is 1 / folds of the data.
         validation: The fraction of the data that chooses the candidate and the epoch.

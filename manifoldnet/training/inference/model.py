@@ -52,7 +52,8 @@ class ManifoldModel(nn.Module):
         classes: For a classifier, the label of each output coordinate. The output is the square
             root of the class probabilities. For several targets, a dict of such lists.
         columns: The names of the input columns or arrays, in the order of training.
-        input_range: The `low` and `high` ends of the training inputs.
+        input_range: The `low` and `high` ends of the training inputs. The warning comes if an input
+            lies more than that width outside it, or if all are over twelve times too small.
     """
 
     calibration: Calibration | Calibrations | None = None

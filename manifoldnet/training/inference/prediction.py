@@ -52,7 +52,8 @@ def predict(
     Args:
         run: A run's folder, or its model.ckpt.
         path: The inputs, in any format that `fit` reads.
-        out: A file that ends in .npz, .csv, .h5 or .mat.
+        out: A file that ends in .npz, .csv, .h5 or .mat. In CSV, a label that a spreadsheet would
+            run as a formula gets a leading apostrophe.
         x: The names of the input arrays or columns, if they differ from those of training.
         sample_axis: `first` or `last`: the axis along which samples are stacked.
         coverage: The probability that a target lies within its radius.

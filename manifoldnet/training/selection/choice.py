@@ -159,7 +159,8 @@ class Selection:
         folds = Folds(self.data, samples, count, self.config["data"]["init_args"].get("seed", 0))
         names, large = self.config["candidates"], len(samples) > _FEW_SAMPLES
         effort = _FOLD_EFFORT if large and not self.config.get("cross_validate") else 1.0
-        self.tell(f"Cross-validating {', '.join(names)} in {len(folds)} folds")
+        models = "the model" if names == [OWN] else ", ".join(names)
+        self.tell(f"Cross-validating {models} in {len(folds)} folds")
         for fold in range(len(folds)):
             for name in names:
                 folds.advance(name, partial(self._fit, name, effort=effort))

@@ -7,7 +7,8 @@ from typing import Any, Self
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from manifoldnet.training.config.settings import Config, by_key
+from manifoldnet.training.config.settings import Config
+from manifoldnet.training.keys import flattened
 from manifoldnet.training.specs import build_nested
 
 
@@ -40,7 +41,7 @@ class RunLoggers:
         sections["candidates"] = metrics.get("choice", {}).get("validation", {})
         scores = {
             key.replace(".", "/"): float(value)
-            for key, value in by_key(sections)
+            for key, value in flattened(sections).items()
             if isinstance(value, int | float)
         }
         for logger in self.loggers:
@@ -63,6 +64,6 @@ def hyperparameters(config: Config) -> dict[str, Any]:
     }
     return {
         key: value if isinstance(value, str | int | float) else str(value)
-        for key, value in by_key(shown)
+        for key, value in flattened(shown).items()
         if value is not None
     }

@@ -13,7 +13,7 @@ from typing import Any, get_origin
 
 import yaml
 
-from manifoldnet.training.candidates import is_under
+from manifoldnet.training.keys import flattened, is_under, plain_key
 from manifoldnet.training.sweeps.trial import (
     KEEP_THE_SAMPLES,
     REPEATS,
@@ -21,9 +21,7 @@ from manifoldnet.training.sweeps.trial import (
     Settings,
     Trial,
     as_text,
-    flattened,
     grouped,
-    plain_key,
 )
 
 MOST_TRIALS = 10_000

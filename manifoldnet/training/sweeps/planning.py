@@ -5,11 +5,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from manifoldnet.training.candidates import is_under
-from manifoldnet.training.config.settings import Config, build_data, plan_run
-from manifoldnet.training.datamodules.base import ManifoldData
+from manifoldnet.training.config.settings import Config, plan_run
+from manifoldnet.training.datamodules.base import ManifoldData, build_data
+from manifoldnet.training.keys import flattened, is_under
 from manifoldnet.training.sweeps.outcome import ECONOMIES
-from manifoldnet.training.sweeps.trial import Settings, Trial, digest, flattened
+from manifoldnet.training.sweeps.trial import Settings, Trial, digest
 
 _KEPT_NUMBERS = 1 << 27
 

@@ -14,6 +14,7 @@ import yaml
 
 from manifoldnet._core.files import require_empty, write_atomically
 from manifoldnet._core.messages import names_own_arguments
+from manifoldnet.training.keys import flattened
 from manifoldnet.training.sweeps.design import Design, read_design
 from manifoldnet.training.sweeps.outcome import ECONOMIES, Outcome, stored_outcome
 from manifoldnet.training.sweeps.search import Search
@@ -25,7 +26,6 @@ from manifoldnet.training.sweeps.trial import (
     Settings,
     Trial,
     as_text,
-    flattened,
     grouped,
     slug,
 )

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from manifoldnet.training.candidates import is_under
+from manifoldnet.training.keys import is_under
 
 Settings = dict[str, Any]
 Role = Literal["compared", "chosen", "split", "seed"]
@@ -70,20 +70,6 @@ class Trial:
 
     def outcome_file(self, out: Path, effort: float) -> Path:
         return out / OUTCOMES / f"{self.name}{'' if effort == 1 else f'.short-{effort:g}'}.json"
-
-
-def flattened(tree: Settings, prefix: str = "") -> Settings:
-    """Each setting under its key on the command line; a class is the value of its part."""
-    found: Settings = {}
-    for name, value in tree.items():
-        key = plain_key(f"{prefix}.{name}")
-        found |= flattened(value, key) if isinstance(value, dict) else {key: value}
-    return found
-
-
-def plain_key(key: str) -> str:
-    key = key.replace(".init_args", "").removesuffix(".class_path").lstrip(".-")
-    return "data.manifold" if key == "manifold" else key
 
 
 def as_text(value: Any) -> str:

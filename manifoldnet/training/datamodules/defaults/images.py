@@ -4,7 +4,13 @@ import math
 
 from manifoldnet.training.candidates import OWN, SIMPLE
 from manifoldnet.training.datamodules.base import ManifoldData
-from manifoldnet.training.datamodules.defaults.parts import Candidates, direct_fits, schedule, spec
+from manifoldnet.training.datamodules.defaults.parts import (
+    Candidates,
+    direct_fits,
+    sample_count,
+    schedule,
+    spec,
+)
 from manifoldnet.training.specs import Spec
 
 _WIDEST_TARGET = 1024  # a larger one is itself a picture or a field, which moves with the input
@@ -21,7 +27,7 @@ def for_images(data: ManifoldData) -> Candidates:
     if wide or data.scaling.complex:
         return found
     jittered = {"augmentation": [spec("RandomJitter")]}
-    count = len(data.all_samples() or data.splits.train)
+    count = sample_count(data)
     if SIMPLE in found and count <= _MOST_FOR_GRADIENTS:
         scaling = spec("GradientFeatures", layout=data.scaling.layout)
         gradients = found[SIMPLE]["model"] | {"scaling": scaling}

@@ -37,9 +37,11 @@ def schedule(data: ManifoldData, steps: int, fewest_epochs: int = 10) -> dict[st
 
 def direct_fits(data: ManifoldData) -> Candidates:
     """The heads that are fitted at once to flattened inputs."""
-    if data.classes and _count(data) > _MOST_FOR_CLASS_PROCESS:
+    if data.classes and sample_count(data) > _MOST_FOR_CLASS_PROCESS:
         return {}
-    spectral = isinstance(data.splits.manifold, Grassmann) and _count(data) >= _FEWEST_FOR_SPECTRAL
+    spectral = (
+        isinstance(data.splits.manifold, Grassmann) and sample_count(data) >= _FEWEST_FOR_SPECTRAL
+    )
     return {SIMPLE: {"model": process(data)}} | ({"spectral": {}} if spectral else {})
 
 
@@ -53,7 +55,7 @@ def process(data: ManifoldData) -> dict[str, Any]:
 def linear_classes(data: ManifoldData, **model: Spec) -> Candidates:
     """A linear discriminant, if the targets are classes and the inputs not too wide for one."""
     numbers = math.prod(data.splits.train.inputs.shape[1:])
-    if not data.classes or min(numbers, _count(data)) > _MOST_FOR_DISCRIMINANT:
+    if not data.classes or min(numbers, sample_count(data)) > _MOST_FOR_DISCRIMINANT:
         return {}
     return {"discriminant": {"model": fitted_directly("DiscriminantHead") | model}}
 
@@ -61,8 +63,8 @@ def linear_classes(data: ManifoldData, **model: Spec) -> Candidates:
 def suits_networks(data: ManifoldData) -> bool:
     """Whether there are enough samples for one, and its last layer would not be huge."""
     narrow = math.prod(data.splits.manifold.shape) <= WIDEST_OUTPUT
-    return bool(data.classes) or (narrow and _count(data) >= _FEWEST_FOR_NETWORK)
+    return bool(data.classes) or (narrow and sample_count(data) >= _FEWEST_FOR_NETWORK)
 
 
-def _count(data: ManifoldData) -> int:
+def sample_count(data: ManifoldData) -> int:
     return len(data.all_samples() or data.splits.train)
