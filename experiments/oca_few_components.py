@@ -51,7 +51,8 @@ def run(
     known = json.loads(cache.read_bytes()) if cache.exists() else {}
     rows, ratios = [], []
     for name, (source, count) in sets.items():
-        draw, found = splitter(source), {d: [] for d in dimensions}
+        draw = splitter(source)
+        found: dict[int, list[dict[str, float]]] = {d: [] for d in dimensions}
         for seed in range(first_seed, first_seed + count):
             data, key = draw(seed), f"{source} {seed=} {list(dimensions)}"
             if key not in known:
@@ -66,7 +67,7 @@ def run(
             for rival in RIVALS:  # its form of least test error, which favours the rival
                 forms = [form for form in splits[0] if form.startswith(f"{rival} {d=} ")]
                 errors[rival] = min((np.array([e[f] for e in splits]) for f in forms), key=np.mean)
-            parts.append(_ratios(errors["OCA"], min(map(errors.get, RIVALS), key=np.mean)))
+            parts.append(_ratios(errors["OCA"], min((errors[r] for r in RIVALS), key=np.mean)))
             means = {method: f"{each.mean():.2f}" for method, each in errors.items()}
             rows.append({"Set": name, "d": str(d), **means, "OCA / best": _mean([parts[-1]])})
             print(rows[-1], flush=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from manifoldnet.oca.sample import Sample, shuffled
+from manifoldnet.oca.sample import Sample, shuffled, times
 from manifoldnet.oca.searches import Objective
 
 _POWER = 0.3  # p^0.3 in place of log p bounds the pull of a mislabelled item
@@ -85,7 +85,8 @@ class PenalizedLikelihood:
         """The objective, for each query. The noise of a query is its donor's residual."""
         _, features, labels, others, other_labels = batch.project(bases)
         assert labels is not None
-        residuals = features.index_select(-2, donors) - self.centers[labels[donors]] @ bases
+        centers = times(self.centers, bases).index_select(-2, labels[donors])
+        residuals = features.index_select(-2, donors) - centers
         queries = (features if others is None else others).index_select(-2, asked)
         queries = queries + _NOISE * residuals
         mates = (labels if other_labels is None else other_labels)[asked, None] == labels
@@ -100,7 +101,7 @@ class PenalizedLikelihood:
         value = (value + linear - linear.detach()) / len(asked)
 
         # Features that have large weights are penalised less: automatic relevance determination.
-        squares = (self.weights @ bases).square().sum(-1)
+        squares = times(self.weights, bases).square().sum(-1)
         relevance = squares.detach() / squares.detach().mean(-1, keepdim=True)
         penalty = (squares / (1 - _RELEVANCE + _RELEVANCE * relevance)).sum(-1)
         self.next_decay = self._evidence_decay(by_queries, penalty.detach())

@@ -41,13 +41,13 @@ class Sample:
 
     def project(self, basis: Tensor) -> Projection:
         """The data as seen by `basis` (..., n, d)."""
-        features, labels = _times(self.train.rows, basis), self.train.labels
+        features, labels = times(self.train.rows, basis), self.train.labels
         if self.queries is not None:
-            queries = _times(self.queries.rows, basis)
+            queries = times(self.queries.rows, basis)
             return Projection(basis, features, labels, queries, self.queries.labels)
         if self.shifts is None:
             return Projection(basis, features, labels)
-        shifts = _times(self.shifts, basis[..., : self.shifts.shape[1], :])
+        shifts = times(self.shifts, basis[..., : self.shifts.shape[1], :])
         return Projection(basis, features, labels, features + shifts)
 
     def batches(self, batch_size: int, generator: torch.Generator) -> Iterator["Sample"]:
@@ -119,7 +119,8 @@ def by_class(labels: Tensor, generator: torch.Generator | None) -> tuple[Tensor,
     return order[places], ranks
 
 
-def _times(rows: Tensor, basis: Tensor) -> Tensor:
+def times(rows: Tensor, basis: Tensor) -> Tensor:
     """rows @ basis, reading the rows once for all the bases of a batch."""
-    columns = basis.mT.flatten(0, -2)
+    # For a transposed view, autograd would take rows.T @ gradient, which is many times slower.
+    columns = basis.mT.flatten(0, -2).contiguous()
     return (columns @ rows.T).view(*basis.mT.shape[:-1], -1).mT.contiguous()
