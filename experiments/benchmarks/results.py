@@ -54,7 +54,7 @@ def merge(new: Record, path: Path) -> None:
                 f"{path} holds results from {old['machine']}, and these are from {new['machine']}: "
                 "delete that file, or write to another with --results PATH"
             )
-        groups = old["groups"]
+        groups, new = old["groups"], new | {"versions": old["versions"] | new["versions"]}
     for group, rows in new["groups"].items():
         groups[group] = groups.get(group, {}) | rows
     path.parent.mkdir(parents=True, exist_ok=True)

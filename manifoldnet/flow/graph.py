@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from scipy.sparse import csgraph, csr_matrix, identity
 from torch import Tensor
-from tqdm import tqdm
 
 from manifoldnet._core.blocks import block_slices
+from manifoldnet._core.progress import with_progress
 from manifoldnet.flow.checks import as_ensemble
 from manifoldnet.flow.interpolation import Times, as_times, morph
 from manifoldnet.flow.matching import Tolerance, match, pixel_distances, thumbnails
@@ -84,7 +84,7 @@ class FlowGraph:
         self._flows: dict[tuple[int, int], Tensor] = {}
         kept, figures = [pairs[:0]], [torch.empty(3, 0)]
         blocks = pairs.split(max(1, block_size(images) // 2))
-        for block in tqdm(blocks, "flows", delay=3, leave=False, disable=None):
+        for block in with_progress(blocks, len(blocks), "flows"):
             found = match(self.images[block[:, 0]], self.images[block[:, 1]], solver, tolerance)
             good = found.accepted.cpu()
             # Half precision holds a flow of 16 pixels to a hundredth of one.

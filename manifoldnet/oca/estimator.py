@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from manifoldnet._core.progress import is_watched
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds.arguments import size
 from manifoldnet.manifolds.bases import Space, as_basis, as_point, basis_manifold
@@ -168,7 +169,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows, labels = data.train
         generator = torch.Generator(device)
         generator.manual_seed(int(check_random_state(self.random_state).randint(2**31)))
-        hidden = None if self.verbose is None else not self.verbose
+        hidden = not (is_watched() if self.verbose is None else self.verbose)
         with (
             tqdm(unit="step", disable=hidden, delay=0 if self.verbose else 2, leave=False) as bar,
             torch.inference_mode(False),

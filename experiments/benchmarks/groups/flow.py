@@ -146,7 +146,7 @@ ROWS = [
         [one_by_one("OpenCV (ECC)", opencv_motion)],
         tol=0.05,
         note="Ours works from coarse to fine, with a robust loss",
-        **target(1),
+        cpu=0.5,
     ),
     Row(
         "embed_pixels, 64 x 64, 360",

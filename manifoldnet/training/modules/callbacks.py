@@ -1,7 +1,6 @@
 """What a run adds to Lightning's loop: repeatable randomness, a record, checkpoints, progress."""
 
 import math
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.random import SeedSequence
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from manifoldnet._core.progress import is_watched
 from manifoldnet.training.inference.checkpoint import HEADER, read_checkpoint, write_checkpoint
 
 
@@ -138,13 +138,12 @@ class RunProgress(ProgressBar):
         self.enabled = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         self.bar = tqdm(
             total=max(trainer.estimated_stepping_batches, 0),
             initial=trainer.global_step,
             desc="Training",
             unit="step",
-            mininterval=0.5 if watched else 30,  # a log file keeps every update
+            mininterval=0.5 if is_watched() else 30,  # a log file keeps every update
             maxinterval=60,
             dynamic_ncols=True,
             disable=not self.enabled,
