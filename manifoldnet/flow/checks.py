@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import first_item
+from manifoldnet._core.dtypes import at_least_single
 
 _OVERSHOOT = 1.0  # noise and ringing leave [0, 1] a little; values up to 255 are another scale
 
@@ -21,7 +21,7 @@ def as_field(field: Tensor, name: str) -> Tensor:
             f"{name} has shape {tuple(field.shape)}, but needs (..., channels, height, width) "
             "with sides of 2 or more: a grey image is (1, H, W)"
         )
-    return field.to(torch.promote_types(field.dtype, torch.float32))
+    return at_least_single(field)
 
 
 def as_flow(flow: Tensor, name: str = "flow", like: Tensor | None = None) -> Tensor:

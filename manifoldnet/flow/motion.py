@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from manifoldnet._core.convergence import first_item
+from manifoldnet._core.dtypes import at_least_single
 from manifoldnet.flow.alignment import GENERATORS, align, motion_flow, motion_matrix
 from manifoldnet.flow.checks import as_flow, as_images
 from manifoldnet.flow.matching import Tolerance, edge_weights
@@ -55,7 +56,7 @@ class MotionGroup:
         """The matrices (..., 3, 3) of `coords` (..., dim); differentiable."""
         if coords.shape[-1:] != (self.dim,):
             raise ValueError(f"{self} needs coords (..., {self.dim}), not {tuple(coords.shape)}")
-        return motion_matrix(coords.to(torch.promote_types(coords.dtype, torch.float32)))
+        return motion_matrix(at_least_single(coords))
 
     def log(self, matrix: Tensor) -> Tensor:
         """The coordinates (..., dim) of `matrix` (..., 3, 3), which may have any positive scale.

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from manifoldnet._core.dtypes import at_least_single
 from manifoldnet._core.progress import is_watched
 from manifoldnet.linalg import full_precision
 from manifoldnet.manifolds.arguments import size
@@ -205,7 +206,7 @@ class OCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"X has shape {tuple(X.shape)}, but OCA was fitted on {self.n_features_in_} "
                 "features: flatten each item"
             )
-        X = X.to(torch.promote_types(X.dtype, torch.float32))
+        X = at_least_single(X)
         return (X - X.new_tensor(self.mean_)) @ X.new_tensor(self.components_).T
 
     @property
